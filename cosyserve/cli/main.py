@@ -1,20 +1,23 @@
 """Parses the command line, and turns expected errors into one line and an exit status."""
 
 import argparse
+import importlib
 import logging
 import os
+import pkgutil
 import sys
 from collections.abc import Sequence
 
-from cosyserve.cli import bench, say, serve
+from cosyserve.cli import commands
 from cosyserve.errors import CosyserveError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="cosyserve", description="A streaming speech engine for CosyVoice3.")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for name, module in {"serve": serve, "say": say, "bench": bench}.items():
-        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
+    parsers = parser.add_subparsers(required=True, metavar="COMMAND")
+    for _, name, _ in pkgutil.iter_modules(commands.__path__):
+        module = importlib.import_module(f"{commands.__name__}.{name}")
+        command = parsers.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
         module.add_flags(command)
         command.set_defaults(run=module.run)
     args = parser.parse_args(argv)
