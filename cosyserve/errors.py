@@ -13,6 +13,10 @@ class InvalidRequestError(CosyserveError, ValueError):
         self.param = param
 
 
+class VoiceNotFoundError(InvalidRequestError):
+    """No voice has that name."""
+
+
 class ConfigurationError(CosyserveError):
     """A device, dtype or package that was asked for isn't available."""
 

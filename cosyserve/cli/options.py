@@ -4,7 +4,7 @@ import argparse
 from dataclasses import fields
 from typing import Any
 
-from cosyserve.engine.settings import Settings
+from cosyserve.engine.settings import BACKENDS, Settings
 
 
 def add_engine_flags(parser: argparse.ArgumentParser, model: str = "starter") -> None:
@@ -17,6 +17,8 @@ def add_engine_flags(parser: argparse.ArgumentParser, model: str = "starter") ->
     add("--no-trim-prompt", dest="trim_prompt", action="store_false", help="give the flow each voice's whole clip")
     add("--flow-steps", type=int, help="steps of the flow's solver (the checkpoint's: 10 for CosyVoice3)")
     add("--guided-steps", type=int, help="how many of the first flow steps use guidance (all)")
+    add("--vocoder-backend", default="auto", choices=BACKENDS, help="what runs the vocoder")
+    add("--flow-backend", default="auto", choices=BACKENDS, help="what runs the flow's transformer")
 
 
 def engine_arguments(args: argparse.Namespace) -> dict[str, Any]:

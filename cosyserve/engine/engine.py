@@ -30,8 +30,13 @@ class Engine:
         trim_prompt: bool = True,
         flow_steps: int | None = None,
         guided_steps: int | None = None,
+        vocoder_backend: str = "auto",
+        flow_backend: str = "auto",
     ) -> None:
-        self._runtime = Runtime(Settings(model, device, dtype, eager, cache_gb, trim_prompt, flow_steps, guided_steps))
+        settings = Settings(
+            model, device, dtype, eager, cache_gb, trim_prompt, flow_steps, guided_steps, vocoder_backend, flow_backend
+        )
+        self._runtime = Runtime(settings)
         self._worker = self._runtime.worker
         self._finalizer = weakref.finalize(self, self._runtime.close)
 

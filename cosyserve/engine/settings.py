@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from cosyserve.errors import ConfigurationError
 
+BACKENDS = ("auto", "torch", "onnxruntime", "tensorrt")
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -17,10 +19,15 @@ class Settings:
     trim_prompt: bool = True
     flow_steps: int | None = None
     guided_steps: int | None = None
+    vocoder_backend: str = "auto"
+    flow_backend: str = "auto"
 
     def __post_init__(self) -> None:
         for name, value, low in (("flow_steps", self.flow_steps, 1), ("guided_steps", self.guided_steps, 0)):
             if value is not None and not (isinstance(value, int) and low <= value <= 100):
                 raise ConfigurationError(f"{name} must be an integer from {low} to 100, not {value!r}.")
+        for name, backend in (("vocoder_backend", self.vocoder_backend), ("flow_backend", self.flow_backend)):
+            if backend not in BACKENDS:
+                raise ConfigurationError(f"{name} must be one of {', '.join(BACKENDS)}, not {backend!r}.")
         if self.cache_gb is not None and not 0 < self.cache_gb < math.inf:
             raise ConfigurationError(f"cache_gb must be above 0, not {self.cache_gb!r}.")

@@ -7,9 +7,17 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from cosyserve.models.config import SAMPLE_RATE
-
 FinishReason = Literal["stop", "length"]
+
+
+@dataclass(frozen=True)
+class SpokenSegment:
+    """Where one piece of the text was spoken, in seconds from the utterance's start."""
+
+    text: str
+    start: float
+    end: float
+    text_tokens: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,8 +29,11 @@ class Speech:
     tokens: list[int] = field(repr=False)  # the speech tokens that were turned into sound
     # "length" if the model ran into its limit in any segment. None in every chunk of a stream but the last.
     finish_reason: FinishReason | None = None
+    segments: list[SpokenSegment] = field(default_factory=list, repr=False)  # those that end in it
 
 
 def join(chunks: Sequence[Speech]) -> Speech:
     tokens = [token for chunk in chunks for token in chunk.tokens]
-    return Speech(np.concatenate([chunk.samples for chunk in chunks]), SAMPLE_RATE, tokens, chunks[-1].finish_reason)
+    segments = [segment for chunk in chunks for segment in chunk.segments]
+    samples = np.concatenate([chunk.samples for chunk in chunks])
+    return Speech(samples, chunks[0].sample_rate, tokens, chunks[-1].finish_reason, segments)
