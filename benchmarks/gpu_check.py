@@ -25,7 +25,7 @@ def no_gpu() -> str:
 
 def benchmark() -> None:
     from cosyserve.bench.local import LocalBench
-    from cosyserve.cli.bench import describe
+    from cosyserve.cli.commands.bench import describe
     from cosyserve.engine.settings import Settings
 
     bench = LocalBench(Settings("seeded", device="cuda"))

@@ -11,7 +11,7 @@ import pytest
 
 from benchmarks.server import serving
 from cosyserve.bench.load import Heard, summarise
-from cosyserve.cli.bench import describe
+from cosyserve.cli.commands.bench import describe
 from cosyserve.cli.main import main
 from tests.support import ROOT
 
