@@ -1,13 +1,27 @@
 """What the engine gives back."""
 
+import base64
+import contextlib
+import os
+import shutil
+import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
+from cosyserve.audio.encode import ENCODERS
+from cosyserve.engine.plot import plot_samples
+from cosyserve.errors import InvalidRequestError
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 FinishReason = Literal["stop", "length"]
+LOSSLESS_PLAYER_SECONDS = 60  # a player's sound is stored in the notebook, so a longer one is compressed
 
 
 @dataclass(frozen=True)
@@ -30,6 +44,50 @@ class Speech:
     # "length" if the model ran into its limit in any segment. None in every chunk of a stream but the last.
     finish_reason: FinishReason | None = None
     segments: list[SpokenSegment] = field(default_factory=list, repr=False)  # those that end in it
+
+    @property
+    def duration(self) -> float:
+        """In seconds."""
+        return len(self.samples) / self.sample_rate
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the format that the suffix names. If that fails, a file already there stays as it was."""
+        name = Path(path).suffix.lower().removeprefix(".")
+        if name not in ENCODERS:
+            raise InvalidRequestError(f"{path} must end in one of {', '.join(f'.{n}' for n in ENCODERS)}.", "path")
+        _replace_file(Path(path).expanduser(), self._encode(name))
+
+    def plot(self) -> "Figure":
+        """The waveform above the spectrogram. Needs matplotlib."""
+        return plot_samples(self.samples, self.sample_rate)
+
+    def _repr_html_(self) -> str:
+        """Jupyter shows this player."""
+        name = "wav" if self.duration <= LOSSLESS_PLAYER_SECONDS else "mp3"
+        source = f"data:{ENCODERS[name].media_type};base64,{base64.b64encode(self._encode(name)).decode()}"
+        return f'<audio controls aria-label="{self.duration:.1f} seconds of speech" src="{source}"></audio>'
+
+    def _encode(self, name: str) -> bytes:
+        encoder = ENCODERS[name](self.sample_rate, len(self.samples))
+        return encoder.encode(self.samples) + encoder.finish()
+
+
+def _replace_file(path: Path, data: bytes) -> None:
+    target = path.resolve()  # a link stays a link
+    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        with draft.open("xb") as file:
+            if target.is_file():
+                shutil.copymode(target, draft)
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    except OSError as error:  # name the caller's file, not the draft
+        raise OSError(error.errno, error.strerror, str(path)) from error
+    finally:
+        with contextlib.suppress(OSError):
+            draft.unlink()
 
 
 def join(chunks: Sequence[Speech]) -> Speech:
