@@ -1,8 +1,10 @@
 """Loads a checkpoint's networks onto a platform, sizes the caches, and puts the loop together."""
 
 import logging
+import os
 import time
 from dataclasses import replace
+from pathlib import Path
 
 import torch
 
@@ -11,6 +13,7 @@ from cosyserve.engine.settings import Settings
 from cosyserve.errors import ConfigurationError
 from cosyserve.models.checkpoint import Checkpoint
 from cosyserve.models.config import ModelConfig
+from cosyserve.runner.backends.choose import Choice, choose, start
 from cosyserve.runner.flow import FlowRunner, FlowSolver, page_bytes
 from cosyserve.runner.lm import LmRunner, block_bytes
 from cosyserve.runner.lm_attention import BLOCK_SIZE
@@ -19,12 +22,23 @@ from cosyserve.runner.vocoder import VocoderRunner
 from cosyserve.runner.wave import WaveRunner
 from cosyserve.scheduler.plans import Limits
 from cosyserve.scheduler.scheduler import Scheduler
+from cosyserve.voices.cache import cache_folder
 
 logger = logging.getLogger(__name__)
 
 MIN_FLOW_PAGES = 8  # a voice and a short sentence
 MIN_LM_BLOCKS = 32
 GRAPH_BYTES = 2e9  # left free on a GPU for the steps' own tensors
+
+
+def plan_folder() -> Path:
+    """Where TensorRT's plans and ONNX Runtime's graphs are kept."""
+    return Path(os.environ.get("COSYSERVE_PLAN_DIR") or cache_folder() / "plans").expanduser()
+
+
+def choose_backends(settings: Settings, platform: Platform) -> tuple[Choice, Choice]:
+    """What the vocoder and the flow will be tried on, without loading anything."""
+    return choose("vocoder", settings.vocoder_backend, platform), choose("flow", settings.flow_backend, platform)
 
 
 def choose_limits(config: ModelConfig, platform: Platform, cache_gb: float | None) -> Limits:
@@ -57,14 +71,19 @@ def build_loop(
     config, device = checkpoint.config, platform.device
     config = replace(config, flow=replace(config.flow, steps=settings.flow_steps or config.flow.steps))
     checkpoint = replace(checkpoint, config=config)
+    for_vocoder, for_flow = choose_backends(settings, platform)
     with torch.inference_mode():
         # Smallest first, so that a bad file is reported before gigabytes are read.
-        vocoder = VocoderRunner(checkpoint.load_vocoder(device, platform.vocoder_dtype, platform.pitch_dtype), platform)
+        for_vocoder, binding = start(for_vocoder, checkpoint, platform, plan_folder())
+        hift = checkpoint.load_vocoder(device, platform.vocoder_dtype, platform.pitch_dtype)
+        vocoder = VocoderRunner(hift, platform, binding)
+        for_flow, binding = start(for_flow, checkpoint, platform, plan_folder())
         solver = FlowSolver(checkpoint.load_flow(device, platform.dtype), platform, settings.guided_steps)
         network = checkpoint.load_lm(device, platform.dtype)
         limits = limits or choose_limits(config, platform, settings.cache_gb)
         lm = LmRunner(network, platform, limits.lm_slots, limits.lm_blocks, limits.step_tokens)
-        wave = WaveRunner(FlowRunner(solver, platform, limits.flow_pages, limits.wave_batch), vocoder, platform)
+        flow = FlowRunner(solver, platform, limits.flow_pages, limits.wave_batch, binding)
+        wave = WaveRunner(flow, vocoder, platform, (for_vocoder, for_flow))
     logger.info("Running on %s. The flow's cache holds %d seconds of audio.", platform.describe(), limits.flow_pages)
     if platform.is_gpu:
         torch.cuda.synchronize(device)  # the lanes don't wait for the stream that loaded the weights

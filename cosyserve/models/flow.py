@@ -28,12 +28,16 @@ class FlowContext(Protocol):
         """qkv [B, F, 3·width], before rotary, to [B, F, width]."""
 
 
+def rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    """Rotary on x [B, N, F, 64], in adjacent pairs."""
+    even, odd, cos, sin = x[..., ::2], x[..., 1::2], cos[:, None], sin[:, None]
+    return torch.stack([even * cos - odd * sin, odd * cos + even * sin], 4).flatten(3)
+
+
 def split_heads(qkv: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     """[B, 3, heads, F, 64]: q, k and v. Rotary turns head 0 alone, in place."""
     heads = qkv.unflatten(-1, (3, -1, HEAD_SIZE)).permute(0, 2, 3, 1, 4)
-    even, odd = heads[:, :2, 0].unflatten(-1, (-1, 2)).unbind(-1)
-    cos, sin = cos[:, None], sin[:, None]
-    heads[:, :2, 0] = torch.stack([even * cos - odd * sin, odd * cos + even * sin], -1).flatten(-2)
+    heads[:, :2, 0] = rotate(heads[:, :2, 0], cos, sin)
     return heads
 
 

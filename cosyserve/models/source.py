@@ -55,7 +55,9 @@ def _window_and_angles(device: torch.device) -> tuple[Tensor, Tensor]:
 def stft(samples: Tensor) -> Tensor:
     """[B, columns, 18], real then imaginary, of samples [B, N] that are already padded."""
     window, angles = _window_and_angles(samples.device)
-    return samples.unfold(1, FFT, HOP) @ (window[:, None] * torch.cat([angles.cos(), -angles.sin()], 1))
+    hops = samples.reshape(samples.shape[0], -1, HOP)  # slices of these, since ONNX has no unfold
+    columns = torch.cat([hops[:, :-3], hops[:, 1:-2], hops[:, 2:-1], hops[:, 3:]], 2)
+    return columns @ (window[:, None] * torch.cat([angles.cos(), -angles.sin()], 1))
 
 
 def inverse_stft(spectrum: Tensor, present: Tensor) -> Tensor:
@@ -65,6 +67,6 @@ def inverse_stft(spectrum: Tensor, present: Tensor) -> Tensor:
     basis = torch.cat([angles.cos() * (1 + inner), -angles.sin() * (1 + inner)], 1).T * window / FFT
     present = present[..., None]
     both = torch.where(present, torch.stack([spectrum @ basis, window.square().expand(*present.shape[:2], -1)]), 0)
-    parts = both.unflatten(-1, (FFT // HOP, HOP)).unbind(-2)
+    parts = both.split(HOP, 3)
     signal, weight = torch.stack([functional.pad(part, (0, 0, i, 3 - i)) for i, part in enumerate(parts)]).sum(0)
     return (signal / weight.clamp(min=1e-6)).flatten(1)

@@ -5,6 +5,7 @@ further right is computed and ignored, which is how rows of different lengths sh
 utterance is one chunk that is both first and last.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -40,15 +41,20 @@ class Carry:
             self._advances[per_frame] = self.count * per_frame
         return self._advances[per_frame]
 
+    def history(self, columns: int, width: int) -> Tensor:
+        """What the layer whose turn it is left behind, [B, columns, width]. It must add its next to `after`."""
+        if self._before is None:
+            return self.count.new_zeros(len(self.count), columns, width, dtype=torch.float32)
+        return self._before[len(self.after)]
+
     def extend(self, x: Tensor, columns: int, per_frame: int, alpha: Tensor | None = None) -> Tensor:
         """x [B, T, C], after snake if `alpha` is given, with its `columns` predecessors in front."""
-        if self._before is None:
-            history = x.new_zeros(x.shape[0], columns, x.shape[2], dtype=torch.float32)
-        else:
-            history = self._before[len(self.after)]
-        joined, history = self._ops.extend(history, x, self.advance(per_frame), alpha)
+        joined, history = self._ops.extend(self.history(columns, x.shape[2]), x, self.advance(per_frame), alpha)
         self.after.append(history)
         return joined
+
+
+Synthesize = Callable[[Tensor, Tensor, Carry], Tensor]
 
 
 class PitchPredictor(nn.Module):
@@ -135,19 +141,25 @@ class Vocoder(nn.Module):
         self.stages = nn.ModuleList(Stage(config, index, per_frame) for index, per_frame in enumerate((8, 40, 120)))
         self.conv_post = Conv(config.width >> len(RATES), 2 * source.BINS, 7)
 
-    def forward(self, mel: Tensor, phase: Tensor, noise: Tensor, carry: Carry) -> VocoderOutput:
+    def forward(
+        self, mel: Tensor, phase: Tensor, noise: Tensor, carry: Carry, synthesize: Synthesize | None = None
+    ) -> VocoderOutput:
         """mel [B, F + LOOKAHEAD_FRAMES, 80], zero past a stream's end; phase [B]; noise [B, F + 1, 480, 9]."""
         f0 = self.pitch(mel, carry)
         phases = source.accumulate_phase(f0, phase)
         excitation = self.excite(f0, phases, noise)
-        samples = self.decode(mel, excitation, carry)
+        samples = self.decode(mel, excitation, carry, synthesize)
         return VocoderOutput(f0, excitation, samples, phases.gather(1, carry.count[:, None])[:, 0])
 
     def excite(self, f0: Tensor, phases: Tensor, noise: Tensor) -> Tensor:
         mixed = (source.harmonics(f0, phases, noise, self.config) * self.mix.weight[0]).sum(-1) + self.mix.bias
         return mixed.tanh().flatten(1)
 
-    def decode(self, mel: Tensor, excitation: Tensor, carry: Carry) -> Tensor:
+    def decode(self, mel: Tensor, excitation: Tensor, carry: Carry, synthesize: Synthesize | None = None) -> Tensor:
+        """Another back end may stand in for `synthesize`. The clamp stays here, since theirs can swallow a NaN."""
+        return (synthesize or self.synthesize)(mel, excitation, carry).clamp(-0.99, 0.99)
+
+    def synthesize(self, mel: Tensor, excitation: Tensor, carry: Carry) -> Tensor:
         dtype = self.conv_pre.weight.dtype
         spectrum = source.stft(_pad_source(excitation, carry)).to(dtype)
         x = self.conv_pre(mel.to(dtype))
@@ -159,7 +171,7 @@ class Vocoder(nn.Module):
         number = torch.arange(-2, columns.shape[1] - 2, device=mel.device)
         present = (number <= carry.advance(COLUMNS_PER_FRAME)[:, None]) & ((number >= 0) | ~carry.first[:, None])
         # Column -2 is centred 8 samples before the chunk, so the overlap-add starts 16 before it.
-        return source.inverse_stft(columns, present)[:, source.FFT - DELAY : -_EDGE].clamp(-0.99, 0.99)
+        return source.inverse_stft(columns, present)[:, source.FFT - DELAY : -_EDGE]
 
 
 def _pad_source(excitation: Tensor, carry: Carry) -> Tensor:

@@ -41,7 +41,8 @@ def _read(tensors: Mapping[str, Tensor], part: Part, origin: str) -> Tensor:
         if tensor is None and stem + gain_name in tensors and stem + direction_name in tensors:
             direction = tensors[stem + direction_name].float()
             gain = _read(tensors, Part(stem + gain_name, (len(direction),) + (1,) * (direction.dim() - 1)), origin)
-            tensor = direction * (gain / direction.flatten(1).norm(dim=1).view_as(gain))
+            # Summed in float64, so that every CPU gets the same weights, and so the same key for a plan.
+            tensor = direction * (gain / direction.flatten(1).double().norm(dim=1).float().view_as(gain))
     if tensor is None:
         raise CheckpointError(f"{origin} has no tensor {part.name}. Is it from a CosyVoice3 model of these sizes?")
     if tuple(tensor.shape) != part.shape:

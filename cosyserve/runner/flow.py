@@ -30,6 +30,8 @@ from cosyserve.models.flow import (
     time_grid,
 )
 from cosyserve.models.prompt import Prompt
+from cosyserve.runner.backends.binding import Binding
+from cosyserve.runner.backends.flow import BoundDit, GatheredContext
 from cosyserve.runner.flow_attention import FlowBatch
 from cosyserve.runner.graphs import Stepper, buckets, round_up
 from cosyserve.runner.kernel_set import kernels_for, table_width
@@ -77,7 +79,13 @@ class FlowSolver:
         pack_linears(self.dit.blocks, platform)
 
     def solve(
-        self, tokens: Tensor, cond: Tensor, speaker: Tensor, start: Tensor, context: Callable[[int, int], FlowContext]
+        self,
+        tokens: Tensor,
+        cond: Tensor,
+        speaker: Tensor,
+        start: Tensor,
+        context: Callable[[int, int], FlowContext],
+        bound: BoundDit | None = None,
     ) -> tuple[Tensor, ...]:
         """Mel [B, F, 80] from frame `start` [B] on, then `mu` and the first step's velocities.
 
@@ -89,13 +97,13 @@ class FlowSolver:
         given = torch.cat([cond, mu, spk[:, None].expand_as(mu)], 2).to(self._dtype)
         given = torch.cat([given, torch.zeros_like(given)][: self.branches])
         cos, sin = rotary_angles(positions.repeat(self.branches, 1))
-        x, velocities = self._noise[positions], []
+        x, velocities, dit = self._noise[positions], [], bound or self.dit
         for step, interval in enumerate(self._intervals):
             branches = 2 if step < self._guided_steps else 1
             size = branches * rows
             inputs = torch.cat([x.to(self._dtype).repeat(branches, 1, 1), given[:size]], 2)
             rotary = cos[:size], sin[:size]
-            velocity = self.dit(inputs, self._modulations[step], rotary, context(step, size), self._ops).float()
+            velocity = dit(inputs, self._modulations[step], rotary, context(step, size), self._ops).float()
             velocities.append(velocity)
             if branches == 2:
                 velocity = torch.lerp(velocity[rows:], velocity[:rows], 1 + self.config.guidance)
@@ -104,9 +112,13 @@ class FlowSolver:
 
 
 class FlowRunner:
-    def __init__(self, solver: FlowSolver, platform: Platform, pages: int, batch: int) -> None:
+    def __init__(
+        self, solver: FlowSolver, platform: Platform, pages: int, batch: int, binding: Binding | None = None
+    ) -> None:
+        """With a `binding`, another back end runs the DiT on chunks, and no step is captured."""
         self.solver, self._platform = solver, platform
-        self._context = kernels_for(platform).flow_context
+        self._bound = BoundDit(binding) if binding else None
+        self._context = GatheredContext if binding else kernels_for(platform).flow_context
         self._scratch = pages  # one more page, for padding
         config = solver.config
         lead = (pages + 1) * solver.branches, config.steps  # each branch has its half of a page
@@ -122,15 +134,16 @@ class FlowRunner:
         height, frames = max(height, len(rows)), max((row.frames for row in rows), default=CHUNK_FRAMES)
         if self._platform.static:
             height, frames = round_up(height, self.buckets), CHUNK_FRAMES
-        width = table_width(
-            max((len(row.pages) for row in rows), default=1), USUAL_PAGES, MAX_FRAMES // CHUNK_FRAMES, self._platform
-        )
+        width = max((len(row.pages) for row in rows), default=1)
+        if self._bound is None:
+            width = table_width(width, USUAL_PAGES, MAX_FRAMES // CHUNK_FRAMES, self._platform)
         table = np.full((height, width), self._scratch)
         places = np.array([(row.chunk, row.frames) for row in rows] + [(0, frames)] * (height - len(rows)))
         for index, row in enumerate(rows):
             table[index] = row.pages[-1]
             table[index, : len(row.pages)] = row.pages
-        return self.stepper(*self._conditions(rows, height, frames), torch.from_numpy(table), torch.from_numpy(places))
+        inputs = *self._conditions(rows, height, frames), torch.from_numpy(table), torch.from_numpy(places)
+        return self.stepper(*inputs, bucketed=self._bound is None)
 
     def run_whole(self, rows: Sequence[FlowRow]) -> Tensor:
         """Mel [B, F, 80], prompts included, with full attention: every frame sees every other."""
@@ -167,4 +180,4 @@ class FlowRunner:
             contexts[rows].step = step
             return contexts[rows]
 
-        return self.solver.solve(tokens, cond, speaker, places[:, 0] * CHUNK_FRAMES, context)
+        return self.solver.solve(tokens, cond, speaker, places[:, 0] * CHUNK_FRAMES, context, self._bound)

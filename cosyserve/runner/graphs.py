@@ -46,7 +46,7 @@ class Stepper:
         self._pool = torch.cuda.graph_pool_handle() if platform.is_gpu and platform.static else None
 
     def __call__(self, *inputs: Tensor, bucketed: bool = True) -> tuple[Tensor, ...]:
-        """`bucketed=False` says that these shapes won't recur."""
+        """`bucketed=False` says that these shapes won't recur, or that this step can't be captured."""
         with self.around():
             return self._run(inputs, bucketed and self._platform.static)
 

@@ -12,6 +12,8 @@ from cosyserve.models import source
 from cosyserve.models.config import CHUNK_FRAMES, MEL_BINS, SAMPLES_PER_FRAME
 from cosyserve.models.ops import Ops, take_columns
 from cosyserve.models.vocoder import DELAY, LOOKAHEAD_FRAMES, Carry, Vocoder
+from cosyserve.runner.backends.binding import Binding
+from cosyserve.runner.backends.vocoder import BoundSynthesizer
 from cosyserve.runner.graphs import Stepper
 from cosyserve.runner.kernel_set import kernels_for
 from cosyserve.runner.linear import pack_convs
@@ -55,7 +57,9 @@ class VocoderResult:
 
 
 class VocoderRunner:
-    def __init__(self, vocoder: Vocoder, platform: Platform) -> None:
+    def __init__(self, vocoder: Vocoder, platform: Platform, binding: Binding | None = None) -> None:
+        """With a `binding`, another back end runs all that follows the source, and no step is captured."""
+        self._synthesize = BoundSynthesizer(binding) if binding else None
         self.vocoder, self._platform, self._ops = vocoder, platform, kernels_for(platform).ops
         device = platform.device
         self._noise = source.noise_table().to(device)
@@ -71,7 +75,8 @@ class VocoderRunner:
     def _history_shapes(self) -> list[tuple[int, int]]:
         one = torch.ones(1, dtype=torch.int64, device=self._platform.device)
         carry = Carry(None, one, one > 0, one > 0, Ops())
-        self.vocoder(self._noise.new_zeros(1, 1 + LOOKAHEAD_FRAMES, MEL_BINS), one, self._noise[None, :2], carry)
+        mel = self._noise.new_zeros(1, 1 + LOOKAHEAD_FRAMES, MEL_BINS)
+        self.vocoder(mel, one, self._noise[None, :2], carry, self._synthesize)
         return [(history.shape[1], history.shape[2]) for history in carry.after]
 
     def run(self, rows: Sequence[VocoderRow], mel: Tensor) -> VocoderResult:
@@ -88,7 +93,7 @@ class VocoderRunner:
         places = np.array([(row.count, row.state.position, row.last) for row in padded]).T.copy()
         memory, phase = torch.stack([row.state.memory for row in padded]), torch.stack([r.state.phase for r in padded])
         inputs = mel, torch.from_numpy(columns), torch.from_numpy(places), memory, phase
-        samples, memory, phase, f0, excitation = self.stepper(*inputs)
+        samples, memory, phase, f0, excitation = self.stepper(*inputs, bucketed=self._synthesize is None)
         states = [
             VocoderState(kept, turned, row.state.position + row.count, row.state.held + row.frames - row.count)
             for row, kept, turned in zip(rows, memory.clone(), phase.clone(), strict=False)
@@ -104,7 +109,7 @@ class VocoderRunner:
         window, tail = taken[:, :-LOOKAHEAD_FRAMES], taken[:, -LOOKAHEAD_FRAMES:]
         frames = position[:, None] + torch.arange(window.shape[1] - LOOKAHEAD_FRAMES + 1, device=mel.device)
         carry = Carry(histories, count, position == 0, last > 0, self._ops)
-        out = self.vocoder(window, phase, self._noise[frames % source.NOISE_FRAMES], carry)
+        out = self.vocoder(window, phase, self._noise[frames % source.NOISE_FRAMES], carry, self._synthesize)
         # The clamps and the voicing test would turn some infinities and NaNs into plausible sound.
         sound = (window.sum((1, 2)) + out.f0.sum(1) + out.samples.sum(1)).isfinite()
         memory = torch.cat([*(part.flatten(1) for part in (tail, *carry.after)), spare], 1)

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from cosyserve.models.config import CHUNK_FRAMES
+from cosyserve.runner.backends.choose import Choice
 from cosyserve.runner.flow import FlowRow, FlowRunner
 from cosyserve.runner.graphs import round_up
 from cosyserve.runner.lane import Lane, Pending
@@ -50,7 +51,10 @@ class PendingWave:
 
 
 class WaveRunner:
-    def __init__(self, flow: FlowRunner, vocoder: VocoderRunner, platform: Platform) -> None:
+    def __init__(
+        self, flow: FlowRunner, vocoder: VocoderRunner, platform: Platform, backends: Sequence[Choice] = ()
+    ) -> None:
+        self.backends = {choice.network: choice for choice in backends}  # what each network got, and why
         self.flow, self.vocoder, self._platform = flow, vocoder, platform
         self._lane = Lane(platform)
 

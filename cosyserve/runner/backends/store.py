@@ -1,0 +1,136 @@
+"""Plans and exported graphs on disk, shared between processes. Everything here can be made again.
+
+A file is NAME-KEY-CHECKSUM.SUFFIX, in its tool's own format. With the checksum in the name, one rename publishes both.
+"""
+
+import contextlib
+import hashlib
+import logging
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from cosyserve.runner.backends.errors import BackendError
+
+logger = logging.getLogger(__name__)
+
+FORMAT = 1  # part of the key
+T = TypeVar("T")
+
+
+def _checksum(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:16]
+
+
+@dataclass(frozen=True)
+class Entry:
+    folder: Path
+    name: str
+    suffix: str
+    key: tuple[object, ...]  # all that the content depends on
+
+    @property
+    def stem(self) -> str:
+        return f"{self.name}-{_checksum(repr((FORMAT, self.key)).encode())}"
+
+    def load(self, make: Callable[[], bytes], use: Callable[[bytes], T]) -> T:
+        """`use` of the stored file, made first if it is missing, damaged or rejected by `use`.
+
+        A folder that can't be written costs a warning, and a new build at each start.
+        """
+        rejected: set[tuple[Path, int]] = set()
+        for _, result in self._usable(use, rejected):  # with no lock, so that a read-only folder serves what it has
+            return result
+        with contextlib.ExitStack() as stack:
+            try:
+                stack.enter_context(self._locked())
+            except OSError as error:
+                self._warn_unsaved(error)
+                return use(make())
+            for _, result in self._usable(use, rejected):
+                return result
+            data = make()
+            try:
+                self._publish(data)
+            except OSError as error:
+                self._warn_unsaved(error)
+        return use(data)
+
+    def build(self, make: Callable[[], bytes], force: bool = False) -> tuple[Path, bool]:
+        """The stored file, and whether this call made it."""
+        rejected: set[tuple[Path, int]] = set()
+        for path, _ in () if force else self._usable(len, rejected):
+            return path, False
+        try:
+            with self._locked():
+                for path, _ in () if force else self._usable(len, rejected):
+                    return path, False
+                return self._publish(make()), True
+        except OSError as error:
+            raise BackendError(
+                f"Can't write to {self.folder} ({error.strerror or error}). Make room there, or choose another --out."
+            ) from error
+
+    def _files(self) -> list[Path]:
+        with contextlib.suppress(OSError):
+            return sorted(self.folder.glob(f"{self.stem}-*{self.suffix}"))
+        return []
+
+    def _usable(self, use: Callable[[bytes], T], rejected: set[tuple[Path, int]]) -> Iterator[tuple[Path, T]]:
+        for path in self._files():
+            version = path, 0
+            try:
+                version = path, path.stat().st_mtime_ns  # another process may have mended it since the last look
+                if version in rejected:
+                    continue
+                data = path.read_bytes()
+                if not path.stem.endswith(_checksum(data)):
+                    raise BackendError("it is damaged or cut off")
+                result = use(data)
+            except FileNotFoundError:
+                continue  # replaced just now
+            except (OSError, BackendError) as error:
+                rejected.add(version)
+                logger.warning("%s can't be used, so it is built again: %s", path, error)
+            else:
+                yield path, result
+
+    @contextlib.contextmanager
+    def _locked(self) -> Iterator[None]:
+        """The system releases the lock when its holder dies."""
+        from filelock import FileLock, Timeout
+
+        self.folder.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.folder / f"{self.stem}.lock")
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            logger.info("Waiting for another process that is building the %s.", self.name)
+            lock.acquire()
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def _publish(self, data: bytes) -> Path:
+        """Call it under the lock, which is why one name will do for the draft, and for what a killed build left."""
+        draft, path = self.folder / f"{self.stem}.tmp", self.folder / f"{self.stem}-{_checksum(data)}{self.suffix}"
+        try:
+            with draft.open("wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+        for old in set(self._files()) - {path}:
+            old.unlink(missing_ok=True)
+        return path
+
+    def _warn_unsaved(self, error: OSError) -> None:
+        logger.warning(
+            "The %s's %s file can't be kept in %s (%s), so it is built at each start. Set COSYSERVE_PLAN_DIR.",
+            *(self.name, self.suffix, self.folder, error.strerror or error),
+        )

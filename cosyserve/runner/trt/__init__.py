@@ -1,0 +1,1 @@
+"""TensorRT: building plans, and handing a step to an engine."""
