@@ -1,9 +1,12 @@
-"""What any RAS sampler must do. The torch version's tests and the kernel's both inherit these."""
+"""What any RAS sampler must do. Each version's tests inherit these."""
+
+import random
 
 import numpy as np
 import pytest
 import torch
 
+from cosyserve.sampling import ras
 from cosyserve.sampling.params import HISTORY, INVALID
 from tests.support import sampling
 
@@ -26,6 +29,24 @@ def draw(sample, device, logits, params, pasts, limit=None):
     integers, floats = (torch.tensor(part, device=device) for part in zip(*rows, strict=True))
     history = history.to(device)
     return sample(logits.to(device), history, integers, floats).tolist(), history.cpu()
+
+
+def assert_gives_the_torch_versions_tokens(sample, device, dtype, rows):
+    rng = random.Random(0)
+    logits = (3 * torch.randn(rows, 6761, generator=torch.Generator().manual_seed(0))).bfloat16().to(dtype)  # with ties
+    choices = {
+        "temperature": [0, 0.5, 1, 2],
+        "top_p": [0.1, 0.8, 1],
+        "top_k": [1, 25, 7000],
+        "repetition_window": [0, 10],
+    }
+    params = [sampling(seed, **{name: rng.choice(values) for name, values in choices.items()}) for seed in range(rows)]
+    pasts = [row.topk(4).indices.tolist()[: rng.randrange(5)] for row in logits]
+    expected, expected_history = draw(ras.sample, "cpu", logits, params, pasts, 6561)
+    tokens, history = draw(sample, device, logits, params, pasts, 6561)
+    assert tokens == expected
+    assert torch.equal(history, expected_history)
+    assert expected != draw(ras.sample, "cpu", logits, params, [[]] * rows, 6561)[0], "some were rejected"
 
 
 def exact_distribution(params, past):

@@ -1,17 +1,19 @@
-"""The kernels that the runners use: all torch, or all Triton."""
+"""The kernels that the runners use: Triton's, or torch's with NumPy's for a CPU's small steps."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 from cosyserve.models.config import LmConfig
 from cosyserve.models.lm import LmAttention
 from cosyserve.models.ops import Ops
 from cosyserve.runner.flow_attention import PagedFlowContext
+from cosyserve.runner.kernels.host import HostOps, host_lm_attention
 from cosyserve.runner.lm_attention import LmBatch, PagedLmAttention
 from cosyserve.runner.platforms import Platform
-from cosyserve.sampling import ras
+from cosyserve.sampling import host, ras
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,10 @@ class KernelSet:
 
 
 def kernels_for(platform: Platform) -> KernelSet:
+    if platform.device.type == "cpu" and not (platform.triton or platform.static):
+        if platform.dtype == torch.float32:  # NumPy has no bfloat16
+            return KernelSet(HostOps(), host.sample, host_lm_attention, PagedFlowContext)
+        return KernelSet(Ops(), host.sample, PagedLmAttention, PagedFlowContext)
     if not platform.triton:
         return KernelSet(Ops(), ras.sample, PagedLmAttention, PagedFlowContext)
     from cosyserve.runner.kernels.flow_attention import TritonFlowContext

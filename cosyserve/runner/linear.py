@@ -2,6 +2,7 @@
 
 import logging
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -24,7 +25,7 @@ class PackedLinear(nn.Module):
         self._bias = None if linear.bias is None else linear.bias.data
 
     def forward(self, x: Tensor) -> Tensor:
-        out: Tensor = torch.ops.mkldnn._linear_pointwise(x, self._weight, self._bias, "none", [], "")
+        out: Tensor = torch.ops.mkldnn._linear_pointwise.default(x, self._weight, self._bias, "none", [], "")
         return out
 
 
@@ -42,14 +43,34 @@ class Int8Linear(nn.Module):
         # Without VNNI, pairs of products are summed in 16 bits, which 8-bit inputs would overflow.
         self._peak = 127 if torch.cpu._is_vnni_supported() else 63
 
-    def forward(self, x: Tensor) -> Tensor:
-        scale = x.abs().amax(-1, keepdim=True).float().clamp_(min=1e-12).div_(self._peak)
-        quantised = (x / scale).add_(self._peak + 1.5).to(torch.uint8)  # the half rounds
-        out: Tensor = torch.ops.onednn.qlinear_pointwise(
+    def _product(self, quantised: Tensor) -> Tensor:
+        return torch.ops.onednn.qlinear_pointwise.default(
             *(quantised, 1.0, self._peak + 1, self._weight, self._scales, self._zeros),
             *(None, 1.0, 0, torch.float32, "none", [], ""),
         )
+
+    def forward(self, x: Tensor) -> Tensor:
+        scale = x.abs().amax(-1, keepdim=True).float().clamp_(min=1e-12).div_(self._peak)
+        out = self._product((x / scale).add_(self._peak + 1.5).to(torch.uint8))  # the half rounds
         return (out.mul_(scale) if self._bias is None else torch.addcmul(self._bias, out, scale, out=out)).to(x.dtype)
+
+
+class TwoDigitInt8Linear(Int8Linear):
+    """For the LM, whose inputs have outliers: each is sent as two rows, its rounded value and what rounding lost.
+
+    A step is bound by reading the weights, so the second row is nearly free.
+    """
+
+    def forward(self, x: Tensor) -> Tensor:
+        values, base = x.float().numpy(), 2 * self._peak
+        with np.errstate(invalid="ignore"):  # a NaN passes through the scale
+            scale = np.maximum(np.abs(values).max(-1, keepdims=True), 1e-12) / self._peak
+            exact = values / scale
+            rounded = np.rint(exact)
+            digits = np.concatenate([rounded, (exact - rounded) * base]) + (self._peak + 1.5)
+            both = self._product(torch.from_numpy(digits.astype(np.uint8))).numpy()
+            out = (both[: len(values)] + both[len(values) :] / base) * scale
+        return torch.from_numpy(out if self._bias is None else out + self._bias.numpy()).to(x.dtype)
 
 
 def pack_convs(network: nn.Module) -> None:
@@ -58,7 +79,7 @@ def pack_convs(network: nn.Module) -> None:
             module.pack()
 
 
-def pack_linears(layers: nn.ModuleList, platform: Platform) -> None:
+def pack_linears(layers: nn.ModuleList, platform: Platform, int8: type[Int8Linear] = Int8Linear) -> None:
     """Replaces the linear children of each layer, on a CPU."""
     if platform.device.type != "cpu":
         return
@@ -66,7 +87,7 @@ def pack_linears(layers: nn.ModuleList, platform: Platform) -> None:
         for layer in layers:
             for name, child in list(layer.named_children()):
                 if isinstance(child, nn.Linear) and (platform.int8 or child.weight.numel() >= MIN_PACKED_WEIGHTS):
-                    packed = Int8Linear(child) if platform.int8 else PackedLinear(child)
+                    packed = int8(child) if platform.int8 else PackedLinear(child)
                     packed(child.weight[:1])  # a missing kernel shows only when it is called
                     setattr(layer, name, packed)
     except (AttributeError, RuntimeError) as error:

@@ -12,7 +12,7 @@ from cosyserve.models.lm import Lm
 from cosyserve.runner.graphs import Stepper, buckets, round_up
 from cosyserve.runner.kernel_set import kernels_for, table_width
 from cosyserve.runner.lane import Lane, Pending
-from cosyserve.runner.linear import pack_linears
+from cosyserve.runner.linear import TwoDigitInt8Linear, pack_linears
 from cosyserve.runner.lm_attention import BLOCK_SIZE, LmBatch
 from cosyserve.runner.platforms import Platform
 from cosyserve.sampling.params import HISTORY, Column
@@ -37,7 +37,7 @@ def block_bytes(config: LmConfig, dtype: torch.dtype) -> int:
 
 class LmRunner:
     def __init__(self, lm: Lm, platform: Platform, slots: int, blocks: int, step_tokens: int) -> None:
-        pack_linears(lm.layers, platform)
+        pack_linears(lm.layers, platform, TwoDigitInt8Linear)
         self.lm, self._platform, self._kernels = lm, platform, kernels_for(platform)
         self._slots, self._blocks = slots, blocks  # one more of each is scratch, for padding
         config = lm.config
@@ -108,5 +108,6 @@ class LmRunner:
         attend = self._kernels.lm_attention(
             self.lm.config, self.cache, LmBatch(positions, rows, offsets, queries, table)
         )
-        logits = self.lm(ids, positions, attend, self._kernels.ops, queries[:, -1])
+        with np.errstate(all="ignore"):  # for NumPy's kernels: it is the sampler that reports a NaN
+            logits = self.lm(ids, positions, attend, self._kernels.ops, queries[:, -1])
         return self._kernels.sample(logits, self._history, integers, floats), logits

@@ -1,19 +1,24 @@
-"""RAS in torch, which defines the result that the kernel must give.
+"""RAS in torch, which defines the result that the kernels must give.
 
 A draw is the argmax of the logits plus Gumbel noise hashed from (key, id). Unlike a walk along the
 cumulative distribution, that changes only where the two best scores all but tie, so the rounding
 that differs between batch sizes leaves the tokens alone.
 """
 
+from typing import Any, TypeVar
+
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from cosyserve.sampling.params import HISTORY, INVALID, MAX_WINDOW, Column
 
 MIN_TEMPERATURE = 1e-6  # anything lower is argmax
 
+Integers = TypeVar("Integers", Tensor, NDArray[Any])
 
-def _mix(x: Tensor) -> Tensor:
+
+def mix(x: Integers) -> Integers:
     """A 32-bit integer hash. Its multipliers are under 2³¹, so int64 never overflows."""
     x = (x ^ (x >> 16)) * 0x21F0AAAD & 0xFFFFFFFF
     x = (x ^ (x >> 15)) * 0x735A2D97 & 0xFFFFFFFF
@@ -21,7 +26,7 @@ def _mix(x: Tensor) -> Tensor:
 
 
 def _gumbel(keys: Tensor, ids: Tensor) -> Tensor:
-    uniform = ((_mix(_mix(ids) ^ keys) >> 9).float() + 0.5) / (1 << 23)
+    uniform = ((mix(mix(ids) ^ keys) >> 9).float() + 0.5) / (1 << 23)
     return -(-uniform.log()).log()
 
 

@@ -1,1 +1,1 @@
-"""Triton kernels, each with a torch twin. Import these late: not every platform has Triton."""
+"""Kernels, each with a torch twin. All but `host` need Triton, which not every platform has: import those late."""
