@@ -7,6 +7,7 @@ from cosyserve import Engine
 from cosyserve.engine.build import build_loop
 from cosyserve.models.checkpoint import seeded_checkpoint
 from cosyserve.voices.library import synthetic_voice
+from tests.serving import server  # noqa: F401
 from tests.support import CPU, ROOMY, SMALL
 
 
