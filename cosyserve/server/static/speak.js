@@ -21,7 +21,7 @@ export function setUpSpeaking(api, attempt) {
   const player = new Player(() => show(stream ? "Waiting for more audio…" : "Done."));
   let stream = null; // the AbortController of the request under way
   let fileName = null; // null unless there is sound worth keeping
-  let frame = 0;
+  let timer;
 
   function show(status) {
     if ($("status").textContent !== status) $("status").textContent = status;
@@ -33,9 +33,9 @@ export function setUpSpeaking(api, attempt) {
   }
 
   function draw() {
-    cancelAnimationFrame(frame);
+    clearTimeout(timer);
     waveform.draw(player.position);
-    if (player.playing) frame = requestAnimationFrame(draw);
+    if (player.playing) timer = setTimeout(draw, 50);
   }
 
   async function speak() {

@@ -4,6 +4,7 @@ import { record } from "./recorder.js";
 
 const $ = (id) => document.getElementById(id);
 const element = (tag, properties) => Object.assign(document.createElement(tag), properties);
+const folded = (name) => name.normalize().toUpperCase(); // to the server, case makes no new name
 
 export function setUpVoices(api, attempt) {
   let voices = [];
@@ -52,7 +53,7 @@ export function setUpVoices(api, attempt) {
     await recording?.ended;
     if (!clip) throw new Error("Record or upload a clip first.");
     const name = $("name").value.trim();
-    const taken = voices.some((voice) => !voice.builtin && voice.name === name);
+    const taken = voices.some((voice) => !voice.builtin && folded(voice.name) === folded(name));
     if (taken && !confirm(`Replace the voice “${name}”?`)) return;
     report("Adding…");
     const voice = await api.addVoice(name, clip, $("transcript").value.trim()).finally(() => report(""));

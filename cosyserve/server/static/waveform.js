@@ -6,6 +6,7 @@ const PITCH = 4; // CSS pixels from bar to bar
 export class Waveform {
   #canvas;
   #peaks = [];
+  #bars = []; // the peaks at the canvas's width, until either changes
   #length = 0;
   #heard = 0;
 
@@ -17,11 +18,13 @@ export class Waveform {
 
   clear() {
     this.#peaks = [];
+    this.#bars = [];
     this.#length = 0;
     this.draw(0);
   }
 
   push(samples) {
+    this.#bars = [];
     for (const sample of samples) {
       const bin = Math.floor(this.#length++ / BIN);
       this.#peaks[bin] = Math.max(this.#peaks[bin] ?? 0, Math.abs(sample));
@@ -40,13 +43,14 @@ export class Waveform {
 
     const count = Math.floor(width / PITCH);
     const step = this.#peaks.length / count;
-    const bars = Array.from({ length: count }, (_, bar) =>
-      Math.max(0, ...this.#peaks.slice(Math.floor(bar * step), Math.ceil((bar + 1) * step))),
-    );
-    const loudest = Math.max(3000, ...bars); // near-silence isn't blown up
+    if (this.#bars.length !== count) {
+      const peaksOf = (bar) => this.#peaks.slice(Math.floor(bar * step), Math.ceil((bar + 1) * step));
+      this.#bars = Array.from({ length: count }, (_, bar) => peaksOf(bar).reduce((a, b) => Math.max(a, b), 0));
+    }
+    const loudest = Math.max(3000, ...this.#bars); // near-silence isn't blown up
     const style = getComputedStyle(canvas);
     const [accent, plain] = ["--accent", "--edge"].map((name) => style.getPropertyValue(name));
-    bars.forEach((peak, bar) => {
+    this.#bars.forEach((peak, bar) => {
       const size = 2 * Math.max(1, Math.round(((peak / loudest) * height) / 2));
       pen.fillStyle = bar * step * BIN < heard ? accent : plain;
       pen.fillRect(bar * PITCH, (height - size) / 2, PITCH / 2, size);
