@@ -18,7 +18,7 @@ from cosyserve.models.seeded import SeededTensors
 from cosyserve.models.settings import read_config
 from cosyserve.models.tensor_names import parts
 from cosyserve.models.vocoder import Vocoder
-from cosyserve.voices import library
+from cosyserve.voices.enrol import Enroller
 from cosyserve.voices.library import VoiceLibrary
 from tests.support import DATA, record_calls
 
@@ -176,7 +176,7 @@ def test_a_voice_is_enrolled_once_until_its_cache_is_damaged_or_the_model_change
     folder, tmp_path, monkeypatch, caplog
 ):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    enrolments, checkpoint = record_calls(monkeypatch, library, "enrol"), open_checkpoint(folder)
+    enrolments, checkpoint = record_calls(monkeypatch, Enroller, "prompt"), open_checkpoint(folder)
     first, second = (VoiceLibrary(checkpoint).get("john").prompt for _ in range(2))
     assert len(enrolments) == 1
     assert (second.tokens, second.mel.shape, second.speaker.shape) == (

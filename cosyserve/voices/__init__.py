@@ -1,1 +1,1 @@
-"""Voices: enrolling a clip through a model's own networks, and the built-in ones."""
+"""Voices: enrolling a clip through a model's own networks, the built-in ones, and the store."""

@@ -1,42 +1,71 @@
-"""Enrolled prompts on disk. Everything here can be made again, so a bad entry is replaced, not repaired."""
+"""Enrolled voices in memory and on disk. All can be made again, so a bad entry is replaced, not repaired."""
 
 import hashlib
 import logging
-import os
+import threading
 import uuid
-from collections.abc import Callable, Sequence
+from collections import OrderedDict
+from collections.abc import Hashable, Sequence
 from pathlib import Path
+from typing import Generic, TypeVar
 
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load, save
 
 from cosyserve.models.prompt import Prompt
+from cosyserve.voices.folders import cache_folder
 
 logger = logging.getLogger(__name__)
 
 FORMAT = 1  # part of the key
+T = TypeVar("T")
 
 
-def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "cosyserve"
+class Recent(Generic[T]):
+    """The `size` values that were used last."""
+
+    def __init__(self, size: int) -> None:
+        self._size, self._lock = size, threading.Lock()
+        self._values: OrderedDict[Hashable, T] = OrderedDict()
+
+    def get(self, key: Hashable) -> T | None:
+        with self._lock:
+            if key in self._values:
+                self._values.move_to_end(key)
+            return self._values.get(key)
+
+    def keep(self, key: Hashable, value: T) -> T:
+        """Returns the value that is kept, which is an earlier one if another thread was first."""
+        with self._lock:
+            value = self._values.setdefault(key, value)
+            if len(self._values) > self._size:
+                self._values.popitem(last=False)
+            return value
 
 
-def cached_prompt(sources: Sequence[Path], make: Callable[[], Prompt]) -> Prompt:
-    """What `make` gives, kept for as long as none of the files that it comes from changes."""
-    stamps = [(str(file.resolve()), file.stat().st_size, file.stat().st_mtime_ns) for file in sources]
-    path = cache_folder() / "voices" / f"{hashlib.sha256(repr((FORMAT, stamps)).encode()).hexdigest()}.safetensors"
+def prompt_path(owner: str, clip: bytes, networks: Sequence[Path]) -> Path:
+    """Another path once the clip or a network's file changes. `owner` is the voice's id."""
+    stamps = [(str(file.resolve()), file.stat().st_size, file.stat().st_mtime_ns) for file in networks]
+    key = hashlib.sha256(repr((FORMAT, stamps)).encode() + clip).hexdigest()
+    return cache_folder() / "voices" / owner / f"{key}.safetensors"
+
+
+def read_prompt(path: Path) -> Prompt | None:
     try:
         stored = load(path.read_bytes())
         return Prompt(tuple(stored["tokens"].tolist()), stored["mel"], stored["speaker"])
     except (FileNotFoundError, NotADirectoryError):
-        pass
+        return None
     except (OSError, SafetensorError, KeyError) as error:
         logger.warning("The cached voice %s can't be read, so it is enrolled again: %s", path, error)
-    prompt = make()
+        return None
+
+
+def write_prompt(path: Path, prompt: Prompt) -> Prompt:
     draft = path.with_suffix(f".{uuid.uuid4().hex}.tmp")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        path.parent.mkdir(0o700, parents=True, exist_ok=True)
         try:
             draft.write_bytes(
                 save({"tokens": torch.tensor(prompt.tokens), "mel": prompt.mel, "speaker": prompt.speaker})

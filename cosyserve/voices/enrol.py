@@ -1,49 +1,128 @@
 """From a clip to a prompt, through the checkpoint's ONNX speech tokenizer and speaker encoder."""
 
+import contextlib
+import os
+import sys
+import threading
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from cosyserve.errors import CheckpointError, ConfigurationError
+from cosyserve.audio.clips import Samples, read_wav
+from cosyserve.audio.packages import need
+from cosyserve.errors import CheckpointError, InvalidRequestError
 from cosyserve.models.checkpoint import Checkpoint
 from cosyserve.models.config import FRAMES_PER_TOKEN, SAMPLE_RATE
 from cosyserve.models.hub import SPEAKER_ENCODER_FILE, SPEECH_TOKENIZER_FILE
 from cosyserve.models.prompt import Prompt
+from cosyserve.threads import on_passing_thread
+
+T = TypeVar("T")
+
+IDLE_SECONDS = 120.0  # the real tokenizer holds a gigabyte, and takes seconds to load
+MAX_THREADS = 4
+NICENESS = 10
 
 
-def _run(path: Path, *inputs: NDArray[Any]) -> NDArray[Any]:
-    """Output 0, flat. The session is dropped afterwards: the real tokenizer holds a gigabyte."""
+class Enroller:
+    """One clip at a time, on a few threads that yield to the engine's. The networks stay loaded while clips come."""
+
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        self._checkpoint = checkpoint
+        self.files = checkpoint.folder / SPEECH_TOKENIZER_FILE, checkpoint.folder / SPEAKER_ENCODER_FILE
+        self._sessions: dict[Path, Any] = {}
+        self._timer: threading.Timer | None = None
+        self.turn = threading.RLock()
+
+    def check_available(self, param: str) -> None:
+        if self._checkpoint.seeded:
+            raise InvalidRequestError(
+                "The model `seeded` has no networks to hear a clip with, so it can't clone or convert a voice. "
+                "Use starter or cosyvoice3.",
+                param,
+            )
+
+    def prompt(self, wav: bytes) -> Prompt:
+        """Of a clip as the store keeps it, so that it gives the same voice stored or not."""
+        samples, rate = read_wav(wav)
+        return self._aside(lambda: self._prompt(torch.from_numpy(samples), rate))
+
+    def tokens(self, samples: Samples, rate: int) -> tuple[int, ...]:
+        return self._aside(lambda: self._tokens(torch.from_numpy(samples), rate))
+
+    def release(self) -> None:
+        """Frees the networks. The next clip loads them again."""
+        if self._timer:
+            self._timer.cancel()
+        self._sessions.clear()
+
+    def _aside(self, work: Callable[[], T]) -> T:
+        def yielding() -> T:
+            if sys.platform == "linux":  # where a priority is a thread's own, and passes to those it starts
+                with contextlib.suppress(OSError):
+                    os.nice(NICENESS)
+            return work()
+
+        with self.turn:
+            if self._timer:
+                self._timer.cancel()
+            try:
+                return on_passing_thread(yielding)
+            finally:
+                self._timer = threading.Timer(IDLE_SECONDS, self._sessions.clear)
+                self._timer.daemon = True
+                self._timer.start()
+
+    def _tokens(self, audio: torch.Tensor, rate: int) -> tuple[int, ...]:
+        from cosyserve.audio import features  # torchaudio takes a while to import, and a cached voice never needs it
+
+        heard = features.tokenizer_input(features.at_rate(audio, rate, features.ENROLMENT_RATE))[None].numpy()
+        tokens = self._run(self.files[0], heard, np.array([heard.shape[2]], np.int32))
+        vocabulary = self._checkpoint.config.flow.speech_vocabulary
+        if tokens.dtype.kind != "i" or not ((tokens >= 0) & (tokens < vocabulary)).all():
+            raise CheckpointError(f"{self.files[0]} doesn't match the model, whose tokens are 0 to {vocabulary - 1}.")
+        return tuple(tokens.tolist())
+
+    def _prompt(self, audio: torch.Tensor, rate: int) -> Prompt:
+        from cosyserve.audio import features
+
+        narrow = features.at_rate(audio, rate, features.ENROLMENT_RATE)
+        mel = features.prompt_mel(features.at_rate(audio, rate, SAMPLE_RATE))
+        tokens = self._tokens(narrow, features.ENROLMENT_RATE)[: len(mel) // FRAMES_PER_TOKEN]
+        speaker = self._run(self.files[1], features.speaker_input(narrow)[None].numpy())
+        size = self._checkpoint.config.flow.speaker_size
+        if len(speaker) != size or not np.isfinite(speaker).all():
+            raise CheckpointError(f"{self.files[1]} doesn't match the model, which takes {size} finite values.")
+        mel = mel[: FRAMES_PER_TOKEN * len(tokens)].contiguous()
+        return Prompt(tokens, mel, torch.tensor(speaker, dtype=torch.float32))
+
+    def _run(self, path: Path, *inputs: NDArray[Any]) -> NDArray[Any]:
+        """Output 0, flat."""
+        onnxruntime = need("onnxruntime", "Enrolling a voice")
+        try:
+            if (session := self._sessions.get(path)) is None:
+                options = onnxruntime.SessionOptions()
+                options.intra_op_num_threads = max(1, min(MAX_THREADS, torch.get_num_threads() // 2))
+                options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+                options.enable_cpu_mem_arena = options.enable_mem_pattern = False  # both grow with each new length
+                session = onnxruntime.InferenceSession(str(path), options, ["CPUExecutionProvider"])
+                self._sessions[path] = session
+            names = [value.name for value in session.get_inputs()]
+            return np.ravel(session.run(None, dict(zip(names, inputs, strict=True)))[0])
+        except Exception as error:  # ONNX Runtime's errors share no base
+            raise CheckpointError(
+                f"{path} can't be run; it may be cut off, or be another model's. ({error})"
+            ) from error
+
+
+def enrol(checkpoint: Checkpoint, samples: Samples, rate: int) -> Prompt:
+    """One clip, as it is, with nothing kept loaded."""
+    enroller = Enroller(checkpoint)
     try:
-        import onnxruntime
-    except ImportError as error:
-        raise ConfigurationError("Enrolling a voice needs ONNX Runtime: pip install onnxruntime") from error
-    try:
-        session = onnxruntime.InferenceSession(str(path), providers=["CPUExecutionProvider"])
-        names = [value.name for value in session.get_inputs()]
-        return np.ravel(session.run(None, dict(zip(names, inputs, strict=True)))[0])
-    except Exception as error:  # ONNX Runtime's errors share no base
-        raise CheckpointError(f"{path} can't be run; it may be cut off, or be another model's. ({error})") from error
-
-
-def enrol(checkpoint: Checkpoint, samples: NDArray[np.float32], rate: int) -> Prompt:
-    from cosyserve.audio import features  # torchaudio takes a while to import, and a cached voice never needs it
-
-    audio = torch.from_numpy(samples)
-    narrow = features.at_rate(audio, rate, features.ENROLMENT_RATE)
-    mel = features.prompt_mel(features.at_rate(audio, rate, SAMPLE_RATE))
-    heard = features.tokenizer_input(narrow)[None].numpy()
-    tokenizer, encoder = checkpoint.folder / SPEECH_TOKENIZER_FILE, checkpoint.folder / SPEAKER_ENCODER_FILE
-    tokens = _run(tokenizer, heard, np.array([heard.shape[2]], np.int32))[: len(mel) // FRAMES_PER_TOKEN]
-    speaker = _run(encoder, features.speaker_input(narrow)[None].numpy())
-    flow = checkpoint.config.flow
-    if tokens.dtype.kind != "i" or not ((tokens >= 0) & (tokens < flow.speech_vocabulary)).all():
-        raise CheckpointError(
-            f"{tokenizer} doesn't match the model, whose tokens are 0 to {flow.speech_vocabulary - 1}."
-        )
-    if len(speaker) != flow.speaker_size or not np.isfinite(speaker).all():
-        raise CheckpointError(f"{encoder} doesn't match the model, which takes {flow.speaker_size} finite values.")
-    mel = mel[: FRAMES_PER_TOKEN * len(tokens)].contiguous()
-    return Prompt(tuple(tokens.tolist()), mel, torch.tensor(speaker, dtype=torch.float32))
+        return enroller._aside(lambda: enroller._prompt(torch.from_numpy(samples), rate))
+    finally:
+        enroller.release()

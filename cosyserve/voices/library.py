@@ -1,69 +1,179 @@
-"""The voices that a model can speak in, by name."""
+"""The voices that a model can speak in: built in, stored, or given with a request."""
 
-import json
-import threading
-from dataclasses import dataclass
-
-import numpy as np
-import torch
+import builtins
+import hashlib
+import logging
+import os
+import time
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
 
 from cosyserve.assets import ASSETS
-from cosyserve.audio.clips import read_bundled_clip
+from cosyserve.audio.decode import check_bytes
 from cosyserve.errors import InvalidRequestError
 from cosyserve.models.checkpoint import Checkpoint
-from cosyserve.models.config import FRAMES_PER_TOKEN, MEL_BINS, FlowConfig
-from cosyserve.models.hub import SPEAKER_ENCODER_FILE, SPEECH_TOKENIZER_FILE
+from cosyserve.models.config import TOKENS_PER_SECOND
 from cosyserve.models.prompt import Prompt
-from cosyserve.threads import on_passing_thread
-from cosyserve.voices.cache import cached_prompt
-from cosyserve.voices.enrol import enrol
+from cosyserve.voices import upstream
+from cosyserve.voices.cache import Recent, prompt_path, read_prompt, write_prompt
+from cosyserve.voices.condition import reference_clip, source_pieces
+from cosyserve.voices.enrol import Enroller
+from cosyserve.voices.info import (
+    MAX_CONSENT,
+    MAX_NAME,
+    SYNTHETIC,
+    VoiceInfo,
+    checked_name,
+    checked_text,
+    checked_transcript,
+    voice_id,
+)
+from cosyserve.voices.names import Names, builtin_infos
+from cosyserve.voices.store import Entry, VoiceStore
+from cosyserve.voices.voice import Voice, synthetic_voice
 
-SYNTHETIC = "synthetic"
-SYNTHETIC_TOKENS = 87
+__all__ = ["Voice", "VoiceLibrary", "synthetic_voice"]
 
+logger = logging.getLogger(__name__)
 
-@dataclass(frozen=True, eq=False)
-class Voice:
-    prompt: Prompt  # whole: only the flow's copy is ever trimmed
-    transcript: str | None
-
-
-def synthetic_voice(config: FlowConfig, tokens: int = SYNTHETIC_TOKENS, seed: int = 0) -> Voice:
-    """Random numbers in a voice's shape, for weights that have no enrolment networks."""
-    random = np.random.RandomState(seed)
-    prompt = Prompt(
-        tuple(random.randint(config.speech_vocabulary, size=tokens).tolist()),
-        torch.tensor(random.normal(-5, 2, (FRAMES_PER_TOKEN * tokens, MEL_BINS)), dtype=torch.float32),
-        torch.tensor(random.normal(size=config.speaker_size), dtype=torch.float32),
-    )
-    return Voice(prompt, "A made-up voice.")
+MAX_REFERENCES = 64  # in memory, at up to half a megabyte each
+MAX_LOADED = 256  # stored voices, likewise
+IMPORTED = " (imported)"
 
 
 class VoiceLibrary:
-    """Each voice is enrolled at its first use, while that caller waits."""
+    """A voice is enrolled at its first use, while that caller waits. Equal voices are one object, and share pages."""
 
-    def __init__(self, checkpoint: Checkpoint) -> None:
-        self._checkpoint = checkpoint
-        self._bundled = json.loads((ASSETS / "voices" / "voices.json").read_bytes())
-        self.names: tuple[str, ...] = (SYNTHETIC,) if checkpoint.seeded else tuple(self._bundled)
-        self._aliases = {name: name for name in self.names}
-        for name, entry in self._bundled.items():
-            self._aliases |= dict.fromkeys([name, *entry["aliases"]], SYNTHETIC if checkpoint.seeded else name)
-        self._voices = {SYNTHETIC: synthetic_voice(checkpoint.config.flow)} if checkpoint.seeded else {}
-        self._lock = threading.Lock()
+    def __init__(self, checkpoint: Checkpoint, aliases: Mapping[str, str] | None = None) -> None:
+        self._checkpoint, self._names = checkpoint, Names(checkpoint.seeded, aliases or {})
+        self._store, self._enroller = VoiceStore(), Enroller(checkpoint)
+        self._references, self._loaded = Recent[Voice](MAX_REFERENCES), Recent[Voice](MAX_LOADED)
+        self.names = self._names.builtin
+        self._builtin: dict[str, Voice] = {}
+        self._builtin_infos = {info.name: info for info in builtin_infos()}
+        if checkpoint.seeded:
+            voice = self._builtin[SYNTHETIC] = synthetic_voice(checkpoint.config.flow)
+            info = VoiceInfo(SYNTHETIC, SYNTHETIC, True, voice.transcript, _seconds(voice.prompt), 0)
+            self._builtin_infos = {SYNTHETIC: info}
 
     def get(self, name: str | None) -> Voice:
-        found = self.names[0] if name is None else self._aliases.get(name.lower()) if isinstance(name, str) else None
-        if found is None:
-            choices = f"{' or '.join(self.names)}, or one of OpenAI's names, such as alloy"
-            raise InvalidRequestError(f"There is no voice {name!r:.80}. Use {choices}.", "voice")
-        if found not in self._voices:
-            with self._lock:
-                self._voices[found] = self._voices.get(found) or on_passing_thread(lambda: self._enrol(found))
-        return self._voices[found]
+        found = self._names.resolve(name)
+        if found not in self.names:
+            entry = self._entry(name)
+            key = hashlib.sha256(entry.content).digest(), entry.info.transcript, entry.model
+            return self._loaded.get(key) or self._loaded.keep(key, self._load(entry))
+        if found not in self._builtin:
+            prompt = self._enrolled(found, (ASSETS / "voices" / f"{found}.wav").read_bytes())
+            self._builtin.setdefault(found, Voice(prompt, self._builtin_infos[found].transcript))
+        return self._builtin[found]
 
-    def _enrol(self, name: str) -> Voice:
-        clip, folder = ASSETS / "voices" / f"{name}.wav", self._checkpoint.folder
-        sources = clip, folder / SPEECH_TOKENIZER_FILE, folder / SPEAKER_ENCODER_FILE
-        prompt = cached_prompt(sources, lambda: enrol(self._checkpoint, *read_bundled_clip(clip)))
-        return Voice(prompt, self._bundled[name]["transcript"])
+    def reference(self, data: bytes, transcript: str | None = None) -> Voice:
+        """A clip for one request. Nothing of it reaches the disk."""
+        self._enroller.check_available("ref_audio")
+        check_bytes(data, "ref_audio")
+        transcript = checked_transcript(transcript, "ref_text")
+        key = hashlib.sha256(data).digest(), transcript
+        if voice := self._references.get(key):
+            return voice
+        clip = reference_clip(data, transcript, "ref_audio")
+        with self._enroller.turn:  # requests that bring one clip together enrol it once
+            if voice := self._references.get(key):
+                return voice
+            for warning in clip.warnings:
+                logger.warning("ref_audio: %s", warning)
+            return self._references.keep(key, Voice(self._enroller.prompt(clip.wav()), transcript))
+
+    def tokens_of(self, data: bytes) -> builtins.list[tuple[int, ...]]:
+        """What a clip says, for voice conversion, in pieces of a segment's size."""
+        self._enroller.check_available("audio")
+        return [self._enroller.tokens(piece.samples, piece.rate) for piece in source_pieces(data, "audio")]
+
+    def add(self, name: str, data: bytes, transcript: str | None = None, consent: str | None = None) -> VoiceInfo:
+        """Takes the place of a stored voice of that name, but only once the new clip has enrolled."""
+        self._enroller.check_available("audio")
+        name, transcript = self._names.check_free(name), checked_transcript(transcript, "transcript")
+        consent = checked_text(consent, "consent", MAX_CONSENT)
+        self._store.check_room([name])
+        clip = reference_clip(data, transcript, "audio")
+        content = clip.wav()
+        prompt = self._enroller.prompt(content)
+        seconds = round(clip.seconds, 2)
+        info = VoiceInfo(voice_id(name), name, False, transcript, seconds, int(time.time()), clip.warnings)
+        self._store.put([Entry(info, content, consent)])
+        write_prompt(prompt_path(info.id, content, self._enroller.files), prompt)
+        return info
+
+    def import_upstream(self, path: str | os.PathLike[str]) -> builtins.list[VoiceInfo]:
+        """Every voice of a `spk2info.pt`; none, if one of them doesn't fit."""
+        entries: dict[str, Entry] = {}
+        for given, (prompt, ids) in upstream.read_speakers(Path(path).expanduser(), self._checkpoint).items():
+            name = wanted = checked_name(given)
+            while voice_id(name) in entries or not self._may_import_as(name):
+                name += IMPORTED
+            if len(name) > MAX_NAME:
+                raise InvalidRequestError(f"The name {wanted!r} is taken. Remove that voice first.", "path")
+            warnings = () if name == wanted else (f"The name {wanted!r} is taken, so this voice is {name!r}.",)
+            info = VoiceInfo(voice_id(name), name, False, None, _seconds(prompt), int(time.time()), warnings)
+            entries[info.id] = Entry(info, upstream.pack(prompt, ids), model=self._fingerprint)
+        self._store.put(builtins.list(entries.values()))
+        return [entry.info for entry in entries.values()]
+
+    def list(self) -> builtins.list[VoiceInfo]:
+        """The built-in voices, then the stored ones by name."""
+        return [*self._builtin_infos.values(), *self._store.infos()]
+
+    def info(self, name: str) -> VoiceInfo:
+        return self._builtin_infos.get(self._names.resolve(name)) or self._entry(name).info
+
+    def remove(self, name: str) -> None:
+        """Requests that are speaking in the voice finish."""
+        if not isinstance(name, str):
+            raise self._names.unknown(name)
+        self._store.remove(name)
+
+    def close(self) -> None:
+        self._enroller.release()
+
+    @cached_property
+    def _fingerprint(self) -> str:
+        return upstream.fingerprint(self._checkpoint)
+
+    def _may_import_as(self, name: str) -> bool:
+        """Only an earlier import is replaced: a clip can't be made again from the file."""
+        if self._names.is_taken(name):
+            return False
+        try:
+            entry = self._store.find(name)
+        except InvalidRequestError:  # unreadable, but it may hold a clip
+            return False
+        return entry is None or entry.model is not None
+
+    def _entry(self, name: str | None) -> Entry:
+        if entry := self._store.find(self._names.resolve(name)):
+            return entry
+        raise self._names.unknown(name)
+
+    def _load(self, entry: Entry) -> Voice:
+        if entry.model is None:
+            self._enroller.check_available("voice")
+            return Voice(self._enrolled(entry.info.id, entry.content), entry.info.transcript)
+        if entry.model != self._fingerprint:
+            raise InvalidRequestError(
+                f"The voice {entry.info.name!r} was imported for another model, and has no clip to enrol again. "
+                "Use that model, or add the voice from a clip.",
+                "voice",
+            )
+        prompt, ids = upstream.unpack(entry.content)
+        return Voice(prompt, None, ids)
+
+    def _enrolled(self, owner: str, wav: bytes) -> Prompt:
+        path = prompt_path(owner, wav, self._enroller.files)
+        if prompt := read_prompt(path):
+            return prompt
+        with self._enroller.turn:  # another request may be enrolling this very voice
+            return read_prompt(path) or write_prompt(path, self._enroller.prompt(wav))
+
+
+def _seconds(prompt: Prompt) -> float:
+    return len(prompt.tokens) / TOKENS_PER_SECOND
