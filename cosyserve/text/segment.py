@@ -1,17 +1,18 @@
-"""Cuts text into segments under a checkpoint's cap, at the most natural places that there are."""
+"""Where text may be cut, from the most natural place to the least, and how a segment must end."""
 
 import re
-import unicodedata
 from collections.abc import Callable, Iterator
 
-_CLOSERS = "\"'\u201d\u2019)\\]\u300d\u300f\u00bb"
-_HAN = "\u3400-\u9fff"
-_WIDE = f"{_HAN}\u3000-\u303f\uff00-\uffef\u2018-\u201d"  # with their punctuation
-_TITLES = "".join(rf"(?<!\b{title}\.)" for title in ("Mr", "Mrs", "Ms", "Dr", "Prof", "St", "vs", "[A-Z]", r"\w\.\w"))
-# Each matches what ends a piece: sentences, then clauses, then words, then a tag or one character with its accents.
+from cosyserve.text.characters import CLOSERS, COMMAS, HAN, KANA, STOPS, WIDE
+
+_TITLES = ("Mr", "Mrs", "Ms", "Dr", "Prof", "St", "vs", "Mme", "Sr", "Sra", "Sig", "Nr", "bzw", "ca", r"[^\W\d]", r"\w\.\w")
+# A dot after one or two digits makes an ordinal in German, or numbers an item.
+_NOT_A_TITLE = "".join(rf"(?<!(?<![\w'’.,:]){title}\.)" for title in (*_TITLES, r"\d", r"\d\d"))
+SENTENCE_END = re.compile(rf"(?:[.?!…](?:{_NOT_A_TITLE}|(?<=[{HAN}{KANA}\uac00-\ud7af]\.))|[。？！।])[{CLOSERS}]*$")
+CLAUSE_END = re.compile(rf"[{COMMAS}—][{CLOSERS}]*\s*$")
+# Each matches what ends a piece: clauses, then words, then a tag or one character with its accents.
 _ENDINGS = (
-    rf"[.?!…]{_TITLES}[{_CLOSERS}]*\s+|[。？！।][。？！{_CLOSERS}]*\s*",
-    rf"[,;:][{_CLOSERS}]*\s+|[，；：、—]\s*",
+    rf"[,;:][{CLOSERS}]*\s+|(?<=[{HAN}])[,;]|[，；：、—][”’」』）]*\s*|(?<= )[-–] ",
     r"\s+",
     r"\[[\w-]{1,16}\]|</?\w{1,16}>|.[\u0300-\u036f]{0,4}",
 )
@@ -20,9 +21,8 @@ _MAX_CHARACTERS_PER_ID = 32  # longer text is surely over the cap, and isn't tok
 
 def _is_chinese(text: str) -> bool:
     """Not Japanese, and not another language that quotes a few Han characters."""
-    return len(re.findall(f"[{_HAN}]", text)) > len(re.findall("[a-zA-Z]+", text)) / 2 and not re.search(
-        "[\u3040-\u30ff]", text
-    )
+    han = len(re.findall(f"[{HAN}]", text))
+    return han > 0 and han > len(re.findall("[a-zA-Z]+", text)) / 2 and not re.search(f"[{KANA}]", text)
 
 
 def close(text: str) -> str:
@@ -30,40 +30,42 @@ def close(text: str) -> str:
     text = " ".join(text.split())
     chinese = _is_chinese(text)
     if chinese:
-        text = re.sub(rf"(?<=[{_WIDE}]) | (?=[{_WIDE}])", "", re.sub("[（）【】]", "", text))
-        text = re.sub(rf"(?<=[{_HAN}])\.(?![.\w])|(?<=[{_HAN}])\.(?=[{_HAN}])", "。", text)
-    if re.search(rf"[.?!…。？！।][{_CLOSERS}]*$", text):
+        text = re.sub(rf"(?<=[{WIDE}]) | (?=[{WIDE}])", "", re.sub("[（）【】]", "", text))
+        text = re.sub(rf"(?<=[{HAN}])\.(?![.\w])|(?<=[{HAN}])\.(?=[{HAN}])", "。", text)
+    if text.rstrip(CLOSERS + "]").endswith(tuple(STOPS)):
         return text
-    return text.rstrip(",;:，；：、 ") + ("。" if chinese else ".")
+    return text.rstrip(COMMAS + " ") + ("。" if chinese else ".")
+
+
+def fits(text: str, count_ids: Callable[[str], int], cap: int) -> bool:
+    return len(text) <= _MAX_CHARACTERS_PER_ID * cap and count_ids(close(text)) <= cap
+
+
+def clause_ends(text: str) -> list[int]:
+    return [match.end() for match in re.finditer(_ENDINGS[0], text)]
+
+
+def pack(whole: str, count_ids: Callable[[str], int], cap: int, level: int = 0) -> Iterator[str]:
+    """One sentence in consecutive stretches, each of at most `cap` ids once it is closed."""
+    ends = sorted({len(whole), *(match.end() for match in re.finditer(_ENDINGS[level], whole))})
+    start = index = 0
+    while index < len(ends):
+        if level + 1 < len(_ENDINGS) and not fits(whole[start : ends[index]], count_ids, cap):
+            *full, rest = pack(whole[start : ends[index]], count_ids, cap, level + 1)
+            yield from full
+            start = ends[index] - len(rest)
+        stride, growing = 1, True  # take more pieces in strides that double, then halve
+        while stride:
+            if index + stride < len(ends) and fits(whole[start : ends[index + stride]], count_ids, cap):
+                index += stride
+            else:
+                growing = False
+            stride = 2 * stride if growing else stride // 2
+        yield whole[start : ends[index]]
+        start, index = ends[index], index + 1
 
 
 def split(text: str, count_ids: Callable[[str], int], cap: int) -> list[str]:
-    """Closed segments of at most `cap` ids each. Punctuation and symbols alone make no segment.
+    from cosyserve.text.script import script
 
-    Whole sentences are joined only up to half the cap: the flow's memory grows with a segment's length.
-    """
-
-    def fits(piece: str, limit: int) -> bool:
-        return len(piece) <= _MAX_CHARACTERS_PER_ID * limit and count_ids(close(piece)) <= limit
-
-    def pack(whole: str, level: int) -> Iterator[str]:
-        ends = sorted({len(whole), *(match.end() for match in re.finditer(_ENDINGS[level], whole))})
-        start = index = 0
-        while index < len(ends):
-            if level + 1 < len(_ENDINGS) and not fits(whole[start : ends[index]], cap):
-                *full, rest = pack(whole[start : ends[index]], level + 1)
-                yield from full
-                start = ends[index] - len(rest)
-            stride, growing = 1, True  # take more pieces in strides that double, then halve
-            while stride:
-                if index + stride < len(ends) and fits(whole[start : ends[index + stride]], cap if level else cap // 2):
-                    index += stride
-                else:
-                    growing = False
-                stride = 2 * stride if growing else stride // 2
-            yield whole[start : ends[index]]
-            start, index = ends[index], index + 1
-
-    paragraphs = re.split(r"\n\s*\n", unicodedata.normalize("NFC", text))
-    pieces = (piece for paragraph in paragraphs for piece in pack(" ".join(paragraph.split()), 0))
-    return [close(piece) for piece in pieces if any(character.isalnum() for character in piece)]
+    return [line.spoken for line in script(text, count_ids, cap, normalize=False)]

@@ -1,0 +1,148 @@
+"""From written text to the words that are spoken.
+
+Whole text and streamed text take the same path. What is decided, and where, depends on the text alone, so the words
+can't depend on how it was cut into fragments.
+"""
+
+import logging
+import re
+import unicodedata
+from collections.abc import Iterator
+
+from cosyserve.text import chinese, english, inline
+from cosyserve.text.blocks import Blocks
+from cosyserve.text.characters import CLOSERS, COMMAS, EMOJI, HAN, KANA, LINE, PARAGRAPH, STOPS
+from cosyserve.text.language import Language, guess, resolve
+from cosyserve.text.quantities import VULGAR
+from cosyserve.text.rules import Piece, rewrite
+
+logger = logging.getLogger(__name__)
+
+_UNSPACED = f"{HAN}{KANA}。？！，；、।"
+# A break, or a word with the space before it and the punctuation after. Each Chinese character is a word.
+_WORD = re.compile(rf" ?(?:([\n\f])|(?:[{_UNSPACED}]|[^ \n\f{_UNSPACED}]{{1,1000}})[{STOPS}{COMMAS}{CLOSERS}\u3099\u309a]{{0,8}})")
+# A word without any of these is spoken as it is written.
+_SPECIAL = re.compile(
+    rf"[\d*_`~～#@$%&=+<>\[\]{{}}|\\/^¢-¥§©°-³·×÷π•‰₀-⋿①-⑳【{VULGAR}{EMOJI}]|\.[A-Za-z]|^ ?[:;-]|{english.ABBREVIATION}"
+)
+_ENDED = re.compile(rf"[{STOPS}][{CLOSERS}*_`]*$")
+_GOES_ON = re.compile(rf"(?:{english.ABBREVIATION})\.?$|(?:\b[A-Za-z]|[AaPp]\.?[Mm]|\b(?:lbs?|oz|ft|mins?|hrs?|sec|tb?sp))\.$")
+_OPEN = re.compile(r"\]\([^)]*+$|<[a-z]+(?: [\w-]+=[^<>]*+)?$|<!--[^>]*+$")
+_LOOK_AHEAD = 8  # plain text that ends a span: this many Chinese characters, or half as many words
+_MAX_WORDS, _MAX_SPAN, _CONTEXT = 96, 2000, 240
+_BLOCK = 256
+
+
+class Reader:
+    """Turns fragments into pieces: a word or a phrase with any space before it, or else LINE or PARAGRAPH.
+
+    Plain words pass at once. Any other begins a span, which is read when enough has followed to show what it means.
+    """
+
+    def __init__(self, language: str | None = None, normalize: bool = True) -> None:
+        self._given, self._normalize = resolve(language), normalize
+        self._language: Language = self._given or "en"
+        self._blocks = Blocks(normalize)
+        self._rest = ""  # a word that may go on
+        self._span, self._words, self._plain = "", 0, 0
+        self._context = LINE  # the cleaned text before the span
+        self._last, self._space = LINE, False  # how the spoken text ends, and whether a space is owed
+        self._apart = False  # the last piece was put into English words, which no letter may touch
+        self._warned = False
+
+    def write(self, fragment: str) -> Iterator[Piece]:
+        return self._read(self._blocks.write(fragment), last=False)
+
+    def close(self) -> Iterator[Piece]:
+        yield from self._read(self._blocks.close(), last=True)
+        yield from self._read_span(ends_line=True)
+
+    def read(self, text: str) -> Iterator[Piece]:
+        """A whole text, lazily."""
+        for start in range(0, len(text), _BLOCK):
+            yield from self.write(text[start : start + _BLOCK])
+        yield from self.close()
+
+    def full_stop(self) -> str:
+        """What the spoken text needs to end in punctuation."""
+        if re.search(rf"[{STOPS}{COMMAS}\n][{CLOSERS}]*$", self._last):
+            return ""
+        return "。" if re.search(rf"[{HAN}{KANA}]\W*$", self._last) else "."
+
+    def _read(self, text: str, last: bool) -> Iterator[Piece]:
+        text, done = re.sub("  +", " ", self._rest + text), 0
+        while (match := _WORD.match(text, done)) and (last or match[1] or match.end() < len(text)):
+            done = match.end()
+            yield from self._break(match[1]) if match[1] else self._word(unicodedata.normalize("NFC", match[0]))
+        self._rest = text[done:]
+
+    def _break(self, kind: str) -> Iterator[Piece]:
+        yield from self._read_span(ends_line=True)
+        if stop := self.full_stop():
+            yield Piece("", stop)
+        self._context, self._last, self._space = self._context.rstrip(LINE) + LINE, LINE, False
+        yield Piece(" ", kind)
+
+    def _word(self, word: str) -> Iterator[Piece]:
+        special = self._normalize and _SPECIAL.search(word)
+        if not (special or self._span):
+            self._remember(word)
+            yield from self._say(word, word)
+            return
+        self._span, self._words = self._span + word, self._words + 1
+        self._plain = 0 if special else self._plain + (1 if word[-1] > "\u2e7f" else 2)
+        ended = _ENDED.search(word[-12:]) and not _GOES_ON.search(word[-12:]) and not self._may_be_ordinal(word)
+        ended = ended or self._plain >= _LOOK_AHEAD or (self._words > _MAX_WORDS // 3 and word[-1] in "，；、;")
+        full = self._words >= _MAX_WORDS or len(self._span) > _MAX_SPAN
+        if full or (ended and not _OPEN.search(self._span)):
+            yield from self._read_span(ends_line=False)
+
+    def _may_be_ordinal(self, word: str) -> bool:
+        """A dot after a small number ends no sentence in an item's "1." or in German's "Am 3. Oktober"."""
+        if not re.fullmatch(r"[ *]*\d{1,3}\.\**", word):
+            return False
+        if word == self._span and self._context.endswith(LINE):
+            return True
+        return not (self._given or guess(self._context, self._span))
+
+    def _read_span(self, ends_line: bool) -> Iterator[Piece]:
+        span, self._span, self._words, self._plain = self._span, "", 0, 0
+        if not span:
+            return
+        context = self._context
+        text = re.sub("  +", " ", inline.clean(context, span.rstrip("| ") if ends_line else span))
+        text = text.lstrip() if context.endswith(LINE) else text
+        self._language = self._given or guess(context, text) or self._language
+        self._remember(text)
+        rules = {"en": english.RULES, "zh": chinese.RULES}.get(self._language, ())
+        for source, spoken in rewrite(rules, context, text):
+            if spoken is None or spoken == source:
+                for word in _WORD.finditer(source):
+                    yield from self._say(word[0], word[0])
+                if source.endswith(" "):
+                    yield from self._say(" ", " ")
+            else:
+                apart = self._language == "en"  # from the letters on either side, as in mp3
+                lead = " " * (apart and (self._last[-1].isalnum() or self._last[-1] in ").,:") and source[0] != " ")
+                yield from self._say(source, " " * source.startswith(" ") + lead + spoken + " " * source.endswith(" "), apart)
+
+    def _remember(self, text: str) -> None:
+        self._context = (self._context + text)[-_CONTEXT:]
+        if not self._warned and text[-1:] > "\u2e7f" and re.search(f"[{HAN}]", self._context[-40:]):
+            self._warned = self._given == "ja" or (not self._given and bool(re.search(f"[{KANA}]", self._context[-40:])))
+            if self._warned:
+                logger.warning("The model reads kanji as Chinese. Write Japanese in katakana, with spaces between words.")
+
+    def _say(self, source: str, spoken: str, apart: bool = False) -> Iterator[Piece]:
+        words = spoken.strip()
+        self._space = self._space or spoken.startswith(" ") or (self._apart and (words[:1].isalnum() or words[:1] == "("))
+        if words:
+            words = " " * (self._space and self._last[-1] not in "\n。？！，；：、") + words
+            self._last, self._space, self._apart = (self._last + words)[-8:], spoken.endswith(" "), apart
+        yield Piece(source, words)
+
+
+def normalize(text: str, language: str | None = None) -> str:
+    """The text as it will be spoken. A heading, an item or a row has a line of its own; paragraphs stay apart."""
+    spoken = "".join(piece.spoken for piece in Reader(language).read(text)).strip()
+    return re.sub(r"[\n\f]+", lambda match: "\n\n" if PARAGRAPH in match[0] else "\n", spoken)

@@ -1,0 +1,63 @@
+"""How numbers, units and money are written, and what English and Chinese call them."""
+
+import re
+from typing import NamedTuple
+
+
+class Name(NamedTuple):
+    one: str
+    many: str
+    chinese: str
+
+
+def _names(rows: str) -> dict[str, Name]:
+    """Each row is `spellings: english: chinese`. In the English, * marks the plural's s, or / parts the two forms."""
+    names = {}
+    for row in re.split(r"[;\n]", rows.strip()):
+        spellings, english, chinese = (cell.strip() for cell in row.split(":"))
+        one, _, many = english.partition("/")
+        names |= dict.fromkeys(spellings.split(), Name(one.replace("*", ""), many or one.replace("*", "s"), chinese))
+    return names
+
+
+UNITS = _names("""
+    km KM: kilometer*: 公里; m: meter*: 米; cm: centimeter*: 厘米; mm: millimeter*: 毫米; nm: nanometer*: 纳米
+    μm µm: micrometer*: 微米; mi: mile*: 英里; ft: foot/feet: 英尺; yd: yard*: 码
+    m² m2 ㎡: square meter*: 平方米; km² km2: square kilometer*: 平方公里; cm²: square centimeter*: 平方厘米
+    ft² sqft: square foot/square feet: 平方英尺; m³ m3: cubic meter*: 立方米; cm³ cc: cubic centimeter*: 立方厘米
+    kg KG Kg: kilogram*: 千克; g: gram*: 克; mg: milligram*: 毫克; μg µg mcg: microgram*: 微克
+    lb lbs: pound*: 磅; oz: ounce*: 盎司; L l: liter*: 升; ml mL: milliliter*: 毫升; dL dl: deciliter*: 分升
+    gal: gallon*: 加仑; tsp: teaspoon*: 茶匙; tbsp Tbsp: tablespoon*: 汤匙
+    h hr hrs: hour*: 小时; min mins: minute*: 分钟; s sec secs: second*: 秒; ms: millisecond*: 毫秒
+    μs µs: microsecond*: 微秒; ns: nanosecond*: 纳秒; yr yrs: year*: 年; mo: month*: 月; wk: week*: 周
+    mph: mile* per hour: 英里每小时; kph kmh: kilometer* per hour: 公里每小时; mpg: mile* per gallon: 英里每加仑
+    rpm RPM: revolution* per minute: 转每分钟; bpm BPM: beat* per minute: 次每分钟; fps FPS: frame* per second: 帧每秒
+    °C ℃ ºC: degree* Celsius: 摄氏度; °F ℉ ºF: degree* Fahrenheit: 华氏度; °: degree*: 度
+    KB kB KiB: kilobyte*: KB; MB MiB: megabyte*: MB; GB GiB: gigabyte*: GB; TB TiB: terabyte*: TB
+    kbps Kbps: kilobit* per second: Kbps; Mbps: megabit* per second: Mbps; Gbps: gigabit* per second: Gbps
+    Hz: hertz: 赫兹; kHz KHz: kilohertz: 千赫兹; MHz: megahertz: 兆赫兹; GHz: gigahertz: 吉赫兹; dB: decibel*: 分贝
+    W: watt*: 瓦; kW KW: kilowatt*: 千瓦; MW: megawatt*: 兆瓦; GW: gigawatt*: 吉瓦; kWh: kilowatt hour*: 千瓦时
+    V: volt*: 伏; kV: kilovolt*: 千伏; mA: milliamp*: 毫安; mAh: milliamp hour*: 毫安时; Ω: ohm*: 欧姆
+    cal: calorie*: 卡; kcal: kilocalorie*: 千卡; kJ: kilojoule*: 千焦; hp: horsepower: 马力; px: pixel*: 像素
+    Pa: pascal*: 帕; kPa: kilopascal*: 千帕; hPa: hectopascal*: 百帕; mmHg: millimeter* of mercury: 毫米汞柱
+    %: percent: 百分之; ‰: per mille: 千分之; ¢: cent*: 美分
+""")
+CURRENCIES = _names("""
+    $: dollar*: 美元; US$ USD: US dollar*: 美元; € EUR: euro*: 欧元; £ GBP: pound*: 英镑; ¥: yen: 元; JPY: yen: 日元
+    CNY RMB CN¥: yuan: 元; ₹ INR: rupee*: 卢比; ₩ KRW: won: 韩元; ₽ RUB: ruble*: 卢布; CHF: Swiss franc*: 瑞士法郎
+    HK$ HKD: Hong Kong dollar*: 港元; C$ CA$ CAD: Canadian dollar*: 加元; A$ AU$ AUD: Australian dollar*: 澳元
+    NT$ TWD: Taiwan dollar*: 新台币; R$ BRL: real/reais: 雷亚尔; ₿ BTC: bitcoin: 比特币
+""")
+
+
+def _either(names: dict[str, Name]) -> str:
+    return "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
+
+
+END = r"(?![A-Za-z0-9])"
+NUMBER = r"(?:(?:\d{1,3}(?:,\d{3})++(?!\d)|\d{1,2}(?:,\d\d){1,3},\d{3}(?!\d)|\d++)(?:\.\d++)?|(?<![\w.])\.\d++)"
+SIGN = r"(?:(?<![A-Za-z0-9%°℃)+-])[-−+])"
+UNIT = rf"(?:(?:{_either(UNITS)})(?![A-Za-z0-9'’&]|\.[a-z]))"
+CURRENCY = rf"(?:(?<![A-Za-z])(?:{_either(CURRENCIES)})(?![A-Za-z]))"
+DASH = "[-–—~～]"
+VULGAR = "¼-¾⅐-⅞"

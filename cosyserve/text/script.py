@@ -1,0 +1,124 @@
+"""Cuts spoken text into the segments that the model says one at a time."""
+
+import re
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from cosyserve.text import tags
+from cosyserve.text.characters import COMMAS, LINE, PARAGRAPH, STOPS
+from cosyserve.text.normalize import Reader
+from cosyserve.text.rules import Piece
+from cosyserve.text.segment import CLAUSE_END, SENTENCE_END, clause_ends, close, fits, pack
+
+Pause = Literal["none", "clause", "sentence", "paragraph"]
+
+_STRIDE = 64  # characters between two looks at whether an unfinished sentence is over the cap
+_MIN_CLAUSE = 24  # bytes: about four English words or eight Chinese characters
+
+
+@dataclass(frozen=True)
+class Line:
+    spoken: str
+    source: str  # as it was written, but for its markup
+    pause: Pause  # after it
+
+
+class Cutter:
+    """Pieces to lines of at most `cap` ids. Punctuation and symbols alone make no line.
+
+    Whole sentences are joined only up to half the cap, since the flow's memory grows with a segment's length, and in
+    the first line up to a quarter. An `eager` cutter joins none, and doesn't wait for the end of a long sentence.
+    """
+
+    def __init__(self, count_ids: Callable[[str], int], cap: int, eager: bool) -> None:
+        self._count_ids, self._cap, self._eager = count_ids, cap, eager
+        self._text = ""  # not yet in a line
+        self._held = 0  # how much of it is whole sentences
+        self._checked = 0  # its length when it was last seen to fit
+        self._taken = 0  # characters before it
+        self._sources: deque[tuple[int, str]] = deque()  # each with where its spoken form starts
+        self._first = True
+
+    def cut(self, pieces: Iterable[Piece]) -> Iterator[Line]:
+        for source, spoken in pieces:
+            self._sources.append((self._taken + len(self._text), source))
+            if spoken in (LINE, PARAGRAPH):
+                yield from self._end_sentence()
+                self._text += " " * bool(self._text)
+                self._held = len(self._text)
+                if spoken == PARAGRAPH:
+                    yield from self._take(self._held, "paragraph")
+            elif spoken:
+                self._text += spoken
+                if SENTENCE_END.search(self._text[-16:]):
+                    yield from self._end_sentence()
+                elif self._eager and CLAUSE_END.search(spoken[-8:]) and self._is_enough():
+                    yield from self._shorten()
+                    yield from self._take(len(self._text), "clause")
+                elif len(self._text) > self._checked + _STRIDE:
+                    yield from self._shorten()
+
+    def finish(self) -> Iterator[Line]:
+        yield from self._end_sentence()
+        yield from self._take(self._held, "sentence")
+
+    def _fits(self, length: int, cap: int) -> bool:
+        return fits(self._text[:length], self._count_ids, cap)
+
+    def _is_enough(self) -> bool:
+        if self._first:
+            return len(self._text.encode()) >= _MIN_CLAUSE
+        return not self._fits(len(self._text), self._cap // 2)
+
+    def _end_sentence(self) -> Iterator[Line]:
+        if len(self._text) > self._held:
+            yield from self._shorten()
+            self._held = len(self._text)
+        if self._eager:
+            yield from self._take(self._held, "sentence")
+
+    def _shorten(self) -> Iterator[Line]:
+        """Makes lines of what can't share one with the text's end."""
+        if not self._fits(len(self._text), self._cap // (4 if self._first and self._held else 2)):
+            yield from self._take(self._held, "sentence")
+            if self._first and not self._fits(len(self._text), self._cap // 2):
+                ends = (end for end in clause_ends(self._text) if len(self._text[:end].encode()) >= _MIN_CLAUSE)
+                end = next(ends, len(self._text))
+                if len(self._text[end:].encode()) >= _MIN_CLAUSE and self._fits(end, self._cap):
+                    yield from self._take(end, "clause")
+            if not self._fits(len(self._text), self._cap):
+                *full, _ = pack(self._text, self._count_ids, self._cap)
+                for stretch in full:
+                    yield from self._take(len(stretch), "clause" if CLAUSE_END.search(stretch[-8:]) else "none")
+        self._checked = len(self._text)
+
+    def _take(self, length: int, pause: Pause) -> Iterator[Line]:
+        text, self._text = self._text[:length], self._text[length:]
+        self._taken, self._held, self._checked = self._taken + length, 0, 0
+        sources = []
+        while self._sources and self._sources[0][0] < self._taken:
+            sources.append(self._sources.popleft()[1])
+        if any(character.isalnum() for character in text):
+            self._first = False
+            spoken = close(re.sub(rf"^[{STOPS}{COMMAS} ]+(?!\w)", "", text))
+            yield Line(spoken, " ".join(re.sub(tags.SOUNDS, "", "".join(sources)).split()), pause)
+
+
+def script(
+    text: str, count_ids: Callable[[str], int], cap: int, *, language: str | None = None, normalize: bool = True
+) -> Iterator[Line]:
+    """The lines of a whole text, made as they are asked for. The last has no pause."""
+    return _lines(Reader(language, normalize).read(text), Cutter(count_ids, cap, eager=False))
+
+
+def _lines(pieces: Iterator[Piece], cutter: Cutter) -> Iterator[Line]:
+    previous = None
+    for lines in (cutter.cut(pieces), cutter.finish()):
+        for line in lines:
+            if previous:
+                yield previous
+            previous = line
+    if previous:
+        yield replace(previous, pause="none")

@@ -1,0 +1,69 @@
+"""Text that arrives in fragments. Both writers give the words of the joined string, wherever it was cut."""
+
+import re
+from collections.abc import Callable, Iterable
+
+from cosyserve.text.characters import COMMAS, HAN, LINE, PARAGRAPH
+from cosyserve.text.normalize import Reader
+from cosyserve.text.rules import Piece
+from cosyserve.text.script import Cutter, Line
+
+# No merge crosses these: the tokenizer splits before a space, and the model's Chinese characters merge with nothing.
+_CUT = re.compile(rf"(?= )|(?<=[{HAN}])")
+
+
+class ScriptWriter:
+    """Gives each sentence as soon as it has ended, and a long one by its clauses."""
+
+    def __init__(
+        self, count_ids: Callable[[str], int], cap: int, *, language: str | None = None, normalize: bool = True
+    ) -> None:
+        self._reader = Reader(language, normalize)
+        self._cutter = Cutter(count_ids, cap, eager=True)
+
+    def write(self, fragment: str) -> list[Line]:
+        return list(self._cutter.cut(self._reader.write(fragment)))
+
+    def close(self) -> list[Line]:
+        return [*self._cutter.cut(self._reader.close()), *self._cutter.finish()]
+
+
+class WordWriter:
+    """Gives spoken text on one line, in stretches whose ids are the same as those of the whole."""
+
+    def __init__(self, *, language: str | None = None, normalize: bool = True) -> None:
+        self._reader = Reader(language, normalize)
+        self._held = ""
+        self._last = ""  # the last character so far; none until there is something to say
+        self._broken = False
+
+    def write(self, fragment: str) -> str:
+        return self._join(self._reader.write(fragment))
+
+    def close(self) -> str:
+        text = self._join(self._reader.close()) + self._held
+        if not self._last:
+            return ""
+        if self._last in COMMAS:
+            return text[:-1] + ("." if self._last.isascii() else "。")
+        return text + self._reader.full_stop()
+
+    def _join(self, pieces: Iterable[Piece]) -> str:
+        out = []
+        for _, spoken in pieces:
+            if spoken in (LINE, PARAGRAPH):
+                self._broken = True
+                continue
+            words = re.sub("[（）【】]", "", spoken).strip()
+            if not words or not (self._last or any(character.isalnum() for character in words)):
+                continue
+            space = self._last and (self._broken or spoken.startswith(" "))
+            chinese = re.search(f"[{HAN}。？！，；：、]", self._last + words[0])
+            new = " " * bool(space and not chinese) + words
+            self._last, self._broken = words[-1], False
+            if cuts := [match.start() for match in _CUT.finditer(new)]:
+                out.append(self._held + new[: cuts[-1]])
+                self._held = new[cuts[-1] :]
+            else:
+                self._held += new
+        return "".join(out)
