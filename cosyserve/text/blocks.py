@@ -48,7 +48,7 @@ class Blocks:
         return "".join(out)
 
     def close(self) -> str:
-        return self._end_line()
+        return self._end_line().rstrip(LINE + PARAGRAPH)
 
     def _characters(self, fragment: str) -> str:
         if not isinstance(fragment, str):

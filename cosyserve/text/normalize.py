@@ -27,10 +27,11 @@ _SPECIAL = re.compile(
 )
 _ENDED = re.compile(rf"[{STOPS}][{CLOSERS}*_`]*$")
 _GOES_ON = re.compile(rf"(?:{english.ABBREVIATION})\.?$|(?:\b[A-Za-z]|[AaPp]\.?[Mm]|\b(?:lbs?|oz|ft|mins?|hrs?|sec|tb?sp))\.$")
-_OPEN = re.compile(r"\]\([^)]*+$|<[a-z]+(?: [\w-]+=[^<>]*+)?$|<!--[^>]*+$")
+_OPEN = re.compile(r"\]\((?:[^()]|\([^()]*+\)?)*+$|<[a-z]+(?: [\w-]+=[^<>]*+)?$|<!--[^>]*+$")
 _LOOK_AHEAD = 8  # plain text that ends a span: this many Chinese characters, or half as many words
 _MAX_WORDS, _MAX_SPAN, _CONTEXT = 96, 2000, 240
 _BLOCK = 256
+WORD_END = Piece("", "")  # a space has been seen, which belongs to the next piece
 
 
 class Reader:
@@ -74,6 +75,8 @@ class Reader:
         while (match := _WORD.match(text, done)) and (last or match[1] or match.end() < len(text)):
             done = match.end()
             yield from self._break(match[1]) if match[1] else self._word(unicodedata.normalize("NFC", match[0]))
+            if not (self._span or match[1]) and text.startswith(" ", done):
+                yield WORD_END
         self._rest = text[done:]
 
     def _break(self, kind: str) -> Iterator[Piece]:

@@ -43,7 +43,8 @@ class Cutter:
 
     def cut(self, pieces: Iterable[Piece]) -> Iterator[Line]:
         for source, spoken in pieces:
-            self._sources.append((self._taken + len(self._text), source))
+            if source:
+                self._sources.append((self._taken + len(self._text) + spoken.startswith(" "), source))
             if spoken in (LINE, PARAGRAPH):
                 yield from self._end_sentence()
                 self._text += " " * bool(self._text)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable
 
 from cosyserve.text.characters import COMMAS, HAN, LINE, PARAGRAPH
-from cosyserve.text.normalize import Reader
+from cosyserve.text.normalize import WORD_END, Reader
 from cosyserve.text.rules import Piece
 from cosyserve.text.script import Cutter, Line
 
@@ -35,7 +35,7 @@ class WordWriter:
         self._reader = Reader(language, normalize)
         self._held = ""
         self._last = ""  # the last character so far; none until there is something to say
-        self._broken = False
+        self._ended = False  # the last word is known to be whole
 
     def write(self, fragment: str) -> str:
         return self._join(self._reader.write(fragment))
@@ -50,17 +50,21 @@ class WordWriter:
 
     def _join(self, pieces: Iterable[Piece]) -> str:
         out = []
-        for _, spoken in pieces:
-            if spoken in (LINE, PARAGRAPH):
-                self._broken = True
+        for piece in pieces:
+            spoken = piece.spoken
+            if piece is WORD_END or spoken in (LINE, PARAGRAPH):
+                self._ended = True
+                if self._last not in COMMAS:  # which a full stop may yet replace
+                    out.append(self._held)
+                    self._held = ""
                 continue
             words = re.sub("[（）【】]", "", spoken).strip()
             if not words or not (self._last or any(character.isalnum() for character in words)):
                 continue
-            space = self._last and (self._broken or spoken.startswith(" "))
-            chinese = re.search(f"[{HAN}。？！，；：、]", self._last + words[0])
+            space = self._last and (spoken[0] == " " or (self._ended and (words[0].isalnum() or not self._last.isalpha())))
+            chinese = re.match(f"[{HAN}]|[。？！，；：、][{HAN}]", self._last + words[0])
             new = " " * bool(space and not chinese) + words
-            self._last, self._broken = words[-1], False
+            self._last, self._ended = words[-1], False
             if cuts := [match.start() for match in _CUT.finditer(new)]:
                 out.append(self._held + new[: cuts[-1]])
                 self._held = new[cuts[-1] :]

@@ -1,0 +1,52 @@
+"""The flags that give a command its text, and the reading of a text file."""
+
+import argparse
+import json
+import sys
+from pathlib import Path
+
+from cosyserve.errors import InvalidRequestError
+from cosyserve.text import MAX_CHARACTERS
+
+_MAX_BYTES = 4 * MAX_CHARACTERS + 4  # no encoding needs more
+
+
+def add_text_flags(parser: argparse.ArgumentParser) -> None:
+    source = parser.add_mutually_exclusive_group(required=True)
+    source.add_argument("text", nargs="?", help="the text, or - for standard input")
+    source.add_argument("-f", "--file", help="a text file, or - for standard input")
+    parser.add_argument("--encoding", help="the file's, such as cp1252 or gb18030 (UTF-8 or UTF-16)")
+    parser.add_argument("--language", help="en, zh, or another code such as de (a guess for each sentence)")
+
+
+def read_text(args: argparse.Namespace) -> str:
+    if "-" in (args.text, args.file):
+        text = _decode(sys.stdin.buffer.read(_MAX_BYTES + 1), "Standard input", args.encoding)
+    elif args.file is not None:
+        with Path(args.file).open("rb") as file:
+            text = _decode(file.read(_MAX_BYTES + 1), args.file, args.encoding)
+    else:
+        text = args.text
+    if not text:
+        raise InvalidRequestError("The text is empty.", "text")
+    return text
+
+
+def _decode(data: bytes, name: str, encoding: str | None) -> str:
+    too_long = InvalidRequestError(f"{name} is over the limit of {MAX_CHARACTERS:,} characters. Split it.", "text")
+    if len(data) > _MAX_BYTES:
+        raise too_long
+    encoding = encoding or json.detect_encoding(data)  # one of the UTFs, by its mark or its zeros
+    remedy = "Name its encoding, as in --encoding cp1252 (Western Windows), gb18030 (Chinese) or utf-16-le."
+    try:
+        text = data.decode(encoding)
+    except LookupError:
+        raise InvalidRequestError(f"--encoding {encoding} isn't a known text encoding.", "encoding") from None
+    except UnicodeError as error:
+        line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
+        raise InvalidRequestError(f"{name} isn't {encoding} on line {line}. {remedy}", "encoding") from None
+    if "\0" in text:
+        raise InvalidRequestError(f"{name} has zero bytes, so it isn't {encoding} text. {remedy}", "encoding")
+    if len(text) > MAX_CHARACTERS:
+        raise too_long
+    return text.removeprefix("\ufeff")

@@ -1,0 +1,177 @@
+"""Lines from whole text and from streamed text, and their subtitles."""
+
+import itertools
+import re
+import unicodedata
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from tokenizers import Regex, pre_tokenizers
+
+from cosyserve import InvalidRequestError
+from cosyserve.text.normalize import normalize
+from cosyserve.text.script import Line, script
+from cosyserve.text.streamed import ScriptWriter, WordWriter
+from cosyserve.text.subtitles import Subtitles
+from cosyserve.text.tokenizer import _PIECES
+from tests.test_text_normalize import CASES
+
+SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=100)
+BITS = [*". , \n \r # - * _ ` [ ] ( ) < > | $ % : / 1 20 3.5 。 ， 好 年 は word May Dr. km ``` [breath] 🥛 \u200d".split(" "), " "]
+TEXTS = st.lists(st.text(max_size=6) | st.sampled_from([*BITS, *[" "] * 9]) | st.sampled_from(list(CASES))).map("".join)
+
+
+def size(text):
+    return len(text.encode())
+
+
+def letters(text):
+    return [c for c in unicodedata.normalize("NFC", text) if c.isalnum()]
+
+
+def spoken(text, cap=80, **options):
+    return [line.spoken for line in script(text, size, cap, **options)]
+
+
+def written(writer, fragments):
+    return [*map(writer.write, fragments), writer.close()]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [" ".join(f"word{i}" for i in range(800)), "，".join(f"这是第{i}个分句" for i in range(60)), "x" * 5000, "好" * 500],
+    ids=["800 words", "60 clauses", "one word", "no marks"],
+)
+def test_long_text_stays_under_the_cap_and_loses_nothing(text):
+    segments = spoken(text)
+    assert all(size(segment) <= 80 and segment[-1] in ".。" for segment in segments)
+    assert letters("".join(segments)) == letters(normalize(text))
+    assert len(segments) < size(normalize(text)) / 50, "segments are filled"
+
+
+@SEEDED
+@given(TEXTS, st.booleans())
+def test_any_text_gives_lines_with_no_letter_lost_or_repeated(text, normalized):
+    segments = spoken(text, 24, normalize=normalized)
+    assert all(size(segment) <= 24 for segment in segments)
+    assert letters("".join(segments)) == letters(normalize(text) if normalized else text)
+
+
+@pytest.mark.parametrize("text", ["a\ud800", b"bytes", None])
+def test_what_is_not_text_gets_a_typed_error(text):
+    with pytest.raises(InvalidRequestError) as caught:
+        WordWriter().write(text)
+    assert caught.value.param == "text"
+
+
+@pytest.mark.parametrize("run", ["9", "1,", "1.", "1-", "a.", "[", "](", "<a b=", "*", "_", "|", "$1 ", "😀", "a@", "\n", " "])
+def test_a_long_run_of_one_mark_keeps_the_words_around_it(run):
+    text = " ".join(spoken(f"Before {run * 1500} after"))
+    assert re.fullmatch(r"Before.*after\.", text)
+
+
+@pytest.mark.parametrize(
+    ("text", "segments"),
+    [
+        ("Go. One. Two. Three is far away.", ["Go.", "One. Two.", "Three is far away."]),
+        ("Hello there all. Dr. Lee paid 3.50 now.", ["Hello there all.", "Dr. Lee paid 3.50 now."]),
+        ("After the long rain, the river rose fast", ["After the long rain.", "the river rose fast."]),
+        ("A title\r\n\r\nThe first\r\nline.", ["A title.", "The first line."]),
+        ("abcdefghijklmnopqrstuvwxyz[breath]abc", ["abcdefghijklmnopqrstuvwxyz.", "[breath]abc."]),
+        ("Es war kalt am 3. Mai.", ["Es war kalt am 3. Mai."]),
+        ("## **4** [x] 🥛", ["## **4** [x] 🥛."]),
+    ],
+)
+def test_cuts_fall_at_the_most_natural_place(text, segments):
+    assert spoken(text, 30, normalize=False) == segments
+
+
+def test_the_first_line_is_short_and_each_has_its_source_and_its_pause():
+    text = "When the rain had stopped, we paid **$3** for the ferry. It sank. [sigh] Oh.\n\n## Day 2\nDry"
+    assert list(script(text, size, 100)) == [
+        Line("When the rain had stopped.", "When the rain had stopped,", "clause"),
+        Line("we paid three dollars for the ferry. It sank.", "we paid $3 for the ferry. It sank.", "sentence"),
+        Line("[sigh] Oh.", "Oh.", "paragraph"),
+        Line("Day two. Dry.", "Day 2 Dry", "none"),
+    ]
+
+
+def test_lines_are_made_as_they_are_asked_for():
+    counted = []
+    next(script("It costs $5. " * 10_000, lambda text: counted.append(text) or size(text), 80))
+    assert len(counted) < 20
+
+
+def test_an_address_ends_no_sentence():
+    lines = written(ScriptWriter(size, 200), ["See example.org/help or mail a.b@example.org. Use v2.0.1."])
+    assert [line.source for line in itertools.chain(*lines)] == [
+        "See example.org/help or mail a.b@example.org.",
+        "Use v2.0.1.",
+    ]
+
+
+@pytest.mark.parametrize(("text", "said"), [(".", []), ("。。。", []), ("❤️", []), (" \n", []), ('."Hi"', ['"Hi".'])])
+def test_nothing_to_say_gives_no_line(text, said):
+    assert spoken(text) == said
+    assert letters("".join(written(WordWriter(), text))) == letters("".join(said))
+
+
+def test_a_number_in_fragments_is_read_whole():
+    fragments = ["It costs $1", "2.", "50 today."]
+    assert written(WordWriter(), fragments) == ["It costs", "", "", " twelve dollars fifty cents today."]
+    line = Line("It costs twelve dollars fifty cents today.", "It costs $12.50 today.", "sentence")
+    assert written(ScriptWriter(size, 80), fragments) == [[], [], [], [line]]
+
+
+def test_streamed_text_is_given_as_soon_as_it_is_safe():
+    fragments = ["When the rain had stopped, ", "we left, sadly. ", "It was $5", ". ", "你好。再", "见"]
+    lines = written(ScriptWriter(size, 80), fragments)
+    assert [[line.spoken for line in some] for some in lines] == [
+        *(["When the rain had stopped."], ["we left, sadly."], [], ["It was five dollars."], ["你好。"], [], ["再见。"])
+    ]
+    assert written(WordWriter(), ["Hel", "lo ", "you. ", "你好吗"]) == ["", "Hello", " you.", "你好", "吗。"]
+
+
+def check_fragments_change_nothing(text, normalized=True):
+    whole = written(ScriptWriter(size, 80, normalize=normalized), [text])
+    lines = list(itertools.chain(*written(ScriptWriter(size, 80, normalize=normalized), text)))
+    assert lines == list(itertools.chain(*whole))
+    expected = letters("".join(spoken(text, normalize=normalized)))
+    assert letters("".join(line.spoken for line in lines)) == expected
+    words = "".join(written(WordWriter(normalize=normalized), text))
+    assert words == "".join(written(WordWriter(normalize=normalized), [text]))
+    assert letters(words) == expected
+
+
+def test_every_example_a_character_at_a_time_gives_the_words_of_the_joined_string():
+    for text in [*CASES, " ".join(CASES), "\n".join(CASES)]:
+        check_fragments_change_nothing(text)
+
+
+@SEEDED
+@given(TEXTS, st.booleans())
+def test_any_text_a_character_at_a_time_gives_the_words_of_the_joined_string(text, normalized):
+    check_fragments_change_nothing(text, normalized)
+
+
+@SEEDED
+@given(TEXTS)
+def test_words_are_cut_only_where_no_merge_can_cross(text):
+    stretches = written(WordWriter(), text)
+    joined = "".join(stretches)
+    splits = {end for _, (_, end) in pre_tokenizers.Split(Regex(_PIECES), "isolated").pre_tokenize_str(joined)}
+    for cut in itertools.accumulate(map(len, stretches)):
+        assert cut == 0 or cut in splits or re.search("[\u3400-\u9fff]", joined[cut - 1 : cut + 1])
+
+
+def test_subtitles_are_numbered_wrapped_and_escaped():
+    srt, vtt = Subtitles("srt"), Subtitles("vtt")
+    assert srt.header + srt.add("Hi.", 0, 59.9996) == "1\n00:00:00,000 --> 00:01:00,000\nHi.\n\n"
+    assert srt.add("", 60, 61) == ""
+    clause = "and so the boats went out over the harbor bar, "
+    assert srt.add(clause * 2, 3600, 3604) == "".join(
+        f"{number}\n01:00:0{start},000 --> 01:00:0{start + 2},000\nand so the boats went out over the harbor\nbar,\n\n"
+        for number, start in ((2, 0), (3, 2))
+    )
+    assert vtt.header + vtt.add("a --> <b>", 1.5, 2) == "WEBVTT\n\n1\n00:00:01.500 --> 00:00:02.000\na --&gt; &lt;b&gt;\n\n"
