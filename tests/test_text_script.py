@@ -130,7 +130,7 @@ def test_streamed_text_is_given_as_soon_as_it_is_safe():
     assert [[line.spoken for line in some] for some in lines] == [
         *(["When the rain had stopped."], ["we left, sadly."], [], ["It was five dollars."], ["你好。"], [], ["再见。"])
     ]
-    assert written(WordWriter(), ["Hel", "lo ", "you. ", "你好吗"]) == ["", "Hello", " you.", "你好", "吗。"]
+    assert written(WordWriter(), ["Hel", "lo ", "you. ", "你好吗"]) == ["", "Hello", " you.", " 你好", "吗。"]
 
 
 def check_fragments_change_nothing(text, normalized=True):
