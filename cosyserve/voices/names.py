@@ -24,6 +24,8 @@ class Names:
         for name, entry in entries.items():
             self._standard |= dict.fromkeys([name, *entry["aliases"]], SYNTHETIC if seeded else name)
         self._aliases: dict[str, str] = {}
+        if not isinstance(aliases, Mapping):
+            raise ConfigurationError(f"Voice aliases must map names to names, not be a {type(aliases).__name__}.")
         for alias, target in aliases.items():
             if not all(isinstance(name, str) and name.strip() for name in (alias, target)):
                 raise ConfigurationError(f"A voice alias maps a name to a name, not {alias!r} to {target!r}.")

@@ -48,13 +48,11 @@ class Entry:
 
 class VoiceStore:
     def __init__(self) -> None:
-        self._folder: Path | None = None
         self._checked: dict[tuple[str, int, int, int], VoiceInfo] = {}
 
     @property
     def folder(self) -> Path:
-        self._folder = self._folder or data_folder() / "voices"
-        return self._folder
+        return data_folder() / "voices"
 
     def _path(self, name: str) -> Path:
         return self.folder / f"{voice_id(name)}.zip"
