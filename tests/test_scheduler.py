@@ -160,6 +160,9 @@ def simulate(seed):
     for stream, segments in world.segments.items():
         chunks = [(s, s.shared_chunks + i) for s in segments for i in range(s.own_chunks(s.spoken))]
         heard = world.heard[stream]
+        if not stream.live:  # its segments run side by side, and the loop puts their audio in order
+            heard.sort(key=lambda chunk: segments.index(chunk[0]))
+            chunks = [chunk for chunk in chunks if chunk in heard or stream not in world.closed]
         assert heard == (chunks[: len(heard)] if stream in world.closed else chunks)
     return world.events
 
@@ -237,3 +240,47 @@ def test_admission_reserves_pages_for_the_expected_length_and_counts_a_prompt_on
     streams = [world.arrive(400, prompt=78, expected_tokens=70) for _ in range(3)]
     world.start()
     assert [stream.segments[0].state for stream in streams] == [State.READY, State.READY, State.WAITING]
+
+
+def test_the_clock_stops_between_sentences_and_before_the_first():
+    world = World(LIMITS)
+    stream = world.arrive()
+    for slack in (0.3, 2):
+        world.now += 60
+        world.scheduler.append(Segment(stream, 0, 0, 0, 0, 0, spoken=50))
+        assert world.scheduler.slack(stream, world.now) == slack
+        while world.step():
+            pass
+
+
+def test_the_clock_runs_while_a_parked_segment_still_has_audio_to_make():
+    world = World(LIMITS)
+    stream = world.arrive(500, max_tokens=40, awaits_text=True)
+    while world.scheduler.lm.can_run(stream.segments[0]) or not stream.segments[0].sampled:
+        world.lm_flights.append([(work, []) for work in world.scheduler.plan(wave_free=False).work])
+        world.scheduler.finish_lm(world.lm_flights.pop()[0][0], Outcome.TOKEN)
+    assert (stream.segments[0].state, stream.stopped_at) == (State.STOPPED, None)
+    world.served()
+    assert stream.stopped_at is not None
+
+
+def test_a_whole_files_batch_gives_way_at_once_to_a_listener():
+    world = World(replace(LIMITS, wave_batch=4, flow_pages=16))
+    whole = world.arrive(*[200] * 6, live=False)
+    assert len(world.step().work) == 4, "every slot and page is spoken for"
+    live = world.arrive(60)
+    assert live.segments[0] in [work.segment for work in world.step().work]
+    while live.segments:
+        assert len(world.step().work) <= 2
+    assert len(whole.segments) == 6
+    assert len(world.step().work) > 1
+
+
+def test_leaks_the_prompts_of_one_off_voices_level_off():
+    world = World(replace(LIMITS, flow_pages=1000))
+    for number in range(100):
+        stream = world.arrive(5, inputs=0, prompt=53)
+        stream.segments[0].prompt = number
+        while world.step():
+            pass
+    assert world.scheduler.wave.pages.free == 1000 - 2 * 16

@@ -63,7 +63,7 @@ class LmPlanner:
         """One step for these segments, which are in order of urgency."""
         runnable = [segment for segment in segments if self.can_run(segment)]
         supplied = set()
-        for segment in sorted(runnable, key=lambda segment: segment.ticket or 0):
+        for segment in sorted(runnable, key=lambda segment: segment.rank):
             if self.too_long(segment):
                 return Overflow(segment, "LM")
             if segment.state is State.WAITING:  # an elder has just preempted it

@@ -27,13 +27,19 @@ class Scheduler:
     def __init__(self, limits: Limits, clock: Callable[[], float]) -> None:
         self.lm = LmPlanner(limits)
         self.wave = WavePlanner(limits)
+        self.width = limits.wave_batch  # segments of one whole file that run at once
         self._clock = clock
         self._streams: dict[Stream, None] = {}
         self._tickets = itertools.count()
 
     def open(self, stream: Stream) -> None:
         stream.served_at = self._clock()
-        self._streams[stream] = None
+        self._update(stream)
+
+    def append(self, segment: Segment) -> None:
+        """One more segment for an open stream, which may have run out of them."""
+        segment.stream.segments.append(segment)
+        self._update(segment.stream)
 
     def close(self, stream: Stream) -> None:
         """On a cancel or an error. Memory that work in flight touches comes back when that work does."""
@@ -45,10 +51,23 @@ class Scheduler:
         segment.move(State.WAITING)
         segment.inputs += inputs
         segment.max_tokens, segment.awaits_text = max_tokens, awaits_text
-        stream = segment.stream
-        if stream.dry_at is not None and stream.stopped_at is not None:
-            stream.dry_at += self._clock() - stream.stopped_at
-        stream.stopped_at = None
+        self._update(segment.stream)
+
+    def _update(self, stream: Stream) -> None:
+        """Stops the stream's clock while only more text could give it audio, and starts it again after."""
+        if stream.segments:
+            self._streams[stream], first = None, stream.segments[0]
+            awaits_text = first.state is State.STOPPED and not first.has_tokens_for(first.chunks_done)
+        else:
+            self._streams.pop(stream, None)
+            awaits_text = True
+        if awaits_text and stream.stopped_at is None:
+            stream.stopped_at = self._clock()
+        elif not awaits_text and stream.stopped_at is not None:
+            waited, stream.stopped_at = self._clock() - stream.stopped_at, None
+            stream.served_at += waited
+            if stream.dry_at is not None:
+                stream.dry_at += waited
 
     @property
     def all_returned(self) -> bool:
@@ -59,20 +78,17 @@ class Scheduler:
     @staticmethod
     def slack(stream: Stream, now: float) -> float:
         """Seconds until the stream needs audio. Every kind falls with time, so none starves."""
+        now = now if stream.stopped_at is None else stream.stopped_at
         waited = now - stream.served_at
         if not stream.live:
             return WHOLE_FILE_SLACK - waited
         if stream.dry_at is None:
             return FIRST_CHUNK_MARGIN - max(0.0, waited - FIRST_CHUNK_PATIENCE)
-        return stream.dry_at - (now if stream.stopped_at is None else stream.stopped_at)
+        return stream.dry_at - now
 
     def plan(self, lm_free: bool = True, wave_free: bool = True) -> Plan | None:
         """Work for one of the stages that are free: the one that the most urgent stream is waiting for."""
-        now = self._clock()
-        segments: list[Segment] = []
-        for stream in sorted((s for s in self._streams if not s.paused), key=lambda s: self.slack(s, now)):
-            # The LM starts a stream's next segment while the flow finishes the one before.
-            segments += itertools.islice(stream.segments, 2 if stream.segments[0].state is State.DRAINING else 1)
+        segments = self._candidates()
         if overflow := self._admit(segments):
             return overflow
         planners: list[LmPlanner | WavePlanner] = [self.wave] * wave_free
@@ -83,16 +99,32 @@ class Scheduler:
                 planners.reverse()
         return next((plan for planner in planners if (plan := planner.plan(segments))), None)
 
+    def _candidates(self) -> list[Segment]:
+        """The segments that may run, most urgent first."""
+        now = self._clock()
+        streams = sorted((s for s in self._streams if not s.paused), key=lambda s: self.slack(s, now))
+        # A wider batch is a slower step, which someone who is listening would pay for.
+        listening = any(stream.live and stream.stopped_at is None for stream in streams)
+        segments: list[Segment] = []
+        later: list[Segment] = []
+        for stream in streams:
+            # The LM starts a stream's next segment while the flow finishes the one before.
+            front = 2 if stream.segments[0].state is State.DRAINING else 1
+            segments += itertools.islice(stream.segments, front)
+            if not (stream.live or listening):
+                later += itertools.islice(stream.segments, front, self.width)
+        return segments + later
+
     def _admit(self, segments: list[Segment]) -> Overflow | None:
         """Those that were preempted first, then new ones by urgency. Nobody passes one that doesn't fit."""
         waiting = [segment for segment in segments if segment.state is State.WAITING]
         if not waiting:
             return None
         admitted = [segment for segment in segments if segment.ticket is not None]
-        for segment in sorted(waiting, key=lambda s: (s.ticket is None, s.ticket or 0)):
+        for segment in sorted(waiting, key=lambda s: s.rank):
             if self.lm.too_long(segment):
                 return Overflow(segment, "LM")
-            working = [other for other in admitted if other.state is not State.STOPPED]
+            working = [s for s in admitted if s.state is not State.STOPPED and (segment.spare or not s.spare)]
             if segment.ticket is None and working and not self.wave.fits([*working, segment]):
                 break
             if segment.inputs and not self.lm.admit(segment):
@@ -114,14 +146,14 @@ class Scheduler:
                 segment.move(State.DRAINING)
             elif at_limit:
                 segment.move(State.STOPPED)
-                segment.stream.stopped_at = self._clock()
                 self.lm.release_slot(segment)
+                self._update(segment.stream)
             elif not segment.lm_steps:
                 segment.move(State.READY)
         self._release(segment)
 
     def finish_wave(self, work: WaveWork, seconds: float | None) -> None:
-        """`seconds` is the audio that was delivered, or None where the chunk failed."""
+        """`seconds` is how long the delivered audio plays, or None where the chunk failed."""
         segment, stream = work.segment, work.segment.stream
         self.wave.finish(work, seconds is not None)
         if seconds:
@@ -130,13 +162,13 @@ class Scheduler:
             stream.dry_at = max(now, stream.dry_at or now) + seconds
         if work.last and seconds is not None and segment.state is State.DRAINING:
             self._finish(segment)
+        self._update(stream)
         self._release(segment)
 
     def _finish(self, segment: Segment) -> None:
         segment.move(State.FINISHED)
-        segment.stream.segments.popleft()
-        if not segment.stream.segments:
-            self._streams.pop(segment.stream, None)
+        segment.stream.segments.remove(segment)
+        self._update(segment.stream)
         self._release(segment)
 
     def _release(self, segment: Segment) -> None:

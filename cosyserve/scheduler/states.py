@@ -1,5 +1,6 @@
 """Streams, their segments, and the one table of a segment's states."""
 
+import math
 from collections import deque
 from collections.abc import Hashable
 from dataclasses import dataclass, field
@@ -71,7 +72,7 @@ class Segment:
     paged: bool = True  # False where the flow solves it whole, with no cache
 
     state: State = State.WAITING
-    ticket: int | None = None  # order of first admission; under shortage the lower one wins
+    ticket: int | None = None  # order of first admission
 
     slot: int | None = None  # its place in the LM's batch
     blocks: list[int] = field(default_factory=list)
@@ -92,13 +93,22 @@ class Segment:
             raise IllegalTransitionError(f"{self.state.name} to {state.name}")
         self.state = state
 
+    @property
+    def spare(self) -> bool:
+        """A whole file's later segment. It fills up batches, with memory that nobody else wants."""
+        return not self.stream.live and bool(self.stream.segments) and self.stream.segments[0] is not self
+
+    @property
+    def rank(self) -> tuple[bool, float]:
+        """Under shortage the lower one wins."""
+        return self.spare, math.inf if self.ticket is None else self.ticket
+
     def outranks(self, other: "Segment") -> bool:
         """Whether it may take the other's memory."""
-        senior = self.ticket is not None and other.ticket is not None and self.ticket < other.ticket
-        return other is not self and (senior or other.stream.paused or other.state is State.STOPPED)
+        return other is not self and (self.rank < other.rank or other.stream.paused or other.state is State.STOPPED)
 
-    def victim_order(self) -> tuple[bool, bool, int]:
-        return self.state is not State.STOPPED, not self.stream.paused, -(self.ticket or 0)
+    def victim_order(self) -> tuple[bool, bool, bool, int]:
+        return self.state is not State.STOPPED, not self.stream.paused, not self.spare, -(self.ticket or 0)
 
     @property
     def shared_chunks(self) -> int:

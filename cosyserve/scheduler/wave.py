@@ -10,6 +10,7 @@ from cosyserve.scheduler.states import Segment, SharedPrompt, State
 class WavePlanner:
     def __init__(self, limits: Limits) -> None:
         self._batch = limits.wave_batch
+        self._most_prompts = 8 + 2 * limits.lm_slots  # or one-off clips would in time touch every page that a CPU has
         self.pages = Pool(limits.flow_pages)
         self.prompts: dict[Hashable, SharedPrompt] = {}  # least recently taken first
         self._holders: set[Segment] = set()
@@ -29,7 +30,9 @@ class WavePlanner:
         return segment.paged and (prompt.solved if prompt else 0) < segment.shared_chunks
 
     def can_run(self, segment: Segment) -> bool:
-        if segment.ticket is None or segment.wave_in_flight or segment is not segment.stream.segments[0]:
+        if segment.ticket is None or segment.wave_in_flight:
+            return False
+        if segment.stream.live and segment is not segment.stream.segments[0]:
             return False
         if self._solving_prompt(segment):
             prompt = self._prompt_of(segment)
@@ -85,6 +88,8 @@ class WavePlanner:
             segment.shared.users.add(segment)
             if segment.shared.pages:
                 self.prompts[segment.prompt] = segment.shared
+            if len(self.prompts) > self._most_prompts:
+                self._drop_unused_prompt()
         segment.pages += self.pages.take(own)
         self._holders.add(segment)
         return True
@@ -100,12 +105,15 @@ class WavePlanner:
             return False
         order = iter(sorted(victims, key=Segment.victim_order))
         while needed > self.pages.free:
-            unused = [key for key, prompt in self.prompts.items() if not prompt.users and prompt is not keep]
-            if unused:
-                self.pages.give(self.prompts.pop(unused[0]).pages)
-            else:
+            if not self._drop_unused_prompt(keep):
                 self.release(next(order))
         return True
+
+    def _drop_unused_prompt(self, keep: SharedPrompt | None = None) -> bool:
+        unused = [key for key, prompt in self.prompts.items() if not prompt.users and prompt is not keep]
+        if unused:
+            self.pages.give(self.prompts.pop(unused[0]).pages)
+        return bool(unused)
 
     def release(self, segment: Segment) -> None:
         """Takes its pages back. If it goes on, it recomputes them from its tokens."""
