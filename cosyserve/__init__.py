@@ -1,5 +1,6 @@
 """cosyserve: a streaming speech engine for CosyVoice3. What this module exports is the public Python API."""
 
+import importlib
 from typing import TYPE_CHECKING
 
 from cosyserve.errors import (
@@ -12,11 +13,13 @@ from cosyserve.errors import (
     InvalidAudioError,
     InvalidLogitsError,
     InvalidRequestError,
+    VoiceNotFoundError,
 )
 
 if TYPE_CHECKING:
     from cosyserve.engine.engine import Engine
-    from cosyserve.engine.speech import Speech
+    from cosyserve.engine.speech import Speech, SpokenSegment
+    from cosyserve.voices.info import VoiceInfo
 
 __all__ = [
     "CapacityError",
@@ -30,19 +33,22 @@ __all__ = [
     "InvalidLogitsError",
     "InvalidRequestError",
     "Speech",
+    "SpokenSegment",
+    "VoiceInfo",
+    "VoiceNotFoundError",
 ]
+_LATE = {
+    "Engine": "engine.engine",
+    "Speech": "engine.speech",
+    "SpokenSegment": "engine.speech",
+    "VoiceInfo": "voices.info",
+}
 
 
 def __getattr__(name: str) -> type:
     """Imports torch only when it is needed, so that `--help` is quick and the CLI can set its environment first."""
-    if name == "Engine":
-        from cosyserve.engine.engine import Engine
-
-        return Engine
-    if name == "Speech":
-        from cosyserve.engine.speech import Speech
-
-        return Speech
+    if name in _LATE:
+        return getattr(importlib.import_module(f"{__name__}.{_LATE[name]}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

@@ -1,5 +1,6 @@
 """The public Engine, with the starter."""
 
+import argparse
 import asyncio
 import gc
 import subprocess
@@ -15,6 +16,7 @@ import torch
 import cosyserve
 from cosyserve import Engine, EngineClosedError, InvalidRequestError, Speech
 from cosyserve.audio.clips import read_bundled_clip
+from cosyserve.cli.options import add_engine_flags, engine_arguments
 from cosyserve.engine import channel
 from cosyserve.engine.speech import join
 from cosyserve.voices.enrol import enrol
@@ -144,6 +146,19 @@ def test_nothing_to_say_is_a_short_silence(engine, text):
     assert (len(speech.samples), speech.samples.any(), speech.tokens) == (4800, False, [])
 
 
+def test_nothing_to_say_but_one_word_says_it(engine):
+    assert engine.speak('."Hi"').samples.std() > 0.01
+
+
+def test_voice_aliases_come_from_the_flag(capsys):
+    add_engine_flags(parser := argparse.ArgumentParser())
+    with Engine(**engine_arguments(parser.parse_args(["--voice-alias=alloy=john", "--voice-alias=b=john"]))) as engine:
+        assert engine.get_voice("alloy").name == engine.get_voice("b").name == "john"
+    with pytest.raises(SystemExit):
+        parser.parse_args(["--voice-alias", "alloy"])
+    assert "NAME=VOICE, such as" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(
     ("arguments", "param"),
     [
@@ -153,6 +168,18 @@ def test_nothing_to_say_is_a_short_silence(engine, text):
         ({"text": "a" * 200_001}, "text"),
         ({"text": "Hi", "voice": "nobody"}, "voice"),
         ({"text": "Hi", "top_p": 2}, "top_p"),
+        ({"text": 7}, "text"),
+        ({"text": iter(["Hi"]), "language": "!"}, "language"),
+        ({"text": "Hi", "language": "!"}, "language"),
+        ({"text": "Hi", "normalize": "no"}, "normalize"),
+        ({"text": "Hi", "text_mode": "word"}, "text_mode"),
+        ({"text": "Hi", "speed": 0}, "speed"),
+        ({"text": "Hi", "sample_rate": 100}, "sample_rate"),
+        ({"text": "Hi", "instructions": " " * 4097}, "instructions"),
+        ({"text": "Hi", "ref_text": "So."}, "ref_text"),
+        ({"text": "Hi", "ref_audio": DATA / "clip.wav", "ref_text": "a" * 2001}, "ref_text"),
+        ({"text": "Hi", "ref_audio": DATA / "missing.wav"}, "ref_audio"),
+        ({"text": "Hi", "ref_audio": 7}, "ref_audio"),
     ],
 )
 def test_bad_input_raises_before_any_read(engine, arguments, param):
@@ -177,7 +204,7 @@ def test_closing_fails_what_is_under_way_and_ends_the_thread():
     for attempt in (lambda: list(stream), lambda: engine.speak("Hi")):
         with pytest.raises(EngineClosedError):
             attempt()
-    assert threading.active_count() <= threads
+    wait_until(lambda: threading.active_count() <= threads)
 
 
 def test_a_stream_keeps_its_engine_alive_and_a_dropped_engine_stops():

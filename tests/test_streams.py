@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from cosyserve.engine.build import build_loop
-from cosyserve.engine.job import FADE
+from cosyserve.engine.job import FADE, Job
 from cosyserve.engine.request import Part, Request
 from cosyserve.engine.settings import Settings
 from cosyserve.engine.speech import join
@@ -178,6 +178,23 @@ def test_segments_overlap_and_are_heard_in_order(loop, prompt, monkeypatch):
     assert pieces[0] != pieces[1] != pieces[2], "each segment has its own randomness"
     expected = join(run(loop, *(supplying(prompt, piece) for piece in pieces)))
     assert error(speech.samples, expected.samples) < 1e-3
+
+
+@pytest.mark.parametrize("live", [True, False])
+def test_pauses_are_even_whatever_silence_the_model_leaves(loop, prompt, monkeypatch, live):
+    scripts = [[7] * 30 + [28] * 9, [28] * 5 + [8], [9, 28], [28, 10]]  # 28 is silent; the short ones end first
+
+    def accept(job, _):
+        return original(job, scripts[job.index][len(job.sampled)])
+
+    original = Job.accept
+    monkeypatch.setattr(Job, "accept", accept)
+    parts = [Part((3,), len(script), len(script), pause=10) for script in scripts]
+    (speech,) = run(loop, Request(parts, prompt, sampling(), live))
+    heard = "".join("-" if token in (1, 28) else "x" for token in speech.tokens)
+    assert heard == "x" * 30 + ("-" * 10 + "x") * 3
+    assert [token for token in speech.tokens[29:] if token not in (1, 28)] == [7, 8, 9, 10]
+    assert len(speech.samples) == 960 * len(speech.tokens)
 
 
 def test_full_attention_is_batched_and_differs_from_chunked(loop, small, prompt, monkeypatch):

@@ -58,7 +58,7 @@ class LocalBench:
 
     def _speak(self, number: int, tokens: int) -> Iterator[float]:
         request = self.runtime.request(TEXT, self._voice, {"seed": number})
-        request = replace(request, parts=[replace(request.parts[0], min_tokens=tokens, max_tokens=tokens)])
+        request = replace(request, parts=[replace(request.parts[0], min_tokens=tokens, max_tokens=tokens)], feed=None)
         return (len(chunk.samples) / SAMPLE_RATE for chunk in self.runtime.worker.stream(request))
 
     def run(self, concurrency: int, rounds: int, tokens: int) -> dict[str, Any]:

@@ -7,6 +7,13 @@ from typing import Any
 from cosyserve.engine.settings import BACKENDS, Settings
 
 
+def _alias(text: str) -> tuple[str, str]:
+    name, _, voice = (side.strip() for side in text.partition("="))
+    if not (name and voice):
+        raise argparse.ArgumentTypeError(f"must be NAME=VOICE, such as alloy=john, not {text!r}")
+    return name, voice
+
+
 def add_engine_flags(parser: argparse.ArgumentParser, model: str = "starter") -> None:
     add = parser.add_argument_group("engine").add_argument
     add("--model", default=model, help=f"starter, cosyvoice3, cosyvoice3-rl, seeded, a hub id or a folder ({model})")
@@ -19,7 +26,16 @@ def add_engine_flags(parser: argparse.ArgumentParser, model: str = "starter") ->
     add("--guided-steps", type=int, help="how many of the first flow steps use guidance (all)")
     add("--vocoder-backend", default="auto", choices=BACKENDS, help="what runs the vocoder")
     add("--flow-backend", default="auto", choices=BACKENDS, help="what runs the flow's transformer")
+    add(
+        "--voice-alias",
+        dest="voice_aliases",
+        type=_alias,
+        action="append",
+        metavar="NAME=VOICE",
+        help="another name for a voice; may be repeated",
+    )
 
 
 def engine_arguments(args: argparse.Namespace) -> dict[str, Any]:
-    return {field.name: getattr(args, field.name) for field in fields(Settings)}
+    arguments = {field.name: getattr(args, field.name) for field in fields(Settings)}
+    return arguments | {"voice_aliases": dict(args.voice_aliases or ())}

@@ -15,13 +15,13 @@ MAX_UNREAD = 30 * SAMPLE_RATE  # past this the request waits for its reader, unt
 class Channel:
     def __init__(self) -> None:
         self.on_room: Callable[[], None] = lambda: None
-        self._items: deque[Speech | Exception] = deque()
+        self._items: deque[Speech | BaseException] = deque()
         self._changed = threading.Condition()
         self._wake: Callable[[], object] | None = None
         self._unread = 0
         self._full = False
 
-    def put(self, item: Speech | Exception) -> bool:
+    def put(self, item: Speech | BaseException) -> bool:
         """Whether the reader is now so far behind that the writer should wait for `on_room`."""
         with self._changed:
             self._items.append(item)
@@ -38,7 +38,7 @@ class Channel:
         with self._changed:
             self._changed.wait_for(lambda: self._items)
             item = self._items.popleft()
-            if isinstance(item, Exception):
+            if isinstance(item, BaseException):
                 raise item
             self._unread -= len(item.samples)
             if self._full and self._unread <= MAX_UNREAD // 2:

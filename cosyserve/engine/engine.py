@@ -1,17 +1,20 @@
 """The public Engine."""
 
-import asyncio
 import contextlib
 import os
 import weakref
-from collections.abc import AsyncGenerator, Generator
+from collections.abc import AsyncGenerator, Generator, Mapping
+from pathlib import Path
 from typing import Self, Unpack
 
+from cosyserve.engine.options import Audio, Options, Sound, Text, TextMode
+from cosyserve.engine.reader import aread, off_event_loop, read
 from cosyserve.engine.request import Request
-from cosyserve.engine.runtime import Runtime, Sampling
+from cosyserve.engine.runtime import Runtime, clip_bytes
 from cosyserve.engine.settings import Settings
 from cosyserve.engine.speech import Speech, join
 from cosyserve.models.config import SAMPLE_RATE
+from cosyserve.voices.info import VoiceInfo
 
 
 class Engine:
@@ -32,13 +35,25 @@ class Engine:
         guided_steps: int | None = None,
         vocoder_backend: str = "auto",
         flow_backend: str = "auto",
+        voice_aliases: Mapping[str, str] | None = None,
     ) -> None:
-        settings = Settings(
-            model, device, dtype, eager, cache_gb, trim_prompt, flow_steps, guided_steps, vocoder_backend, flow_backend
-        )
+        flow = trim_prompt, flow_steps, guided_steps
+        settings = Settings(model, device, dtype, eager, cache_gb, *flow, vocoder_backend, flow_backend, voice_aliases)
         self._runtime = Runtime(settings)
         self._worker = self._runtime.worker
         self._finalizer = weakref.finalize(self, self._runtime.close)
+        folder = self._runtime.checkpoint.folder
+        self._model = folder.resolve().name if folder == Path(model).expanduser() else os.fspath(model)
+
+    @property
+    def model(self) -> str:
+        """The model's name. Of a folder's path it is only the last part, since servers show it."""
+        return self._model
+
+    @property
+    def modes(self) -> frozenset[str]:
+        """Which of "instructions" and "token_text" the model has."""
+        return self._runtime.frontend.modes
 
     @property
     def voices(self) -> tuple[str, ...]:
@@ -51,37 +66,85 @@ class Engine:
         return self._worker.stopped is None
 
     def speak(
-        self, text: str, voice: str | None = None, *, full_attention: bool = False, **sampling: Unpack[Sampling]
+        self, text: str, voice: str | None = None, *, full_attention: bool = False, **options: Unpack[Options]
     ) -> Speech:
         """The whole utterance. With `full_attention`, the flow sees each segment whole, at a cost in time."""
-        request = self._runtime.request(text, voice, sampling, live=False, full_attention=full_attention)
-        with contextlib.closing(self._chunks(request)) as chunks:
-            return join(list(chunks))
+        return self._whole(self._runtime.request(text, voice, options, live=False, full_attention=full_attention))
 
     def stream(
-        self, text: str, voice: str | None = None, **sampling: Unpack[Sampling]
+        self,
+        text: Text,
+        voice: str | None = None,
+        *,
+        text_mode: TextMode = "sentence",
+        live: bool = True,
+        **options: Unpack[Options],
     ) -> Generator[Speech, None, None]:
-        """Chunks as they are made. Bad input raises at once; closing or dropping the generator stops the work."""
-        return self._chunks(self._runtime.request(text, voice, sampling))
+        """Chunks as they are made. Bad input raises at once; closing or dropping the generator stops the work.
+
+        The text may be an iterator of fragments, which is read on another thread, and only as they are needed.
+        With `live=False` nobody is listening yet: there are no deadlines, and the segments are batched.
+        """
+        return self._chunks(self._runtime.request(text, voice, options, live, text_mode=text_mode or "sentence"))
 
     async def aspeak(
-        self, text: str, voice: str | None = None, *, full_attention: bool = False, **sampling: Unpack[Sampling]
+        self, text: str, voice: str | None = None, *, full_attention: bool = False, **options: Unpack[Options]
     ) -> Speech:
-        request = await asyncio.to_thread(self._runtime.request, text, voice, sampling, False, full_attention)
-        async with contextlib.aclosing(self._worker.astream(request)) as chunks:
+        request = await off_event_loop(lambda: self._runtime.request(text, voice, options, False, full_attention))
+        async with contextlib.aclosing(aread(self._worker, request)) as chunks:
             return join([chunk async for chunk in chunks])
 
     async def astream(
-        self, text: str, voice: str | None = None, **sampling: Unpack[Sampling]
+        self,
+        text: Text,
+        voice: str | None = None,
+        *,
+        text_mode: TextMode = "sentence",
+        live: bool = True,
+        **options: Unpack[Options],
     ) -> AsyncGenerator[Speech, None]:
-        """As `stream`, but bad input raises at the first read."""
-        request = await asyncio.to_thread(self._runtime.request, text, voice, sampling)
-        async with contextlib.aclosing(self._worker.astream(request)) as chunks:
+        """As `stream`, but bad input raises at the first read, and an async iterator runs on this event loop."""
+        mode = text_mode or "sentence"
+        request = await off_event_loop(lambda: self._runtime.request(text, voice, options, live, text_mode=mode))
+        async with contextlib.aclosing(aread(self._worker, request)) as chunks:
             async for chunk in chunks:
                 yield chunk
 
+    def convert(self, audio: Audio, voice: str | None = None, **options: Unpack[Sound]) -> Speech:
+        """What a clip says, with its timing, in another voice."""
+        return self._whole(self._runtime.conversion(audio, voice, options, live=False))
+
+    async def astream_convert(
+        self, audio: Audio, voice: str | None = None, **options: Unpack[Sound]
+    ) -> AsyncGenerator[Speech, None]:
+        request = await off_event_loop(lambda: self._runtime.conversion(audio, voice, options))
+        async with contextlib.aclosing(aread(self._worker, request)) as chunks:
+            async for chunk in chunks:
+                yield chunk
+
+    def add_voice(
+        self, name: str, audio: Audio, transcript: str | None = None, consent: str | None = None
+    ) -> VoiceInfo:
+        """Enrols a clip and stores it for good, in place of any stored voice of that name."""
+        return self._runtime.voices.add(name, clip_bytes(audio, "audio"), transcript, consent)
+
+    def list_voices(self) -> list[VoiceInfo]:
+        """The built-in voices, then the stored ones."""
+        return self._runtime.voices.list()
+
+    def get_voice(self, voice: str) -> VoiceInfo:
+        return self._runtime.voices.info(voice)
+
+    def remove_voice(self, voice: str) -> None:
+        self._runtime.voices.remove(voice)
+
+    def import_voices(self, path: str | os.PathLike[str]) -> list[VoiceInfo]:
+        """Stores the voices of upstream's `spk2info.pt`. They have no clip, so they work only with this model."""
+        return self._runtime.voices.import_upstream(path)
+
     def warm_up(self) -> None:
-        """Enrols the built-in voices and solves their prompts, so that no request has to."""
+        """Loads the text front end, enrols the built-in voices and solves their prompts, so that no request has to."""
+        self._runtime.frontend.warm_up()
         for voice in self.voices:
             with contextlib.closing(self.stream("Hello there.", voice, seed=0)) as chunks:
                 next(chunks)
@@ -97,4 +160,8 @@ class Engine:
         self.close()
 
     def _chunks(self, request: Request) -> Generator[Speech, None, None]:
-        yield from self._worker.stream(request)  # this frame holds the engine, so a stream keeps it alive
+        yield from read(self._worker, request)  # this frame holds the engine, so a stream keeps it alive
+
+    def _whole(self, request: Request) -> Speech:
+        with contextlib.closing(self._chunks(request)) as chunks:
+            return join(list(chunks))

@@ -1,40 +1,57 @@
 """One segment's data while it is spoken: it turns the scheduler's work into the runners' rows, and back."""
 
+import itertools
+from collections import deque
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cosyserve.engine.request import Part, Request
-from cosyserve.engine.speech import FinishReason
+from cosyserve.engine.speech import FinishReason, Speech
 from cosyserve.models.config import CHUNK_TOKENS, SAMPLE_RATE, ModelConfig
 from cosyserve.runner.flow import FlowRow
 from cosyserve.runner.lm import LAST_TOKEN, LmRow
 from cosyserve.runner.wave import WaveRow, WaveState
 from cosyserve.scheduler.plans import LmWork, WaveWork
 from cosyserve.scheduler.scheduler import Outcome
+from cosyserve.scheduler.states import Segment
 
 FADE = SAMPLE_RATE // 250  # 4 ms at each end of a segment, which may begin or be cut off in mid-wave
+LEAD_IN = 2  # silent tokens that a later segment may begin with; the pause before it makes up the rest
 
 
 @dataclass(eq=False)
 class Job:
     request: Request
     index: int
+    part: Part  # under streamed text, the latest
+    segment: Segment
     config: ModelConfig
+    next_parts: deque[Part] = field(default_factory=deque)  # streamed text that came before it was needed
+    sequence: list[int] = field(default_factory=list)  # the LM's input so far, with the sampled tokens in their places
     sampled: list[int] = field(default_factory=list)
     spoken: list[int] = field(default_factory=list)
     state: WaveState = field(default_factory=WaveState)
+    chunks: deque[Speech] = field(default_factory=deque)  # made, and waiting for the segments before this one
     _silent_run: int = 0
     _tokens_out: int = 0
     _samples_out: int = 0
 
     def __post_init__(self) -> None:
+        self.sequence += self.part.lm_input
         self.spoken += self.part.tokens
 
-    @property
-    def part(self) -> Part:
-        return self.request.parts[self.index]
+    def advance(self) -> Part:
+        """Takes up the next part. Every token of the one before must be back."""
+        self.part = self.next_parts.popleft()
+        self.sequence += self.part.lm_input
+        return self.part
+
+    def count_silence(self, tokens: Iterable[int]) -> int:
+        """How many silent tokens these begin with."""
+        return sum(1 for _ in itertools.takewhile(self.config.rules.silence_ids.__contains__, tokens))
 
     @property
     def finish_reason(self) -> FinishReason:
@@ -42,8 +59,7 @@ class Job:
 
     def lm_row(self, work: LmWork) -> LmRow:
         part, segment = self.part, work.segment
-        ids = list(part.lm_input[work.start : work.start + work.count])
-        ids += self.sampled[max(0, work.start - len(part.lm_input)) :][: work.count - len(ids)]
+        ids = self.sequence[work.start : work.start + work.count]
         ids += [LAST_TOKEN] * (work.count - len(ids))
         if work.position is None or segment.slot is None:
             return LmRow(ids, work.start, segment.blocks, None)
@@ -55,8 +71,10 @@ class Job:
         if token >= self.config.lm.speech_vocabulary:
             return Outcome.END
         self.sampled.append(token)
+        self.sequence.append(token)
         self._silent_run = self._silent_run + 1 if token in self.config.rules.silence_ids else 0
-        if self._silent_run > self.config.rules.max_silence:
+        leading = self.index > 0 and self._silent_run == len(self.sampled)
+        if self._silent_run > self.config.rules.max_silence or (leading and self._silent_run > LEAD_IN):
             return Outcome.WITHHELD
         self.spoken.append(token)
         return Outcome.TOKEN
@@ -66,8 +84,8 @@ class Job:
             FlowRow(self.request.prompt, self.spoken, work.chunk, work.pages), self.state, work.emits, work.last
         )
 
-    def emit(self, work: WaveWork, samples: NDArray[np.float32]) -> list[int]:
-        """Fades the chunk's samples in place where the segment begins or ends, and returns its tokens."""
+    def emit(self, work: WaveWork, samples: NDArray[np.float32]) -> None:
+        """Adds a chunk, faded where the segment begins or ends. The segment's last has a finish reason."""
         if not self._samples_out:
             samples[:FADE] *= np.linspace(0, 1, FADE, dtype=np.float32)
         if work.last:
@@ -75,4 +93,4 @@ class Job:
         self._samples_out += len(samples)
         tokens = self.spoken[self._tokens_out : (work.chunk + 1) * CHUNK_TOKENS - len(self.request.prompt.tokens)]
         self._tokens_out += len(tokens)
-        return tokens
+        self.chunks.append(Speech(samples, SAMPLE_RATE, tokens, self.finish_reason if work.last else None))

@@ -3,41 +3,31 @@
 import logging
 from collections import deque
 from collections.abc import Iterable
-from dataclasses import dataclass
-
-import numpy as np
-from numpy.typing import NDArray
 
 from cosyserve.engine.job import Job
-from cosyserve.engine.request import Request
-from cosyserve.engine.speech import FinishReason, Speech
+from cosyserve.engine.request import Part, Request
+from cosyserve.engine.utterance import Utterance
 from cosyserve.errors import CapacityError, GenerationError, InvalidAudioError, InvalidLogitsError
-from cosyserve.models.config import SAMPLE_RATE, ModelConfig
+from cosyserve.models.config import ModelConfig
 from cosyserve.runner.lane import Pending
 from cosyserve.runner.lm import LmRunner
 from cosyserve.runner.wave import PendingWave, WaveRunner
 from cosyserve.sampling.params import INVALID
 from cosyserve.scheduler.plans import LmPlan, LmWork, Overflow, WavePlan, WaveWork
 from cosyserve.scheduler.scheduler import Outcome, Scheduler
-from cosyserve.scheduler.states import Segment, State, Stream
+from cosyserve.scheduler.states import Segment, State
 
 logger = logging.getLogger(__name__)
 
 LM_STEPS_IN_FLIGHT = 2  # so that a GPU has the next step queued when this one ends
-NOTHING_TO_SAY = SAMPLE_RATE // 5  # samples of silence for a text with no words
-
-
-@dataclass
-class _Open:
-    stream: Stream
-    finish_reason: FinishReason = "stop"
+PARTS_AHEAD = 3  # of a live request: one in the flow, one in the LM, and one at hand
 
 
 class Loop:
     def __init__(self, config: ModelConfig, scheduler: Scheduler, lm: LmRunner, wave: WaveRunner) -> None:
         self.scheduler, self.lm, self.wave = scheduler, lm, wave
         self._config = config
-        self._open: dict[Request, _Open] = {}
+        self._open: dict[Request, Utterance] = {}
         self._jobs: dict[Segment, Job] = {}
         self._lm_flights: deque[tuple[LmPlan, Pending]] = deque()
         self._wave_flight: tuple[WavePlan, PendingWave] | None = None
@@ -57,23 +47,42 @@ class Loop:
         return not (self._open or self._jobs or self.in_flight) and self.scheduler.all_returned
 
     def add(self, request: Request) -> None:
-        if not request.parts:
-            request.channel.put(Speech(np.zeros(NOTHING_TO_SAY, np.float32), SAMPLE_RATE, [], "stop"))
+        self._open[request] = utterance = Utterance(request, self._config)
+        self.scheduler.open(utterance.stream)
+        for part in request.parts:
+            self.supply(request, part)
+        if request.feed:  # a whole file's segments end out of order, so it needs more than one batch of them
+            request.feed.allow((PARTS_AHEAD if request.live else 2 * self.scheduler.width) - len(request.parts))
+        else:
+            self.supply(request, None)
+
+    def supply(self, request: Request, part: Part | None) -> None:
+        """A request's next part, or None after its last."""
+        if (utterance := self._open.get(request)) is None:
             return
-        stream, prompt = Stream(request.live), request.prompt
-        self._open[request] = _Open(stream)
-        for index, part in enumerate(request.parts):
-            sizes = len(prompt.tokens), len(part.lm_input), part.max_tokens, part.expected_tokens, len(part.tokens)
-            segment = Segment(stream, prompt, *sizes, paged=not request.full_attention)
-            stream.segments.append(segment)
-            self._jobs[segment] = Job(request, index, self._config)
-        self.scheduler.open(stream)
+        if part is None:
+            utterance.complete = True
+            self._send(utterance)
+        elif job := utterance.awaiting_text:
+            job.next_parts.append(part)
+            self._extend(job)
+        else:
+            job = utterance.begin(part)
+            self._jobs[job.segment] = job
+            self.scheduler.append(job.segment)
+
+    def _extend(self, job: Job) -> None:
+        if job.segment.state is State.STOPPED and job.next_parts:
+            part = job.advance()
+            self.scheduler.extend(job.segment, len(part.lm_input), part.max_tokens, part.awaits_text)
+            if job.request.feed:
+                job.request.feed.allow(1)
 
     def resume(self, request: Request) -> None:
         if request in self._open:
             self._open[request].stream.paused = False
 
-    def close(self, request: Request, error: Exception | None = None) -> None:
+    def close(self, request: Request, error: BaseException | None = None) -> None:
         """Ends a request early. With no error, its reader has gone."""
         if (entry := self._open.pop(request, None)) is None:
             return
@@ -142,30 +151,26 @@ class Loop:
                 else:
                     outcome = self._jobs[work.segment].accept(token)
             self.scheduler.finish_lm(work, outcome)
+            if job := self._jobs.get(work.segment):
+                self._extend(job)
 
     def _deliver_wave(self, plan: WavePlan, pending: PendingWave) -> None:
         for work, samples, state in zip(plan.work, pending.result(), pending.states, strict=True):
+            seconds = 0.0
             if samples is None:
                 message = "The flow or the vocoder gave NaN or infinity. Check the weights, or try --dtype float32."
                 self._fail(work.segment, InvalidAudioError(message))
-            elif work.segment in self._jobs:
-                self._jobs[work.segment].state = state
+            elif job := self._jobs.get(work.segment):
+                job.state = state
                 if len(samples):
-                    self._emit(work, samples)
-            self.scheduler.finish_wave(work, None if samples is None else len(samples) / SAMPLE_RATE)
+                    job.emit(work, samples)
+                    if work.last:
+                        del self._jobs[work.segment]
+                    seconds = self._send(self._open[job.request])
+            self.scheduler.finish_wave(work, None if samples is None else seconds)
 
-    def _emit(self, work: WaveWork, samples: NDArray[np.float32]) -> None:
-        job = self._jobs[work.segment]
-        request, tokens = job.request, job.emit(work, samples)
-        entry, finish_reason = self._open[request], None
-        if work.last:
-            del self._jobs[work.segment]
-            if job.finish_reason == "length":
-                entry.finish_reason = "length"
-                if job.part.min_tokens < job.part.max_tokens:
-                    logger.warning(
-                        "The LM didn't stop, so a segment was cut at its limit of %d tokens.", len(job.sampled)
-                    )
-            if job.index + 1 == len(request.parts):
-                finish_reason = self._open.pop(request).finish_reason
-        entry.stream.paused = request.channel.put(Speech(samples, SAMPLE_RATE, tokens, finish_reason))
+    def _send(self, utterance: Utterance) -> float:
+        seconds = utterance.send()
+        if utterance.over:
+            del self._open[utterance.request]
+        return seconds

@@ -48,11 +48,18 @@ class Worker:
                     raise EngineClosedError(self.stopped)
                 self._readers.add(request)
                 self._inbox.put(lambda: self.loop.add(request))
+            if request.feed:
+                request.feed.start(
+                    lambda part: self._inbox.put(lambda: self.loop.supply(request, part)),
+                    lambda error: self._inbox.put(lambda: self.loop.close(request, error)),
+                )
             yield
         finally:  # with no lock: the garbage collector may close a generator on a thread that holds it
             self._readers.discard(request)
             request.channel.on_room = lambda: None
             self._inbox.put(lambda: self.loop.close(request))
+            if request.feed:
+                request.feed.stop()
 
     def close(self) -> None:
         self._inbox.put(None)
@@ -77,6 +84,8 @@ class Worker:
         del self.loop  # and with it the weights and the caches
         for request in self._readers.copy():
             request.channel.put(kind(reason))
+            if request.feed:
+                request.feed.stop()
 
     def _take_commands(self, wait: bool) -> bool:
         """Runs those that have come; with `wait`, first waits for one or for a result. False when told to stop."""
