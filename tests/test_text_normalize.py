@@ -34,6 +34,9 @@ ENGLISH = {
     "World War II, Henry VIII and I": "World War two, Henry the eighth and I",
     "GPT-4, mp3, C++, Python 3.11": "GPT-four, mp three, C plus plus, Python three point eleven",
     "x^2 + y = 10, 5 - 3 = 2": "x squared plus y equals ten, five minus three equals two",
+    "In March 5 people left.": "In March five people left.",
+    'It is 15" or 20 sq ft': "It is fifteen inches or twenty square feet",
+    "5 tomatoes, 2 avocados": "five tomatoes, two avocados",
     "José paid $5 at the café.": "José paid five dollars at the café.",
     "The word 你好 has 2 characters.": "The word 你好 has two characters.",
 }
@@ -62,6 +65,8 @@ CHAT = {
     "| Name | Price |\n|---|--:|\n| Tea | $1 |\n\nDone": "Name, Price.\nTea, one dollar.\n\nDone",
     "Run:\n```python\nx = a[i] * 2\n```\nDone": "Run:\n\nx equals a i times two.\n\nDone",
     '<a href="https://example.org" title="a b c d e f">Tom</a> &amp; <b>Jo</b><br>left': "Tom and Jo left",
+    "**Title**\nName: Bob\nAge: 5\n✅ Paid\n✅ Sent": "Title.\nName: Bob.\nAge: five.\nPaid.\nSent",
+    "1.第一步\n2、第二步": "一，第一步。\n二，第二步",
     "这是**重点**内容😀，详见[文档](https://example.org/中文)。": "这是重点内容，详见文档。",
     "<strong>So</strong> [laughter] [M][AY0][N][UW1][T]": "<strong>So</strong> [laughter] [M][AY0][N][UW1][T]",
     "报道[j][ǐ]予好评": "报道[j][ǐ]予好评",
@@ -80,7 +85,8 @@ ADDRESSES = {
     "See example.org/help or mail a.b@example.org. Use v2.0.1.": (
         "See example dot org slash help or mail a dot b at example dot org. Use version two point zero point one."
     ),
-    "At <https://example.org/a_b/>, or src/main.py.": "At example dot org slash a underscore b, or src slash main dot py.",
+    "At <https://example.org/a_b/>.": "At example dot org slash a underscore b.",
+    "Open src/main.py.": "Open src slash main dot py.",
     "Use 10.0.0.1:80": "Use one zero dot zero dot zero dot one port eighty",
     "请访问example.org/help。": "请访问example 点 org 斜杠 help。",
 }
@@ -121,7 +127,9 @@ def test_an_unknown_language_is_refused(language):
     assert caught.value.param == "language"
 
 
-@pytest.mark.parametrize(("text", "warnings"), [("今日は3人です。明日も晴れ。", 1), ("コンニチワ 3 デス", 0), ("今天3个人", 0)])
+@pytest.mark.parametrize(
+    ("text", "warnings"), [("今日は3人です。明日も晴れ。", 1), ("コンニチワ 3 デス", 0), ("今天3个人", 0)]
+)
 def test_kanji_get_one_warning_that_holds_none_of_the_text(caplog, text, warnings):
     with caplog.at_level(logging.DEBUG):
         normalize(text)

@@ -18,7 +18,7 @@ from cosyserve.text.tokenizer import _PIECES
 from tests.test_text_normalize import CASES
 
 SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=100)
-BITS = [*". , \n \r # - * _ ` [ ] ( ) < > | $ % : / 1 20 3.5 。 ， 好 年 は word May Dr. km ``` [breath] 🥛 \u200d".split(" "), " "]
+BITS = [*".,\n\r#-*_`[]()<>|$%:/1。，好年は🥛\u200d", "20", "3.5", "word", "May", "Dr.", "km", "```", "[breath]"]
 TEXTS = st.lists(st.text(max_size=6) | st.sampled_from([*BITS, *[" "] * 9]) | st.sampled_from(list(CASES))).map("".join)
 
 
@@ -40,7 +40,12 @@ def written(writer, fragments):
 
 @pytest.mark.parametrize(
     "text",
-    [" ".join(f"word{i}" for i in range(800)), "，".join(f"这是第{i}个分句" for i in range(60)), "x" * 5000, "好" * 500],
+    [
+        " ".join(f"word{i}" for i in range(800)),
+        "，".join(f"这是第{i}个分句" for i in range(60)),
+        "x" * 5000,
+        "好" * 500,
+    ],
     ids=["800 words", "60 clauses", "one word", "no marks"],
 )
 def test_long_text_stays_under_the_cap_and_loses_nothing(text):
@@ -65,7 +70,9 @@ def test_what_is_not_text_gets_a_typed_error(text):
     assert caught.value.param == "text"
 
 
-@pytest.mark.parametrize("run", ["9", "1,", "1.", "1-", "a.", "[", "](", "<a b=", "*", "_", "|", "$1 ", "😀", "a@", "\n", " "])
+@pytest.mark.parametrize(
+    "run", ["9", "1,", "1.", "1-", "a.", "[", "](", "<a b=", "*", "_", "|", "$1 ", "😀", "a@", "\n", " "]
+)
 def test_a_long_run_of_one_mark_keeps_the_words_around_it(run):
     text = " ".join(spoken(f"Before {run * 1500} after"))
     assert re.fullmatch(r"Before.*after\.", text)
@@ -174,4 +181,7 @@ def test_subtitles_are_numbered_wrapped_and_escaped():
         f"{number}\n01:00:0{start},000 --> 01:00:0{start + 2},000\nand so the boats went out over the harbor\nbar,\n\n"
         for number, start in ((2, 0), (3, 2))
     )
-    assert vtt.header + vtt.add("a --> <b>", 1.5, 2) == "WEBVTT\n\n1\n00:00:01.500 --> 00:00:02.000\na --&gt; &lt;b&gt;\n\n"
+    assert (
+        vtt.header + vtt.add("a --> <b>", 1.5, 2)
+        == "WEBVTT\n\n1\n00:00:01.500 --> 00:00:02.000\na --&gt; &lt;b&gt;\n\n"
+    )

@@ -4,7 +4,7 @@ import re
 import unicodedata
 
 from cosyserve.errors import InvalidRequestError
-from cosyserve.text.characters import HAN, KANA, LINE, PARAGRAPH
+from cosyserve.text.characters import EMOJI, HAN, KANA, LINE, PARAGRAPH
 
 _HIDDEN = re.compile(
     "[\x00-\x08\x0e-\x1b\x7f-\x84\x86-\x9f\u00ad\u034f\u061c\u180e\u200b\u200e\u200f\u202a-\u202e\u2060-\u206f"
@@ -18,8 +18,10 @@ _FENCE = re.compile(r"(?:```+|~~~+) ?[\w+#.-]* *")
 _RULE = re.compile(r"[ >]*+(?:[-*_=|:][ ]*+){3,}+")
 _MARKER = re.compile(
     r"(?P<quote>(?:>(?![=\d]) *)*)"
-    r"(?:(?P<row>#{1,6} +|#{2,6}|\| *)|(?P<bullet>(?:[-*+] +|[•·◦▪‣] *)(?:\[[ xX]\] +)?)|(?=(?P<number>\d{1,3})[.)] ))?"
+    r"(?:(?P<row>#{1,6} +|#{2,6}|\| *)|(?P<bullet>(?:[-*+] +|[•·◦▪‣] *)(?:\[[ xX]\] +)?)|"
+    rf"(?=(?P<number>\d{{1,3}})(?:[.)] |[.、][{HAN}]|、))|(?P<lead>(?=[{EMOJI}]|\*\*[A-Z\d{HAN}])))?"
 )
+_FIELD = re.compile(r"\w+(?: \w+)?(?:: |：).{1,30}|\*\*.*\*\*:?")  # a whole line that is "Name: Bob", or bold
 _UNSPACED = re.compile(f"[{HAN}{KANA}，、；：“”（）]")
 
 
@@ -30,6 +32,7 @@ class Blocks:
         self._clean = clean
         self._previous = " "  # the last character that came in
         self._tail = "  "  # the last two that went out
+        self._line = ""  # the start of the last line that went out
         self._head: str | None = ""  # a line's start, until it shows whether it is markup
         self._kind = "prose"  # or "item", which may wrap, or "row", which can't
         self._wrapped = self._fenced = False
@@ -64,19 +67,20 @@ class Blocks:
         return re.sub(r"[^\S\n]", " ", re.sub("[\f\u2029]", "\n\n", text))
 
     def _say(self, text: str) -> str:
-        self._tail = (self._tail + text[-2:])[-2:]
+        self._tail, self._line = (self._tail + text[-2:])[-2:], (self._line + text[:100])[:100]
         return text
 
     def _begin_line(self, head: str) -> str:
         line, kind, self._head = head.lstrip(), self._kind, None
+        field, self._line = self._clean and _FIELD.fullmatch(self._line.strip()), ""
         marker = _MARKER.match(line[: _MAX_HEAD - 1]) if self._clean else None
         # As in CommonMark, only a 1 starts a list inside a paragraph: a wrap may put any number first on a line.
         listed = marker and marker["number"] and (marker["number"] == "1" or kind == "item" or not self._wrapped)
         if self._fenced or (marker and marker["row"]):
             self._kind = "row"
-        elif listed or (marker and marker["bullet"]):
+        elif listed or (marker and (marker["bullet"] or marker["lead"] is not None)):
             self._kind = "item"
-        elif kind == "item" and line[:1].isupper() and not head.startswith(" "):
+        elif (kind == "item" and line[:1].isupper() and head == line) or (field and not line[:1].islower()):
             self._kind = "prose"
         else:
             line = line[marker.end() :] if marker else line

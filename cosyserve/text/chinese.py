@@ -16,7 +16,8 @@ _COUNTED = (
     "|年(?![级級])|小[时時]|分[钟鐘]|公[里斤]|[厘毫][米升克秒]|[美欧港日]元|英[镑里尺寸]|星期|平方|立方)"
 )
 _CODE_BEFORE = (
-    "(?:电话|電話|手机|热线|拨打|致电|报警|传真|[号號编邮密证證][码碼]|邮编|[编尾单工学账帐卡班牌间房]号|房间|QQ|ID)(?:是|为)?[:： ]*"
+    "(?:电话|電話|手机|热线|拨打|致电|报警|传真|[号號编邮密证證][码碼]|"
+    "邮编|[编尾单工学账帐卡班牌间房]号|房间|QQ|ID)(?:是|为)?[:： ]*"
 )
 _SIGNS = {"-": "负", "−": "负", "+": "正", None: ""}
 _IN_ADDRESSES = {".": "点", "/": "斜杠", "@": "艾特", "-": "杠", "_": "下划线", ":": "冒号", "\\": "反斜杠"}
@@ -40,14 +41,20 @@ def _date(match: Match) -> str | None:
 
 def _year(match: Match) -> str | None:
     """Unless it is a length of time, as in 2000年前."""
-    if match[0].endswith("00") and (after(match, " ?年(?:[以之]?前|的?[历歷]史|多|之久)") or before(match, "[近约了达] ?")):
+    if match[0].endswith("00") and (
+        after(match, " ?年(?:[以之]?前|的?[历歷]史|多|之久)") or before(match, "[近约了达] ?")
+    ):
         return None
     return "到".join(map(han_digits, re.findall(r"\d+", match[0])))
 
 
 def _time(match: Match) -> str | None:
     hour, minute, second = (int(part or 0) for part in match.groups())
-    if hour > 24 or before(match, r"(?:比分|比例|比率|比)[为是：: ]*") or after(match, " ?(?:战胜|获胜|击败|领先|不敌|的比)"):
+    if (
+        hour > 24
+        or before(match, r"(?:比分|比例|比率|比)[为是：: ]*")
+        or after(match, " ?(?:战胜|获胜|击败|领先|不敌|的比)")
+    ):
         return None
     words = f"{_count(str(hour))}点"
     if minute or second:
@@ -62,7 +69,9 @@ def _groups(match: Match) -> str:
 def _code(match: Match) -> str | None:
     named = before(match, _CODE_BEFORE) and not after(match, _COUNTED)
     room = len(match[0]) < 5 and after(match, " ?(?:号?房间|室|高校|工程|大学|院校)")
-    return _groups(match) if named or room or (len(match[0]) < 5 and before(match, r"(?<![A-Za-z])[A-Z]{1,2}")) else None
+    return (
+        _groups(match) if named or room or (len(match[0]) < 5 and before(match, r"(?<![A-Za-z])[A-Z]{1,2}")) else None
+    )
 
 
 def _money(match: Match) -> str:
@@ -96,7 +105,11 @@ def _number(match: Match) -> str:
         return han_number(match[2], True).replace("两", "二")
     if sign == "负" and after(match, " ?(?:摄氏)?度"):
         sign = "零下"
-    if match[2] == "2" and (counted or after(match, rf"(?:{DASH}|到|至)\d{_COUNTED}")) and not before(match, "[A-Za-z]"):
+    if (
+        match[2] == "2"
+        and (counted or after(match, rf"(?:{DASH}|到|至)\d{_COUNTED}"))
+        and not before(match, "[A-Za-z]")
+    ):
         return sign + "两"
     return sign + han_number(match[2], counted or after(match, " ?[月日号时分]"))
 
@@ -119,7 +132,7 @@ RULES = table(
     (r"(?<![\d.:])(\d\d?)[:：]([0-5]\d)(?:[:：]([0-5]\d))?(?![\d:])", _time),
     (r"(?<=[点點时])0(\d)(?=分)", lambda match: "零" + han_digits(match[1])),
     (r"(?<![\d.])(?:\+\d\d[ -]?)?(?:1[3-9]\d(?:[ -]?\d{4}){2}|0\d{2,3}[ -]\d{7,8})(?![\d元])", _groups),
-    (r"(?<![\d-])\d++(?:-\d++){2,}+(?<!-\d)", _groups),
+    (r"(?<![\d-])\d++(?:-\d++){2,}+", _groups),
     (r"(?<![\d.,])\d{3,}+(?![.,]\d)", _code),
     (
         r"(?<![\d.])(?:\d++(?:\.\d++){2,}+|(?<=[vV])\d++\.\d++)",
@@ -138,7 +151,10 @@ RULES = table(
     (r"(?<=\d) ?x ?(?=\d)", "乘"),
     (r"(?<=[\d)]) / (?=[\d(])", "除以"),
     (r"\^(\d{1,4})", lambda match: {"2": "的平方", "3": "的立方"}.get(match[1]) or f"的{han_number(match[1])}次方"),
-    (rf"/({UNIT})?", lambda m: "每" + (UNITS[m[1]].chinese if m[1] else "") if before(m, r"\d ?[^\d/，。]{1,3}") else None),
+    (
+        rf"/({UNIT})?",
+        lambda m: "每" + (UNITS[m[1]].chinese if m[1] else "") if before(m, r"\d ?[^\d/，。]{1,3}") else None,
+    ),
     (r"(?<=[Cc])\+\+", "加加"),
     (r"==|[!<>]=|[-=]>|[+−*×÷=≈≠≤≥±√∞π&@²³→⇒]", lambda match: _SYMBOLS[match[0]]),
     (r"(?<= )[<>](?= )|[<>](?=\d)", lambda match: "小于" if match[0] == "<" else "大于"),

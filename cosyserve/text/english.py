@@ -1,36 +1,31 @@
-"""Numbers, money, units, signs and abbreviations in English."""
+"""Numbers, money, units and signs in English."""
 
 import re
 import unicodedata
 
 from cosyserve.text import tags
 from cosyserve.text.addresses import ADDRESS, spell
-from cosyserve.text.english_dates import DATES, DOT, SHORT_MONTHS, YEARS
+from cosyserve.text.english_dates import DATES, DOT, YEARS
+from cosyserve.text.english_words import WORDS
 from cosyserve.text.numerals import cardinal, digits, number, ordinal
 from cosyserve.text.quantities import CURRENCIES, CURRENCY, DASH, END, NUMBER, SIGN, UNIT, UNITS, VULGAR
 from cosyserve.text.rules import Match, after, before, keep, table
 
-_TITLES = {"Mr": "Mister", "Mrs": "Missus", "Ms": "Miz", "Prof": "Professor", "Mt": "Mount", "Capt": "Captain"}
-_TITLES |= {"Sgt": "Sergeant", "Lt": "Lieutenant", "Gov": "Governor", "Sen": "Senator", "Rev": "Reverend"}
-_TITLES |= {"vs": "versus", "e.g": "for example", "i.e": "that is", "E.g": "For example", "approx": "approximately"}
-_ENDINGS = {"etc": "et cetera", "Jr": "Junior", "Sr": "Senior", "Inc": "Inc", "Ltd": "Limited", "Corp": "Corp"}
-_ENDINGS |= {"Ave": "Avenue", "Blvd": "Boulevard", "Rd": "Road", "Dept": "Department", "Co": "Co", "al": "al"}
-_LABELS = {"No": "number", "no": "number", "Fig": "Figure", "Vol": "Volume", "Ch": "Chapter", "p": "page"}
-_LABELS |= {"pp": "pages", "Apt": "Apartment", "ext": "extension", "Eq": "Equation", "Sec": "Section"}
-_SAINTS = {"Dr": ("Doctor", "Drive"), "St": ("Saint", "Street")}
-_ROMAN = r"(?=[IVX])X{0,3}(?:IX|IV|V?I{0,3})"
-# Words of letters alone that a rule may change, or that begin a date or a price.
-ABBREVIATION = (
-    rf"\b(?:{'|'.join(map(re.escape, [*_TITLES, *_ENDINGS, *_LABELS, *_SAINTS]))})\."
-    rf"|\b(?:Mrs?|Dr|vs|etc|{SHORT_MONTHS}|(?=[IVX]{{2}}|[VX]){_ROMAN}(?<=[IVX]))\b|{CURRENCY}"
-)
 _SCALES = {"k": "thousand", "m": "million", "mm": "million", "mn": "million", "b": "billion", "bn": "billion"}
 _SCALES |= {"t": "trillion", "tn": "trillion"}
 _SCALE = rf"(?i:mm|[mbt]n|[kmbt]| (?:bn|thousand|[mb]illion|trillion)){END}"
 _CENTS = {"dollar": ("cent", "cents"), "euro": ("cent", "cents"), "pound": ("penny", "pence")}
 _SIGNS = {"-": "minus ", "−": "minus ", "+": "plus ", None: ""}
 _IN_ADDRESSES = {".": "dot", "/": "slash", "@": "at", "-": "dash", "_": "underscore", ":": "colon", "\\": "backslash"}
-_IN_ADDRESSES |= {"?": "question mark", "=": "equals", "&": "and", "#": "hash", "+": "plus", "~": "tilde", "%": "percent"}
+_IN_ADDRESSES |= {
+    "?": "question mark",
+    "=": "equals",
+    "&": "and",
+    "#": "hash",
+    "+": "plus",
+    "~": "tilde",
+    "%": "percent",
+}
 _SYMBOLS = {"&": "and", "&&": "and", "+": "plus", "=": "equals", "==": "equals", "===": "equals", "*": "times"}
 _SYMBOLS |= {"×": "times", "÷": "divided by", "−": "minus", "±": "plus or minus", "≈": "approximately", "@": "at"}
 _SYMBOLS |= dict.fromkeys(("≠", "!="), "is not equal to") | dict.fromkeys(("→", "->", "=>", "⇒"), "to")
@@ -48,9 +43,9 @@ def _modifies(match: Match) -> bool:
 
 def _money(match: Match) -> str:
     name, amounts = CURRENCIES[match["currency"]], []
-    for amount, scale in ((match["amount"], match["scale"]), (match["upper"], match["upper_scale"])):
+    for amount, written in ((match["amount"], match["scale"]), (match["upper"], match["upper_scale"])):
         if amount:
-            scale = (scale or "").strip().lower()
+            scale = (written or "").strip().lower()
             amounts.append(f"{number(amount, True)} {_SCALES.get(scale, scale)}".strip())
     words, sign = " to ".join(amounts), _SIGNS[match["sign"]]
     whole, _, cents = match["amount"].partition(".")
@@ -109,20 +104,17 @@ def _dotted(match: Match) -> str:
     return "version " * bool(match[1] and not before(match, "[Vv]ersion ")) + words
 
 
-def _saint(match: Match) -> str:
-    title, road = _SAINTS[match[1]]
-    if not after(match, " [A-Z]") or before(match, r"\d (?:[A-Z]\w+ ){1,2}|\d(?:st|nd|rd|th) "):
-        return road + "." * (match[0].endswith(".") and after(match, " [A-Z]|$"))
-    return title
+def _scaled(match: Match) -> str:
+    return f"{number(match[1])} {_SCALES[match[2].lower()]}"
 
 
-def _roman(match: Match) -> str | None:
-    values = [{"I": 1, "V": 5, "X": 10}[letter] for letter in match[0]]
-    value = sum(-this if this < following else this for this, following in zip(values, [*values[1:], 0], strict=True))
-    if before(match, r"(?i:\b(?:chapter|part|act|book|volume|section|phase|stage|type|class|level|war|title)) "):
-        return cardinal(value)
-    rulers = "Henry|Louis|Charles|George|Edward|Elizabeth|Richard|James|William|Paul|Philip|Napoleon|Leo|Benedict|Pius"
-    return f"the {ordinal(value)}" if before(match, rf"\b(?:{rulers}) ") else None
+def _exponent(match: Match) -> str:
+    return f"{number(match[1])} times ten to the power of {_SIGNS[match[2]]}{number(match[3], True)}"
+
+
+def _per(match: Match) -> str | None:
+    name = UNITS[match[1]].one if match[1] in UNITS else match[1]
+    return f"per {name}" if before(match, r"\d\S*(?: \w+)? ?") else None
 
 
 def _dash(match: Match) -> str | None:
@@ -136,7 +128,7 @@ _UPPER = rf"(?P<upper>{NUMBER})(?P<upper_scale>{_SCALE})?"
 RULES = (
     *table(
         (tags.ANY, keep),
-        (ADDRESS, lambda match: spell(match[0], _IN_ADDRESSES, lambda part: digits(part) if part[3:] else number(part))),
+        (ADDRESS, lambda match: spell(match[0], _IN_ADDRESSES, number)),
         (r"(?<=\n)(\d{1,3})[.)](?= \S)", lambda match: f"{number(match[1])},"),
         (r"(?<![\w/])(?:w/o|24/7|9/11|50/50)(?![\w/])|\bw/(?= )", lambda match: _SYMBOLS[match[0]]),
     ),
@@ -144,13 +136,16 @@ RULES = (
     *table(
         (r"(?<![\w.])(?:\+?\d{1,3}[ .-])?(?:\(\d{3}\) ?|\d{3}[.-])\d{3}[ .-]\d{4}(?!\d)", _groups),
         (r"(?<!\w)\+\d{1,3}(?:[ -]\(?\d{1,5}\)?){2,5}(?!\d)|(?<!\w)\+\d{8,15}|\b0\d{2,4}(?: \d{3,6}){1,2}\b", _groups),
-        (r"(?<![\d-])(?:\d++(?:-\d++){2,}+(?<!-\d)|\d{3}-(?!\d\d00)\d{4}\b)|\b\d{4}(?: \d{4}){3}\b", _groups),
+        (r"(?<![\d-])(?:\d++(?:-\d++){2,}+|\d{3}-(?!\d\d00)\d{4}\b)|\b\d{4}(?: \d{4}){3}\b", _groups),
         (r"(?<![\d.,])\d{3,}+(?![.,]\d|\w)", _code),
         (r"(?<![\d.])(\b[vV](?=\d++\.\d))?(\d++(?:\.\d++){2,}+|(?<=\b[vV])\d++\.\d++)", _dotted),
         (r"(?<=Python )()(\d\.\d+)", _dotted),
         (rf"(?P<sign>{SIGN})?(?P<currency>{CURRENCY}) ?{_AMOUNT}(?:{DASH}{CURRENCY}?{_UPPER}(?![\d%]))?", _money),
         (rf"(?P<sign>{SIGN})?(?<![\d,]){_AMOUNT}(?:{DASH}{_UPPER})? ?(?P<currency>{CURRENCY})(?! ?\d)", _money),
-        (r"(?<![\d,])(\d{1,3}(?:,\d{3}){0,3}|\d{1,15})(?i:st|nd|rd|th)\b", lambda m: ordinal(int(m[1].replace(",", "")))),
+        (
+            r"(?<![\d,])(\d{1,3}(?:,\d{3}){0,3}|\d{1,15})(?i:st|nd|rd|th)\b",
+            lambda m: ordinal(int(m[1].replace(",", ""))),
+        ),
         (r"(?<![\d./])(?:(\d{1,3}) (?=\d/))?(\d{1,3})[/\u2044](\d{1,3})(?![\d/]|[.,]\d)", _slashed),
         (rf"(?:(\d{{1,3}}) ?)?([{VULGAR}])", _vulgar),
         (r"\b(\d)['’′] ?(\d\d?)(?:[\"”″]|'')", lambda match: f"{number(match[1])} foot {number(match[2])}"),
@@ -159,8 +154,8 @@ RULES = (
             rf"(?:(?<=[a-z])(?=\. [a-z]){DOT})?",
             _measure,
         ),
-        (rf"(?<![\w,])(?!401k)({NUMBER})(k|M|bn|(?<=\.\d)[KB]|(?<=\d\d)K){END}", lambda m: f"{number(m[1])} {_SCALES[m[2].lower()]}"),
-        (r"(?<![\w.])(\d++(?:\.\d++)?)[eE](-?)\+?(\d{1,3})\b", lambda m: f"{number(m[1])} times ten to the power of {_SIGNS[m[2] or None]}{number(m[3], True)}"),
+        (rf"(?<![\w,])(?!401k)({NUMBER})(k|M|bn|(?<=\.\d)[KB]|(?<=\d\d)K){END}", _scaled),
+        (r"(?<![\w.])(\d++(?:\.\d++)?)[eE](-)?\+?(\d{1,3})\b", _exponent),
     ),
     *YEARS,
     *table(
@@ -168,9 +163,11 @@ RULES = (
         (rf"({SIGN})?({NUMBER})", lambda match: _SIGNS[match[1]] + number(match[2])),
         (rf"{SIGN}(?=[$€£¥]\d)", lambda match: _SIGNS[match[0]]),
         (r"(?<=\d):(?=\d)", lambda match: "port" if before(match, r"\d\.\d+\.\d+") else "to"),
+        (r'(?<=\d)["″]', lambda match: None if re.search('["“]', match.string[: match.start()]) else "inches"),
+        (r"(?<=\d\d)[x×](?=\d\d)", "by"),
         (r"(?<=\d) ?x ?(?=\d)|(?<=\d)x\b(?! ?[-+=^*])", "times"),
         (r"(?<=[\d)]) / (?=[\d(])", "divided by"),
-        (rf"/ ?({UNIT}|{_PER})", lambda m: f"per {UNITS[m[1]].one if m[1] in UNITS else m[1]}" if before(m, r"\d\S*(?: \w+)? ?") else None),
+        (rf"/ ?({UNIT}|{_PER})", _per),
         (r"/", lambda match: "slash" if before(match, r"\d") or after(match, r"\d") else " "),
         (r"\^([23])(?![\d.])|\^([23])(?=\.(?!\d))", lambda match: "squared" if "2" in match[0] else "cubed"),
         (r"[~～](?= ?[$€£]?\d)", "about"),
@@ -181,11 +178,7 @@ RULES = (
         (r"(?<= )[<>](?= )|[<>](?=[$€£]?\d)", lambda match: "less than" if match[0] == "<" else "greater than"),
         (r"[#~<>\\←-⇿]+", " "),
         (r"[₀-₉①-⑳]", lambda match: number(unicodedata.normalize("NFKC", match[0]))),
-        (rf"\b({'|'.join(map(re.escape, _TITLES))})\.|\b(Mrs?|vs)\b", lambda match: _TITLES[match[1] or match[2]]),
-        (rf"\b({'|'.join(_ENDINGS)})(?=\.){DOT}|\b(etc)\b", lambda match: _ENDINGS[match[1] or match[2]]),
-        (rf"\b({'|'.join(_LABELS)})\.(?= ?\d)", lambda match: _LABELS[match[1]]),
-        (r"\b(Dr|St)(?:\.|(?= [A-Z]))", _saint),
-        (rf"\b(?!I\b){_ROMAN}(?<=[IVX])\b|(?<=World War )I\b", _roman),
         (r"(?<=[A-Za-z)])\.(?=[a-z_]{2,}[(_])|(?<= )\.(?=NET\b|[a-z]{2})", "dot"),
     ),
+    *WORDS,
 )

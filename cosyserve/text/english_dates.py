@@ -13,6 +13,7 @@ MONTH = f"{'|'.join(_MONTHS)}|{SHORT_MONTHS}"
 # An abbreviation's dot, unless it also ends the sentence.
 DOT = r"(?:\.(?= [^A-Z]|[,;:)?!/-]| (?:[A-Z]{1,2}[SD]?T|UTC|(?:Mon|Tues|Wednes|Thurs|Fri|Satur|Sun)day)\b))?"
 _DAY = r"(?:3[01]|[12]\d|0?[1-9])"
+_COUNTED = r" (?!(?:was|is|has|as|its|his|this|[a-z]+ss)\b)(?:[a-z]+s|people|men|women|children|feet)\b"
 _NTH = "(?:st|nd|rd|th)?"
 _HALF = rf"(?: ?(?P<half>[AaPp])(?:\. ?)?[Mm]{END}{DOT})"
 
@@ -42,7 +43,7 @@ def _day_first(match: Match) -> str:
 
 
 def _day_second(match: Match) -> str | None:
-    if not before(match, rf"\b(?:{MONTH})\.? "):
+    if not before(match, rf"\b(?:{MONTH})\.? ") or (before(match, r"\b[Ii]n \w+ ") and after(match, _COUNTED)):
         return None
     return " to ".join(ordinal(int(day)) for day in (match["day"], match["last"]) if day)
 
@@ -63,7 +64,11 @@ def _time(match: Match) -> str | None:
 
 def _decade(match: Match) -> str | None:
     value = int(match[1])
-    if value < 100 and match[0][0].isdigit() and not before(match, r"(?i:\b(?:the|his|her|my|y?our|their|early|late|mid))[ -]"):
+    if (
+        value < 100
+        and match[0][0].isdigit()
+        and not before(match, r"(?i:\b(?:the|his|her|my|y?our|their|early|late|mid))[ -]")
+    ):
         return None
     words = year(value)
     return words[:-1] + "ies" if words.endswith("y") else words + "s"
@@ -71,7 +76,7 @@ def _decade(match: Match) -> str | None:
 
 def _year(match: Match) -> str | None:
     value = int(match[0])
-    counted = after(match, r" (?!was|is|has|as|its|his|this|[a-z]+ss\b)(?:[a-z]+s|people|men|women|children|feet)\b")
+    counted = after(match, _COUNTED)
     dated = before(match, rf"(?:(?i:\b(?:in|since|until|year|circa))|\b(?:{MONTH})\.?(?: \w{{1,4}})?,?|©) ")
     ranged = after(match, rf"{DASH}\d\d(?:\d\d)?\b") or before(match, rf"\b\d{{4}}{DASH}")
     likely = 1500 <= value < 2040 or ranged or after(match, " (?:AD|BCE?|CE)")

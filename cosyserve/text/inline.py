@@ -26,8 +26,10 @@ def _stars(match: Match) -> str:
     tight = before(match, r"[A-Za-z0-9)\]]") and after(match, r"[A-Za-z0-9(]")
     loose = before(match, r"[\w)\]] ") and after(match, r" [\w($-]")
     if len(match[0]) == 1:
-        return "*" * (loose or (tight and not (before(match, "[a-z]{2}") and after(match, "[a-z]"))))
-    return "^" * (len(match[0]) == 2 and before(match, r"[\d)] ?|\b[a-z]") and (loose or (tight and after(match, r"\d"))))
+        return "*" * (loose or tight)
+    return "^" * (
+        len(match[0]) == 2 and before(match, r"[\d)] ?|\b[a-z]") and (loose or (tight and after(match, r"\d")))
+    )
 
 
 def _cell(match: Match) -> str:
@@ -38,7 +40,10 @@ _RULES = table(
     (f"{tags.SOUNDS}|{tags.MARKER}", keep),
     (rf"{tags.PHONES}(?!\()", tags.pronunciation),
     (r"\]\((?:[^()]|\([^()]{0,200}+\)){0,2000}+\)", ""),  # a link's target
-    (r" ?(?:\[\^\w{1,16}\]:?|(?:\[\d{1,3}\]){2,}+|(?<![A-Za-z0-9_])\[\d{1,3}\](?!\()|【\d[\d:]{0,8}†[^】]{0,80}】)", ""),
+    (
+        r" ?(?:\[\^\w{1,16}\]:?|(?:\[\d{1,3}\]){2,}+|(?<![A-Za-z0-9_])\[\d{1,3}\](?!\()|【\d[\d:]{0,8}†[^】]{0,80}】)",
+        "",
+    ),
     (rf"<({URL}|{MAIL})>", lambda match: match[1]),
     (f"{URL}|{MAIL}", keep),
     (rf"<!--.{{0,1000}}?-->|(?i:</?(?:{_HTML_BLOCKS}){_ATTRIBUTES})", " "),

@@ -28,11 +28,13 @@ _ENGLISH = _words(
     "why there here than then but if about after before between over under only just more most some all each every "
     "into out up down said says get got make made take takes use set see call pay paid cost costs buy bought add need "
     "want price year years day days week weeks month months hour hours people time times one two three first last next "
-    "new now today please page step room chapter number left open lost won sold born"
+    "new now today please page step room chapter number left open lost won sold born dollars percent cup cups "
+    "data video videos photo photos camera media extra banana bananas avocado avocados tomato tomatoes potato potatoes"
 )
 _FOREIGN = _words(
     "der das den dem des ein eine einen einem einer und ist sind wir ich sie er es nicht mit von zu zum zur auf für im "
     "um bei nach aus auch noch nur sich wird werden habe haben hast gibt kostet uhr jahre jahren bitte seite heute "
+    "kapitel teil schritt chapitre capitolo pagina paso "
     "le la les un une du de et est sont je tu il elle nous vous ils ne pas que qui dans sur avec au aux ce cette ces "
     "mon mes ses ont avons suis fait ans heures jours mois en depuis merci bonjour prix environ personnes "
     "el los las una unos unas y del al por para con se su sus mi yo tengo tiene tenemos hay cuesta son muy pero como "
@@ -78,7 +80,9 @@ def _english_lead(words: list[str]) -> float:
         elif not word.isascii():
             lead -= 0.8 * weight
         elif len(word) > 3:
-            lead += weight * (0.5 * bool(_ENGLISH_SPELLING.search(lower)) - 0.25 * bool(_FOREIGN_SPELLING.search(lower)))
+            lead += weight * (
+                0.5 * bool(_ENGLISH_SPELLING.search(lower)) - 0.25 * bool(_FOREIGN_SPELLING.search(lower))
+            )
     return lead
 
 

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from cosyserve.text import chinese, english, inline
 from cosyserve.text.blocks import Blocks
 from cosyserve.text.characters import CLOSERS, COMMAS, EMOJI, HAN, KANA, LINE, PARAGRAPH, STOPS
+from cosyserve.text.english_words import ABBREVIATION
 from cosyserve.text.language import Language, guess, resolve
 from cosyserve.text.quantities import VULGAR
 from cosyserve.text.rules import Piece, rewrite
@@ -20,13 +21,15 @@ logger = logging.getLogger(__name__)
 
 _UNSPACED = f"{HAN}{KANA}。？！，；、।"
 # A break, or a word with the space before it and the punctuation after. Each Chinese character is a word.
-_WORD = re.compile(rf" ?(?:([\n\f])|(?:[{_UNSPACED}]|[^ \n\f{_UNSPACED}]{{1,1000}})[{STOPS}{COMMAS}{CLOSERS}\u3099\u309a]{{0,8}})")
+_WORD = re.compile(
+    rf" ?(?:([\n\f])|(?:[{_UNSPACED}]|[^ \n\f{_UNSPACED}]{{1,1000}})[{STOPS}{COMMAS}{CLOSERS}\u3099\u309a]{{0,8}})"
+)
 # A word without any of these is spoken as it is written.
 _SPECIAL = re.compile(
-    rf"[\d*_`~～#@$%&=+<>\[\]{{}}|\\/^¢-¥§©°-³·×÷π•‰₀-⋿①-⑳【{VULGAR}{EMOJI}]|\.[A-Za-z]|^ ?[:;-]|{english.ABBREVIATION}"
+    rf"[\d*_`~～#@$%&=+<>\[\]{{}}|\\/^¢-¥§©°-³·×÷π•‰₀-⋿①-⑳【{VULGAR}{EMOJI}]|\.[A-Za-z]|^ ?[:;-]|{ABBREVIATION}"
 )
 _ENDED = re.compile(rf"[{STOPS}][{CLOSERS}*_`]*$")
-_GOES_ON = re.compile(rf"(?:{english.ABBREVIATION})\.?$|(?:\b[A-Za-z]|[AaPp]\.?[Mm]|\b(?:lbs?|oz|ft|mins?|hrs?|sec|tb?sp))\.$")
+_GOES_ON = re.compile(rf"(?:{ABBREVIATION})\.?$|(?:\b[A-Za-z]|[AaPp]\.?[Mm]|\b(?:lbs?|oz|ft|mins?|hrs?|sec|tb?sp))\.$")
 _OPEN = re.compile(r"\]\((?:[^()]|\([^()]*+\)?)*+$|<[a-z]+(?: [\w-]+=[^<>]*+)?$|<!--[^>]*+$")
 _LOOK_AHEAD = 8  # plain text that ends a span: this many Chinese characters, or half as many words
 _MAX_WORDS, _MAX_SPAN, _CONTEXT = 96, 2000, 240
@@ -127,18 +130,26 @@ class Reader:
             else:
                 apart = self._language == "en"  # from the letters on either side, as in mp3
                 lead = " " * (apart and (self._last[-1].isalnum() or self._last[-1] in ").,:") and source[0] != " ")
-                yield from self._say(source, " " * source.startswith(" ") + lead + spoken + " " * source.endswith(" "), apart)
+                yield from self._say(
+                    source, " " * source.startswith(" ") + lead + spoken + " " * source.endswith(" "), apart
+                )
 
     def _remember(self, text: str) -> None:
         self._context = (self._context + text)[-_CONTEXT:]
         if not self._warned and text[-1:] > "\u2e7f" and re.search(f"[{HAN}]", self._context[-40:]):
-            self._warned = self._given == "ja" or (not self._given and bool(re.search(f"[{KANA}]", self._context[-40:])))
+            self._warned = self._given == "ja" or (
+                not self._given and bool(re.search(f"[{KANA}]", self._context[-40:]))
+            )
             if self._warned:
-                logger.warning("The model reads kanji as Chinese. Write Japanese in katakana, with spaces between words.")
+                logger.warning(
+                    "The model reads kanji as Chinese. Write Japanese in katakana, with spaces between words."
+                )
 
     def _say(self, source: str, spoken: str, apart: bool = False) -> Iterator[Piece]:
         words = spoken.strip()
-        self._space = self._space or spoken.startswith(" ") or (self._apart and (words[:1].isalnum() or words[:1] == "("))
+        self._space = (
+            self._space or spoken.startswith(" ") or (self._apart and (words[:1].isalnum() or words[:1] == "("))
+        )
         if words:
             words = " " * (self._space and self._last[-1] not in "\n。？！，；：、") + words
             self._last, self._space, self._apart = (self._last + words)[-8:], spoken.endswith(" "), apart

@@ -16,7 +16,8 @@ def _names(rows: str) -> dict[str, Name]:
     for row in re.split(r"[;\n]", rows.strip()):
         spellings, english, chinese = (cell.strip() for cell in row.split(":"))
         one, _, many = english.partition("/")
-        names |= dict.fromkeys(spellings.split(), Name(one.replace("*", ""), many or one.replace("*", "s"), chinese))
+        name = Name(one.replace("*", ""), many or one.replace("*", "s"), chinese)
+        names |= {spelling.replace("_", " "): name for spelling in spellings.split()}
     return names
 
 
@@ -24,7 +25,7 @@ UNITS = _names("""
     km KM: kilometer*: 公里; m: meter*: 米; cm: centimeter*: 厘米; mm: millimeter*: 毫米; nm: nanometer*: 纳米
     μm µm: micrometer*: 微米; mi: mile*: 英里; ft: foot/feet: 英尺; yd: yard*: 码
     m² m2 ㎡: square meter*: 平方米; km² km2: square kilometer*: 平方公里; cm²: square centimeter*: 平方厘米
-    ft² sqft: square foot/square feet: 平方英尺; m³ m3: cubic meter*: 立方米; cm³ cc: cubic centimeter*: 立方厘米
+    ft² sqft sq_ft: square foot/square feet: 平方英尺; m³ m3: cubic meter*: 立方米; cm³ cc: cubic centimeter*: 立方厘米
     kg KG Kg: kilogram*: 千克; g: gram*: 克; mg: milligram*: 毫克; μg µg mcg: microgram*: 微克
     lb lbs: pound*: 磅; oz: ounce*: 盎司; L l: liter*: 升; ml mL: milliliter*: 毫升; dL dl: deciliter*: 分升
     gal: gallon*: 加仑; tsp: teaspoon*: 茶匙; tbsp Tbsp: tablespoon*: 汤匙

@@ -5,7 +5,24 @@ from collections.abc import Callable, Iterator
 
 from cosyserve.text.characters import CLOSERS, COMMAS, HAN, KANA, STOPS, WIDE
 
-_TITLES = ("Mr", "Mrs", "Ms", "Dr", "Prof", "St", "vs", "Mme", "Sr", "Sra", "Sig", "Nr", "bzw", "ca", r"[^\W\d]", r"\w\.\w")
+_TITLES = (
+    "Mr",
+    "Mrs",
+    "Ms",
+    "Dr",
+    "Prof",
+    "St",
+    "vs",
+    "Mme",
+    "Sr",
+    "Sra",
+    "Sig",
+    "Nr",
+    "bzw",
+    "ca",
+    r"[^\W\d]",
+    r"\w\.\w",
+)
 # A dot after one or two digits makes an ordinal in German, or numbers an item.
 _NOT_A_TITLE = "".join(rf"(?<!(?<![\w'’.,:]){title}\.)" for title in (*_TITLES, r"\d", r"\d\d"))
 SENTENCE_END = re.compile(rf"(?:[.?!…](?:{_NOT_A_TITLE}|(?<=[{HAN}{KANA}\uac00-\ud7af]\.))|[。？！।])[{CLOSERS}]*$")

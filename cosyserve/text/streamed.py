@@ -61,7 +61,9 @@ class WordWriter:
             words = re.sub("[（）【】]", "", spoken).strip()
             if not words or not (self._last or any(character.isalnum() for character in words)):
                 continue
-            space = self._last and (spoken[0] == " " or (self._ended and (words[0].isalnum() or not self._last.isalpha())))
+            space = self._last and (
+                spoken[0] == " " or (self._ended and (words[0].isalnum() or not self._last.isalpha()))
+            )
             chinese = re.match(f"[{HAN}]|[。？！，；：、][{HAN}]", self._last + words[0])
             new = " " * bool(space and not chinese) + words
             self._last, self._ended = words[-1], False

@@ -1,34 +1,111 @@
 """Speak a text into a file."""
 
 import argparse
+import contextlib
+import logging
 import os
+import shutil
+import uuid
+from collections.abc import Collection, Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 from cosyserve.cli.options import add_engine_flags, engine_arguments
+from cosyserve.cli.text_input import add_text_flags, read_text
 from cosyserve.errors import InvalidRequestError
+
+logger = logging.getLogger(__name__)
+
+_OPTIONS = ("seed", "instructions", "ref_audio", "ref_text", "language", "normalize", "speed")
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("text")
-    parser.add_argument("-o", "--output", type=Path, required=True, metavar="FILE", help="a .wav, .mp3 or .pcm file")
-    parser.add_argument("--voice", help="ljspeech, john, or one of OpenAI's names")
-    parser.add_argument("--seed", type=int, help="the same seed gives the same speech")
+    add_text_flags(parser)
+    add = parser.add_argument
+    formats = ".wav, .mp3, .opus, .aac, .flac, .pcm, .mulaw or .alaw"
+    add("-o", "--output", type=Path, required=True, metavar="FILE", help=f"a {formats} file")
+    add("--subtitles", type=Path, metavar="FILE", help="also write a .srt or .vtt file")
+    add("--voice", help="ljspeech, john, a stored voice, or one of OpenAI's names")
+    add("--ref-audio", type=Path, metavar="CLIP", help="speak in this clip's voice")
+    add("--ref-text", metavar="TEXT", help="what the clip says")
+    add("--instructions", metavar="TEXT", help="how to speak, where the model has that mode")
+    add("--no-normalize", dest="normalize", action="store_false", help="leave numbers and markup as they are written")
+    add("--speed", type=float, help="0.25 to 4 (1)")
+    add("--sample-rate", type=int, metavar="HZ", help="8000 to 48000 (24000; 8000 for .mulaw and .alaw)")
+    add("--seed", type=int, help="the same seed gives the same speech")
     add_engine_flags(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    from cosyserve.audio.encode import ENCODERS
+    import numpy as np
+    from tqdm import tqdm
 
-    output: Path = args.output
-    encoder_type = ENCODERS.get(output.suffix.lower().removeprefix("."))
-    if encoder_type is None:
-        raise InvalidRequestError(f"{output} must end in one of {', '.join(f'.{name}' for name in ENCODERS)}.")
-    if output.is_dir() or not os.access(output.parent, os.W_OK):
-        raise InvalidRequestError(f"{output} can't be written: it must be a file in an existing, writable folder.")
+    from cosyserve.audio.encode import ENCODERS
+    from cosyserve.audio.shape import Shaper
+    from cosyserve.text.language import resolve
+    from cosyserve.text.subtitles import FORMATS, Subtitles
+
+    # What can be refused is refused before the model loads.
+    encoder_type = ENCODERS[_format(args.output, ENCODERS)]
+    subtitles = Subtitles(_format(args.subtitles, FORMATS)) if args.subtitles else None
+    rate = encoder_type.usual_rate if args.sample_rate is None else args.sample_rate
+    Shaper(1.0 if args.speed is None else args.speed, rate)
+    resolve(args.language)
+    encoder, text = encoder_type(rate), read_text(args)
+    options = {name: getattr(args, name) for name in _OPTIONS}
 
     from cosyserve.engine.engine import Engine
 
-    with Engine(**engine_arguments(args)) as engine:
-        speech = engine.speak(args.text, args.voice, seed=args.seed)
-    encoder = encoder_type(speech.sample_rate, len(speech.samples))
-    output.write_bytes(encoder.encode(speech.samples) + encoder.finish())
+    with contextlib.ExitStack() as stack:
+        engine = stack.enter_context(Engine(**engine_arguments(args)))
+        chunks = engine.stream(text, args.voice, live=False, sample_rate=rate, **options)
+        stack.enter_context(contextlib.closing(chunks))
+        if subtitles:
+            cues = stack.enter_context(_replacing(args.subtitles))
+            cues.write(subtitles.header.encode())
+        audio = stack.enter_context(_replacing(args.output))
+        layout = "{l_bar}{bar}| {elapsed}<{remaining}"
+        bar = stack.enter_context(tqdm(total=_letters(text) or 1, bar_format=layout, disable=None))
+        length = 0
+        for chunk in chunks:
+            audio.write(encoder.encode(chunk.samples))
+            length += len(chunk.samples)
+            for segment in chunk.segments:
+                bar.update(min(_letters(segment.text), bar.total - bar.n))
+                if subtitles:
+                    cues.write(subtitles.add(segment.text, segment.start, segment.end).encode())
+            if chunk.finish_reason == "length":
+                logger.warning("The model ran into its limit in a segment, so words may be missing. Try another seed.")
+        audio.write(encoder.finish())
+        audio.seek(0)
+        audio.write(encoder_type(rate, length).encode(np.zeros(0, np.float32)))  # the header again, with the length
+        bar.update(bar.total - bar.n)
+
+
+def _letters(text: str) -> int:
+    return sum(map(str.isalnum, text))
+
+
+def _format(path: Path, formats: Collection[str]) -> str:
+    name = path.suffix.lower().removeprefix(".")
+    if name not in formats:
+        raise InvalidRequestError(f"{path} must end in one of {', '.join(f'.{name}' for name in formats)}.")
+    usable = not path.exists() or (path.is_file() and os.access(path, os.W_OK))
+    if not usable or not os.access(path.resolve().parent, os.W_OK):
+        raise InvalidRequestError(f"{path} can't be written: it must be a file in an existing, writable folder.")
+    return name
+
+
+@contextlib.contextmanager
+def _replacing(path: Path) -> Iterator[BinaryIO]:
+    """A draft that takes the path's place only once it is whole."""
+    target = path.resolve()  # a link stays a link
+    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        with draft.open("xb") as file:
+            if target.is_file():
+                shutil.copymode(target, draft)
+            yield file
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
