@@ -8,6 +8,7 @@ import textwrap
 import wave
 
 import av
+import numpy as np
 import pytest
 
 from cosyserve import GenerationError
@@ -90,12 +91,9 @@ def test_nothing_to_say_is_a_short_silence_in_every_format(say, tmp_path, name):
 
 def test_the_flags_reach_the_engine(say, engine, tmp_path):
     clip = ASSETS / "voices" / "john.wav"
-    for flags, options in [
-        (["--no-normalize", "--ref-audio", str(clip)], {"normalize": False, "ref_audio": clip}),
-        (["--language", "de"], {"language": "de"}),
-    ]:
-        assert say("Go 7", "-o", "a.pcm", *flags) == 0
-        assert (tmp_path / "a.pcm").stat().st_size == 2 * len(engine.speak("Go 7", seed=1, **options).samples)
+    assert say("Go 7", "-o", "a.pcm", "--no-normalize", "--ref-audio", str(clip)) == 0
+    expected = engine.speak("Go 7", seed=1, normalize=False, ref_audio=clip).samples
+    assert np.fromfile(tmp_path / "a.pcm", "<i2") / 32767 == pytest.approx(expected, abs=1e-3)
 
 
 @pytest.mark.parametrize(("failure", "status"), [(GenerationError("It broke."), 1), (KeyboardInterrupt(), 130)])

@@ -80,9 +80,3 @@ def pack(whole: str, count_ids: Callable[[str], int], cap: int, level: int = 0) 
             stride = 2 * stride if growing else stride // 2
         yield whole[start : ends[index]]
         start, index = ends[index], index + 1
-
-
-def split(text: str, count_ids: Callable[[str], int], cap: int) -> list[str]:
-    from cosyserve.text.script import script
-
-    return [line.spoken for line in script(text, count_ids, cap, normalize=False)]
