@@ -83,7 +83,7 @@ class VoiceStore:
             except FileNotFoundError:  # removed meanwhile
                 pass
             except (InvalidRequestError, OSError) as error:
-                logger.warning("%s", error)
+                logger.warning("%s: %s", path, error)
         self._checked = checked
         return sorted(checked.values(), key=lambda info: folded(info.name))
 
@@ -166,7 +166,7 @@ def _read(path: Path, name: str) -> Entry | None:
             record = json.loads(archive.read(RECORD))
             if record["format"] > FORMAT:
                 raise InvalidRequestError(
-                    f"The voice {name!r:.80} in {path} has format {record['format']}, from a later cosyserve. Upgrade.",
+                    f"The voice {name!r:.80} has format {record['format']}, from a later cosyserve. Upgrade.",
                     "voice",
                 )
             if wrong := [field for field, kind in _FIELDS.items() if not isinstance(record[field], kind)]:
@@ -179,12 +179,9 @@ def _read(path: Path, name: str) -> Entry | None:
     except InvalidRequestError:
         raise
     except Exception as error:  # a damaged archive fails in whichever way its damage leads to
-        raise damaged(name, f"{path}: {error}") from error
+        cause = getattr(error, "strerror", None) or error
+        raise InvalidRequestError(
+            f"The stored voice {name!r:.80} is damaged ({cause}). Add it again, or remove it.", "voice"
+        ) from error
     facts = record["transcript"], record["seconds"], record["created_at"], tuple(map(str, record["warnings"]))
     return Entry(VoiceInfo(path.stem, record["name"], False, *facts), content, record["consent"], record["model"])
-
-
-def damaged(name: str, cause: object) -> InvalidRequestError:
-    return InvalidRequestError(
-        f"The stored voice {name!r:.80} is damaged ({cause}). Add it again, or remove it.", "voice"
-    )

@@ -6,10 +6,12 @@ import struct
 
 import numpy as np
 import pytest
+import soxr
 
 from cosyserve import InvalidRequestError
 from cosyserve.audio import decode as decoding
 from cosyserve.audio.decode import decode
+from cosyserve.audio.encode import ENCODERS
 from cosyserve.voices.condition import reference_clip, source_pieces
 from tests.clips import RATE, TRANSCRIPT, file_of, silence, speech, strongest, tone
 from tests.support import record_calls
@@ -54,6 +56,13 @@ def test_every_sample_format_has_the_same_scale(codec):
     samples, rate = decode(file_of(speech(), codec=codec, layout="stereo"), 30)
     assert (rate, samples.dtype) == (RATE, np.float32)
     assert np.abs(samples - speech()).max() < (0.01 if codec == "pcm_u8" else 1e-6)
+
+
+@pytest.mark.parametrize("name", ["wav", "mp3", "aac", "opus", "flac"])
+def test_our_own_streams_are_clips_though_their_headers_have_no_length(name):
+    encoder = ENCODERS[name](RATE)
+    clip = reference_clip(encoder.encode(speech()) + encoder.finish(), TRANSCRIPT, "audio")
+    assert (clip.seconds, clip.warnings) == (pytest.approx(conditioned(speech()).seconds, abs=0.05), ())
 
 
 def test_files_joined_end_to_end_may_change_their_rate():
@@ -159,7 +168,7 @@ def test_quiet_clip_or_loud_is_levelled_and_trimmed_like_any_other(gain):
         (lambda: np.concatenate([speech(), silence(3), speech()]), None, "pause of 3."),
         (lambda: np.clip(8 * speech(), -1, 1), None, "clipped"),
         (lambda: np.pad(speech(), (0, 9600)) + silence(5, 0.02)[: len(speech()) + 9600], None, "noise"),
-        (lambda: decoding.need("soxr", "").resample(speech()[::3], 8000, RATE), None, "telephone"),
+        (lambda: soxr.resample(speech()[::3], 8000, RATE), None, "telephone"),
         (speech, "Hello.", "too short"),
         (speech, TRANSCRIPT * 3, "too long"),
         (speech, "清晨的阳光慢慢照进港口，船都出海了。", None),
