@@ -57,8 +57,9 @@ def decode(data: bytes, max_seconds: float, param: str = "audio") -> tuple[Sampl
     check_bytes(data, param)
     av, soxr = need("av", "Reading a clip"), need("soxr", "Reading a clip")
     pieces, rate, seconds, mix = [], 0, 0.0, _Downmix()
+    lenient = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}  # 18 fails on a Latin-1 tag
     try:
-        with av.open(io.BytesIO(data), "r", options=_OPTIONS, metadata_errors="ignore") as container:
+        with av.open(io.BytesIO(data), "r", options=_OPTIONS, **lenient) as container:
             # Files that were joined end to end can change their rate on the way.
             for source, frames in itertools.groupby(_frames(av, container, max_seconds, param), lambda f: f.rate):
                 rate = rate or next((kept for kept in KEPT_RATES if kept >= source), KEPT_RATES[-1])

@@ -81,7 +81,9 @@ class _CodecEncoder(Encoder):
         self._av = av = need("av", f"Encoding {self.media_type}")
         self._rate, self._taken, self._sink, self._container = rate, 0, _Sink(), None
         if self.muxer:
-            options = {"flush_packets": "1", "page_duration": "20000"}  # Ogg would hold a second back
+            options = {"flush_packets": "1"}
+            if self.muxer == "ogg":  # whose pages would hold a second back
+                options["page_duration"] = "20000"
             self._container = av.open(self._sink, "w", self.muxer, container_options=options)
             self._coder = self._container.add_stream(self.codec, self._coded_rate(rate))
             context = self._coder.codec_context

@@ -1,9 +1,11 @@
 """Sound in: reading users' files, and making them fit to enrol."""
 
+import io
 import random
 import socket
 import struct
 
+import av
 import numpy as np
 import pytest
 import soxr
@@ -63,6 +65,23 @@ def test_our_own_streams_are_clips_though_their_headers_have_no_length(name):
     encoder = ENCODERS[name](RATE)
     clip = reference_clip(encoder.encode(speech()) + encoder.finish(), TRANSCRIPT, "audio")
     assert (clip.seconds, clip.warnings) == (pytest.approx(conditioned(speech()).seconds, abs=0.05), ())
+
+
+def test_a_tag_that_is_not_utf_8_does_no_harm():
+    data = file_of(speech())
+    assert np.array_equal(decode(data.replace(b"Lavf", "Zoë!".encode("latin-1")), 30)[0], speech())
+    assert b"Lavf" in data
+
+
+def test_a_video_gives_its_sound():
+    file = io.BytesIO()
+    with av.open(file, "w", "mp4") as output:
+        picture, sound = output.add_stream("mpeg4", 1, width=64, height=64), output.add_stream("aac", RATE, layout="mono")
+        frame = av.AudioFrame.from_ndarray(speech()[None], "flt", "mono")
+        frame.sample_rate, frame.pts = RATE, 0
+        black = av.VideoFrame.from_ndarray(np.zeros((64, 64, 3), np.uint8))
+        output.mux(picture.encode(black) + picture.encode(None) + sound.encode(frame) + sound.encode(None))
+    assert len(decode(file.getvalue(), 30)[0]) == pytest.approx(len(speech()), abs=1024)
 
 
 def test_files_joined_end_to_end_may_change_their_rate():
