@@ -1,12 +1,81 @@
 """Servers for tests, on loopback: a real process, and one on a thread around an engine that a test can reach."""
 
+import contextlib
+import json
+import socket
+import threading
+
+import httpx
 import pytest
+from websockets.sync.client import connect
 
 from benchmarks.server import server_process
+from cosyserve.assets import ASSETS
+from cosyserve.audio.encode import ENCODERS
+from cosyserve.server.app import create_app
+from cosyserve.server.run import create_server
+from cosyserve.server.settings import ServerSettings
+from tests.support import DATA, wait_until
+
+TEXT = "Your table will be ready in a few minutes."
+LONG = " ".join((DATA / "sentences.txt").read_text().splitlines() * 2)[:3000]
+CLIP = (ASSETS / "voices" / "john.wav").read_bytes()
+FLAGS = ["--device", "cpu", "--dtype", "float32"]
 
 
 @pytest.fixture(scope="session")
 def server(cache_home):
     """A real `cosyserve serve` process with the starter and no key."""
-    with server_process(["--device", "cpu", "--dtype", "float32"]) as server:
+    with server_process(FLAGS) as server:
         yield server
+
+
+@contextlib.contextmanager
+def served(engine, admin=None, **settings):
+    """An HTTP client of a server on a thread."""
+    settings = ServerSettings(**settings)
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        server = create_server(create_app(engine, settings, admin), listener, settings)
+        thread = threading.Thread(target=server.run, args=([listener],))
+        thread.start()
+        try:
+            wait_until(lambda: server.started)
+            url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+            with httpx.Client(base_url=url, timeout=120, trust_env=False, verify=False) as client:  # no TLS to set up
+                yield client
+        finally:
+            server.should_exit = True
+            thread.join()
+
+
+def narrow_connection(client):
+    """With a small buffer, so that the server soon finds out when it isn't read."""
+    connection = socket.socket()
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 14)
+    connection.settimeout(60)
+    connection.connect(("127.0.0.1", client.base_url.port))
+    return connection
+
+
+def raw_request(client, path, headers, body=b""):
+    """A POST whose body need not be what its headers promise."""
+    connection = narrow_connection(client)
+    lines = [f"POST {path} HTTP/1.1", "Host: x", *(f"{name}: {value}" for name, value in headers.items()), "", ""]
+    connection.sendall("\r\n".join(lines).encode() + body)
+    return connection
+
+
+def status_of(connection):
+    return int(connection.recv(100).split()[1])
+
+
+def websocket(client, query="", **options):
+    return connect(f"ws://127.0.0.1:{client.base_url.port}/v1/speak?{query}", proxy=None, max_size=None, **options)
+
+
+def events(lines):
+    return [json.loads(line.removeprefix("data: ")) for line in lines if line]
+
+
+def pcm_of(chunks):
+    return b"".join(ENCODERS["pcm"](chunk.sample_rate).encode(chunk.samples) for chunk in chunks)

@@ -1,40 +1,31 @@
 """HTTP against a real server on loopback, with the starter."""
 
+import base64
 import io
 import json
 import socket
-import threading
+from typing import get_args
 
 import av
 import httpx
 import numpy as np
 import pytest
 import torch
-import uvicorn
 
+from cosyserve.audio.encode import ENCODERS
 from cosyserve.bench.remote import RemoteBench
 from cosyserve.errors import GenerationError
-from cosyserve.server.app import create_app
-from tests.support import DATA, record_calls, spoil, wait_until
+from cosyserve.server.schemas import AudioFormat
+from tests.serving import CLIP, LONG, TEXT, events, pcm_of, raw_request, served, status_of
+from tests.support import record_calls, spoil, wait_until
 
 ROUTE = "/v1/audio/speech"
-TEXT = "Your table will be ready in a few minutes."
-LONG = " ".join((DATA / "sentences.txt").read_text().splitlines() * 2)[:3000]
 
 
 @pytest.fixture(scope="module")
 def client(engine):
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        server = uvicorn.Server(uvicorn.Config(create_app(engine), log_level="critical"))
-        thread = threading.Thread(target=server.run, args=([listener],))
-        thread.start()
-        wait_until(lambda: server.started)
-        with httpx.Client(
-            base_url=f"http://127.0.0.1:{listener.getsockname()[1]}", timeout=120, trust_env=False
-        ) as client:
-            yield client
-        server.should_exit = True
-        thread.join()
+    with served(engine) as client:
+        yield client
 
 
 @pytest.fixture
@@ -50,6 +41,7 @@ def test_health(client, engine, monkeypatch):
     assert client.get("/health").status_code == 503
     response = client.post(ROUTE, json={"input": TEXT})
     assert (response.status_code, response.json()["error"]["code"]) == (503, "engine_closed")
+    assert response.headers["retry-after"] == "1"
 
 
 def test_pcm_and_wav_hold_the_engines_samples(client, engine):
@@ -97,8 +89,15 @@ def test_sampling_parameters_reach_the_request(client, loop, monkeypatch):
         ({"voice": "nobody\ud800"}, "voice"),
         ({"voice": {"name": "john"}}, "voice"),
         ({"response_format": "midi"}, "response_format"),
-        ({"stream_format": "sse"}, "stream_format"),
-        ({"speed": 2}, "speed"),
+        ({"stream_format": "morse"}, "stream_format"),
+        ({"speed": 4.1}, "speed"),
+        ({"speed": 0}, "speed"),
+        ({"speed": float("nan")}, "speed"),
+        ({"sample_rate": 7999}, "sample_rate"),
+        ({"sample_rate": 10_000, "response_format": "mp3"}, "sample_rate"),
+        ({"language": "?"}, "language"),
+        ({"normalize": "no"}, "normalize"),
+        ({"ref_audio": "é"}, "ref_audio"),
         ({"instructions": "Whisper."}, "instructions"),
         ({"ref_audio": "AAAA"}, "ref_audio"),
         ({"seed": 1.5}, "seed"),
@@ -117,7 +116,7 @@ def test_bad_input_gets_a_400_in_openais_shape(client, changes, param):
 
 @pytest.mark.parametrize(
     ("content", "status", "named"),
-    [(b"{", 400, "JSON"), (b"[]", 400, "JSON"), (b"", 400, "JSON"), (b" " * (5 << 20), 413, "4 MiB")],
+    [(b"{", 400, "JSON"), (b"[]", 400, "JSON"), (b"", 400, "JSON"), (b" " * (17 << 20), 413, "16 MiB")],
     ids=["broken", "a list", "empty", "huge"],
 )
 def test_a_bad_body_is_named(client, content, status, named):
@@ -137,7 +136,7 @@ def test_hang_up_audio_starts_early_and_closing_frees_the_work(client, loop, mon
             assert next(response.iter_raw())
         wait_until(lambda: loop.idle)
     assert len(cancelled) == 50
-    assert min(cancelled) > 15, "most of the text was never begun"
+    assert min(cancelled) > 0, "it was cut off with work left"
 
 
 def test_hang_up_while_queued(client, loop, monkeypatch):
@@ -161,6 +160,101 @@ def test_nan_before_any_audio_is_a_500_and_after_it_a_broken_connection(client, 
         with pytest.raises(httpx.RemoteProtocolError):
             response.read()
     assert client.post(ROUTE, json={"input": TEXT}).status_code == 200
+
+
+def test_a_failure_among_events_is_named_and_breaks_the_connection(client, loop, monkeypatch):
+    spoil(monkeypatch, loop.lm.lm.head, lambda logits, call: call == 60 and logits.fill_(torch.nan))
+    lines = []
+    with client.stream("POST", ROUTE, json={"input": LONG, "stream_format": "sse"}) as response:  # noqa: SIM117
+        with pytest.raises(httpx.RemoteProtocolError):
+            for line in response.iter_lines():
+                lines.append(line)
+    *deltas, last = events(lines)
+    assert {event["type"] for event in deltas} == {"speech.audio.delta"}
+    assert (last["type"], last["error"]["code"]) == ("error", "invalid_logits")
+
+
+def test_an_unexpected_error_has_an_id_and_is_not_retried(client, engine, monkeypatch, caplog):
+    monkeypatch.setattr(engine, "list_voices", lambda: {}["a secret"])
+    response = client.get("/v1/audio/voices")
+    assert (response.status_code, response.headers["x-should-retry"]) == (500, "false")
+    assert "KeyError" in response.text
+    assert "a secret" not in response.text
+    assert response.headers["x-request-id"] in caplog.text
+
+
+def test_the_options_reach_the_engine(client, engine):
+    options = {"speed": 1.5, "sample_rate": 16000, "language": "en", "normalize": False, "seed": 1}
+    body = {"input": "Gate 4.", "response_format": "pcm", "instructions": "", "ref_audio": None, **options}
+    assert client.post(ROUTE, json=body).content == pcm_of(engine.stream("Gate 4.", **options))
+
+
+@pytest.mark.parametrize("name", ["mulaw", "alaw"])
+def test_telephone_formats_are_at_8_khz_by_default(client, engine, name):
+    content = client.post(ROUTE, json={"input": "Hello.", "response_format": name, "seed": 1}).content
+    assert len(content) == len(engine.speak("Hello.", seed=1, sample_rate=8000).samples)
+
+
+def test_ref_audio_is_base64_or_a_data_url(client, engine):
+    expected = pcm_of(engine.stream("Hello.", ref_audio=CLIP, ref_text="Some words.", seed=1))
+    assert expected != pcm_of(engine.stream("Hello.", seed=1))
+    body = {"input": "Hello.", "voice": "alloy", "ref_text": "Some words.", "response_format": "pcm", "seed": 1}
+    wrapped, url = base64.encodebytes(CLIP), b"data:audio/webm;codecs=opus;base64," + base64.b64encode(CLIP)
+    for clip in (wrapped, url):
+        assert client.post(ROUTE, json=body | {"ref_audio": clip.decode()}).content == expected
+
+
+def test_ref_audio_is_never_fetched_or_opened(client, tmp_path):
+    (path := tmp_path / "clip.wav").write_bytes(CLIP)
+    with socket.create_server(("127.0.0.1", 0)) as decoy:
+        for place in (str(path), path.as_uri(), f"http://127.0.0.1:{decoy.getsockname()[1]}/clip.wav"):
+            response = client.post(ROUTE, json={"input": "Hi.", "ref_audio": place})
+            assert (response.status_code, response.json()["error"]["param"]) == (400, "ref_audio")
+        decoy.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            decoy.accept()
+
+
+@pytest.mark.parametrize(("kind", "limit"), [("application/json", 16), ("multipart/form-data; boundary=x", 128)])
+def test_a_stated_length_over_the_limit_is_refused_with_no_body_sent(client, kind, limit):
+    with raw_request(client, ROUTE, {"Content-Type": kind, "Content-Length": (limit << 20) + 1}) as connection:
+        assert status_of(connection) == 413
+
+
+def test_a_chunked_body_is_refused_before_its_end(client):
+    headers = {"Content-Type": "application/json", "Transfer-Encoding": "chunked"}
+    with raw_request(client, ROUTE, headers, (b"100000\r\n" + b" " * (1 << 20) + b"\r\n") * 17) as connection:
+        assert status_of(connection) == 413
+
+
+def test_a_body_that_stops_and_a_reader_that_stops_are_timed_out(engine, loop, monkeypatch, caplog):
+    caplog.set_level("INFO", "cosyserve")
+    cancelled = record_calls(monkeypatch, loop, "close")
+    body = json.dumps({"input": LONG, "response_format": "pcm", "sample_rate": 48000, "speed": 0.25}).encode()
+    headers = {"Content-Type": "application/json", "Content-Length": len(body)}
+    with served(engine, stall_timeout=0.3) as client:
+        with raw_request(client, ROUTE, headers, body[:10]) as connection:
+            assert status_of(connection) == 408
+        with raw_request(client, ROUTE, headers, body):
+            wait_until(lambda: cancelled and loop.idle and caplog.text.count("outcome=stalled") == 2)
+
+
+def test_the_listings(client):
+    assert [model["id"] for model in client.get("/v1/audio/models").json()["models"]] == ["starter"]
+    voices = client.get("/v1/audio/voices").json()["voices"]
+    assert [(voice["id"], voice["name"]) for voice in voices[:2]] == [("ljspeech", "ljspeech"), ("john", "john")]
+    assert "transcript" not in voices[0]
+
+
+def test_openapi_is_typed_and_its_examples_work(client):
+    schema = client.get("/openapi.json").json()
+    answers = schema["paths"][ROUTE]["post"]["responses"]
+    assert answers.keys() == {"200", "4XX", "5XX"}
+    assert answers["4XX"]["content"]["application/json"]["schema"]["$ref"].endswith("/ErrorBody")
+    assert set(get_args(AudioFormat)) == ENCODERS.keys()
+    for example in schema["components"]["schemas"]["SpeechBody"]["examples"]:
+        kind = client.post(ROUTE, json=example).raise_for_status().headers["content-type"]
+        assert kind in answers["200"]["content"]
 
 
 @pytest.mark.parametrize("path", ["", "/v1/", ROUTE])

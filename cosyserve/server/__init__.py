@@ -1,1 +1,1 @@
-"""HTTP in front of the Engine: translation only."""
+"""HTTP and WebSocket in front of the Engine: translation only."""

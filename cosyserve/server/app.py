@@ -1,56 +1,54 @@
-"""The routes."""
+"""The routes, and the layers around them."""
 
-from fastapi import FastAPI, Response
+from typing import Any
+
+from fastapi import APIRouter, FastAPI
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.middleware import Middleware
+from starlette.middleware.cors import CORSMiddleware
 
-from cosyserve.audio.encode import ENCODERS
-from cosyserve.engine.engine import Engine
 from cosyserve.errors import CosyserveError
-from cosyserve.server.errors import handle_error
-from cosyserve.server.schemas import SpeechBody
-from cosyserve.server.streaming import AudioResponse
+from cosyserve.server.access import KeyCheck, OriginCheck
+from cosyserve.server.backend import Backend
+from cosyserve.server.errors import ErrorBody, handle_error
+from cosyserve.server.limits import BodyLimit, ReaderLimit
+from cosyserve.server.page import page_routes
+from cosyserve.server.record import Recorder
+from cosyserve.server.routes.cosyvoice import cosyvoice_routes
+from cosyserve.server.routes.deepgram import deepgram_routes
+from cosyserve.server.routes.speech import speech_routes
+from cosyserve.server.routes.status import status_routes
+from cosyserve.server.routes.voices import voice_routes
+from cosyserve.server.settings import ServerSettings
 
-MAX_BODY_BYTES = 4 << 20  # the longest text, with every character escaped
-
-
-class BodyLimit:
-    """Refuses a body that is too large before it is all in memory."""
-
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        size = 0
-
-        async def counted() -> Message:
-            nonlocal size
-            message = await receive()
-            size += len(message.get("body", b""))
-            if size > MAX_BODY_BYTES:
-                raise HTTPException(413, f"The body is over the limit of {MAX_BODY_BYTES >> 20} MiB.")
-            return message
-
-        await self._app(scope, counted, send)
+ERRORS: dict[int | str, dict[str, Any]] = {"4XX": {"model": ErrorBody}, "5XX": {"model": ErrorBody}}
+EXPOSED_HEADERS = ("x-request-id", "retry-after", "x-should-retry")
 
 
-def create_app(engine: Engine) -> FastAPI:
-    app = FastAPI(title="cosyserve", redoc_url=None)
-    app.add_middleware(BodyLimit)
-    for kind in (CosyserveError, RequestValidationError, HTTPException, Exception):
+def create_app(engine: Backend, settings: ServerSettings | None = None, admin: APIRouter | None = None) -> FastAPI:
+    """The `admin` routes exist only with an admin key, and take no other."""
+    settings = settings or ServerSettings()
+    admin = admin if admin and settings.admin_key else APIRouter()
+    cors: dict[str, Any] = {"allow_methods": ["*"], "allow_headers": ["*"], "expose_headers": EXPOSED_HEADERS}
+    layers = [  # outermost first
+        Middleware(Recorder),
+        Middleware(ReaderLimit, settings.stall_timeout),
+        Middleware(OriginCheck, settings),
+        Middleware(CORSMiddleware, allow_origins=settings.allow_origins, **cors),  # a preflight carries no key
+        Middleware(KeyCheck, settings, admin.routes),
+        Middleware(BodyLimit, settings.stall_timeout),
+    ]
+    app = FastAPI(title="cosyserve", redoc_url=None, middleware=layers, responses=ERRORS)
+    for kind in (CosyserveError, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, handle_error)
-
-    @app.get("/health")
-    async def health() -> JSONResponse:
-        return JSONResponse({"status": "ready"}) if engine.running else JSONResponse({"status": "stopped"}, 503)
-
-    @app.post("/v1/audio/speech", response_class=Response)
-    async def speech(body: SpeechBody) -> Response:
-        """Streams the text as mono speech at 24 kHz."""
-        body.refuse_unsupported()
-        encoder = ENCODERS[body.response_format or "mp3"](engine.sample_rate)
-        return AudioResponse(engine.astream(body.input, body.voice_name, **body.sampling), encoder)
-
+    for routes in (speech_routes, voice_routes, status_routes, cosyvoice_routes):
+        app.include_router(routes(engine))
+    app.include_router(deepgram_routes(engine, settings))
+    app.include_router(page_routes())
+    app.include_router(admin)
+    if settings.api_key or settings.admin_key:  # gives /docs its Authorize button
+        schema = app.openapi()
+        schema["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+        schema["security"] = [{"key": []}]
     return app

@@ -1,43 +1,92 @@
 """Errors in OpenAI's shape."""
 
-from fastapi import Request
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
+from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
+from starlette.requests import HTTPConnection
 
 from cosyserve.errors import (
     CapacityError,
+    CosyserveError,
     EngineClosedError,
+    GenerationError,
     InvalidAudioError,
     InvalidLogitsError,
     InvalidRequestError,
+    VoiceNotFoundError,
 )
 
-_CODES: dict[type[Exception], str] = {
-    InvalidLogitsError: "invalid_logits",
-    InvalidAudioError: "invalid_audio",
-    CapacityError: "capacity_exceeded",
-    EngineClosedError: "engine_closed",
+NO_RETRY = {"x-should-retry": "false"}  # OpenAI's SDKs retry every 5xx unless they are told not to
+
+
+class Problem(BaseModel):
+    message: str = Field(description="The cause and, where there is one, the remedy.")
+    type: str = Field(examples=["invalid_request_error", "server_error"])
+    param: str | None = Field(description="The field at fault.")
+    code: str | None
+
+
+class ErrorBody(BaseModel):
+    error: Problem
+
+
+@dataclass(frozen=True)
+class Answer:
+    status: int
+    code: str | None = None
+    headers: Mapping[str, str] = field(default_factory=dict)
+
+
+_ANSWERS: dict[type, Answer] = {  # an error takes that of its nearest class
+    InvalidRequestError: Answer(400),
+    VoiceNotFoundError: Answer(400, "voice_not_found"),
+    GenerationError: Answer(500),
+    InvalidLogitsError: Answer(500, "invalid_logits"),
+    InvalidAudioError: Answer(500, "invalid_audio"),
+    CapacityError: Answer(500, "capacity_exceeded", NO_RETRY),
+    EngineClosedError: Answer(503, "engine_closed", {"retry-after": "1"}),
+    Exception: Answer(500, None, NO_RETRY),
 }
 
 
-def error_response(error: Exception) -> JSONResponse:
-    status, message, param, headers = 500, str(error), None, None
+class Refusal(HTTPException):
+    """The server's own errors. FastAPI lets only this kind through while it reads a body."""
+
+    def __init__(
+        self, status: int, message: str, code: str | None = None, headers: Mapping[str, str] | None = None
+    ) -> None:
+        super().__init__(status, message, headers)
+        self.code = code
+
+
+def describe(error: Exception, fields: Mapping[str, str] | None = None) -> tuple[Answer, Problem]:
+    """`fields` gives a route's own names for the engine's arguments."""
+    answer = next(_ANSWERS[kind] for kind in type(error).__mro__ if kind in _ANSWERS)
+    message, param = str(error), None
     if isinstance(error, InvalidRequestError):
-        status, param = 400, "input" if error.param == "text" else error.param
+        param = (fields or {}).get(error.param or "", error.param)
     elif isinstance(error, RequestValidationError):
-        status, problem = 400, error.errors()[0]
-        param = next((part for part in problem["loc"][1:2] if isinstance(part, str)), None)
+        answer, first = Answer(400), error.errors()[0]
+        param = next((part for part in first["loc"][1:2] if isinstance(part, str)), None)
         whole = "The body must be a JSON object, sent with Content-Type: application/json"
-        message = f"{param or whole}: {problem['msg']}."
+        message = f"{param or whole}: {first['msg']}."
     elif isinstance(error, HTTPException):
-        status, message, headers = error.status_code, error.detail, error.headers
-    elif isinstance(error, EngineClosedError):
-        status = 503
-    kind = "invalid_request_error" if status < 500 else "server_error"
-    body = {"message": message.encode(errors="replace").decode(), "type": kind, "param": param}
-    return JSONResponse({"error": body | {"code": _CODES.get(type(error))}}, status, headers)
+        code = error.code if isinstance(error, Refusal) else None
+        answer, message = Answer(error.status_code, code, error.headers or {}), error.detail
+    elif not isinstance(error, CosyserveError):
+        message = f"The server failed with {type(error).__name__}. Its log has more, under this request's id."
+    kind = "invalid_request_error" if answer.status < 500 else "server_error"
+    return answer, Problem(message=message.encode(errors="replace").decode(), type=kind, param=param, code=answer.code)
 
 
-async def handle_error(_request: Request, error: Exception) -> JSONResponse:
+def error_response(error: Exception, fields: Mapping[str, str] | None = None) -> JSONResponse:
+    answer, problem = describe(error, fields)
+    return JSONResponse(ErrorBody(error=problem).model_dump(), answer.status, answer.headers)
+
+
+async def handle_error(_connection: HTTPConnection, error: Exception) -> JSONResponse:
     return error_response(error)

@@ -1,51 +1,81 @@
-"""The body of a speech request: OpenAI's fields, and the sampling parameters."""
+"""The fields of a speech request: OpenAI's, and our own."""
 
-from typing import Literal, cast
+import base64
+import re
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from cosyserve.engine.runtime import Sampling
+from cosyserve.audio.encode import ENCODERS
 from cosyserve.errors import InvalidRequestError
+
+AudioFormat = Literal["mp3", "opus", "aac", "flac", "wav", "pcm", "mulaw", "alaw"]
+RATES = "From 8000 to 48000. By default 24000, or 8000 for mulaw and alaw."
+
+
+class Options(BaseModel):
+    """What every protocol passes to the engine under the same name. The engine checks the ranges."""
+
+    instructions: str | None = Field(None, description="How to speak, where the model has that mode. Keep it short.")
+    language: str | None = Field(None, description="The language that numbers are read in; by default it is guessed.")
+    normalize: bool | None = Field(None, description="false passes the text on as it is.")
+    speed: float | None = Field(None, description="From 0.25 to 4. The pitch is kept.")
+    sample_rate: int | None = Field(None, strict=False, description=RATES)
+    seed: int | None = Field(None, description="Random by default.")
+    temperature: float | None = Field(None, description="From 0 to 10.")
+    top_p: float | None = Field(None, description="Above 0, to 1.")
+    top_k: int | None = Field(None, description="1 or more.")
+    repetition_window: int | None = Field(None, description="From 0 to 64.")
+    repetition_threshold: float | None = Field(None, description="Above 0, to 1.")
+
+    def options(self, audio_format: str) -> dict[str, Any]:
+        return given(audio_format, **{name: getattr(self, name) for name in Options.model_fields})
+
+
+def given(audio_format: str, **options: Any) -> dict[str, Any]:
+    """Without the nulls and empty strings that clients send for blank settings, and with the format's usual rate."""
+    usual = {"sample_rate": ENCODERS[audio_format].usual_rate}
+    return usual | {name: value for name, value in options.items() if value not in (None, "")}
 
 
 class VoiceReference(BaseModel):
     id: str
 
 
-class SpeechBody(BaseModel):
-    model_config = ConfigDict(strict=True, extra="allow", json_schema_extra={"examples": [{"input": "Hello there."}]})
+class SpeechBody(Options):
+    model_config = ConfigDict(
+        strict=True,
+        json_schema_extra={
+            "examples": [
+                {"input": "Hello there."},
+                {"input": "Your call matters.", "voice": "john", "response_format": "mulaw"},
+                {"input": "Hello there.", "response_format": "pcm", "stream_format": "sse", "speed": 1.25},
+            ]
+        },
+    )
 
     input: str = Field(description="The text to speak.")
     model: str | None = Field(None, description="Any value means the loaded model.")
-    voice: str | VoiceReference | None = Field(None, description="A built-in voice, or one of OpenAI's names.")
-    response_format: Literal["mp3", "wav", "pcm"] | None = Field(None, description="mp3 by default.")
-    speed: float | None = Field(None, description="Only 1 is supported.")
-    instructions: str | None = Field(None, description="Not supported.")
-    stream_format: Literal["audio"] | None = None
-    seed: int | None = None
-    temperature: float | None = None
-    top_p: float | None = None
-    top_k: int | None = None
-    repetition_window: int | None = None
-    repetition_threshold: float | None = None
+    voice: str | VoiceReference | None = Field(None, description="A voice's name or id, or one of OpenAI's names.")
+    response_format: AudioFormat | None = Field(None, description="mp3 by default.")
+    stream_format: Literal["audio", "sse"] | None = Field(None, description="audio by default.")
+    ref_audio: str | None = Field(None, description="A clip to clone in place of `voice`: base64 or a data URL.")
+    ref_text: str | None = Field(None, description="The words of `ref_audio`.")
 
-    def refuse_unsupported(self) -> None:
-        """Unknown fields are ignored, but not those that ask for other sound than would come back."""
-        extra = self.model_extra or {}
-        unsupported = {
-            "speed": self.speed not in (None, 1),
-            "instructions": self.instructions,
-            "ref_audio": extra.get("ref_audio"),
-            "sample_rate": extra.get("sample_rate") not in (None, 24000),
-        }
-        for name, asked in unsupported.items():
-            if asked:
-                raise InvalidRequestError(f"{name} isn't supported. Leave it out.", name)
+    def options(self, audio_format: str) -> dict[str, Any]:
+        clip = self.ref_audio and _clip(self.ref_audio)
+        return given(audio_format, ref_audio=clip, ref_text=self.ref_text) | super().options(audio_format)
 
     @property
     def voice_name(self) -> str | None:
         return self.voice.id if isinstance(self.voice, VoiceReference) else self.voice
 
-    @property
-    def sampling(self) -> Sampling:
-        return cast(Sampling, self.model_dump(include=set(Sampling.__annotations__)))
+
+def _clip(value: str) -> bytes:
+    head = re.match(r"data:[^,]{0,200};base64,", value, re.IGNORECASE)
+    try:
+        data = value[head.end() if head else 0 :].encode("ascii")
+        return base64.b64decode(data.translate(None, b" \r\n"), validate=True)
+    except ValueError:
+        message = "ref_audio must be base64, or a data URL in base64. The server fetches no URL and opens no path."
+        raise InvalidRequestError(message, "ref_audio") from None

@@ -1,11 +1,14 @@
-"""Serve speech over HTTP."""
+"""Serve speech over HTTP and WebSocket."""
 
 import argparse
+import ipaddress
 import logging
+import os
 import socket
 
 from cosyserve.cli.options import add_engine_flags, engine_arguments
 from cosyserve.errors import ConfigurationError
+from cosyserve.server.settings import ServerSettings
 
 logger = logging.getLogger(__name__)
 
@@ -13,7 +16,33 @@ logger = logging.getLogger(__name__)
 def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--host", default="127.0.0.1", help="the address to listen on (%(default)s)")
     parser.add_argument("--port", type=int, default=8000, help="%(default)s by default; 0 takes a free one")
+    add = parser.add_argument_group("access").add_argument
+    add("--api-key", metavar="KEY", help="needed for speech and for changes to voices ($COSYSERVE_API_KEY)")
+    add("--admin-key", metavar="KEY", help="needed for the admin routes ($COSYSERVE_ADMIN_KEY)")
+    add("--private-listings", action="store_true", help="the lists of voices and models need the API key too")
+    add("--allow-origin", metavar="ORIGIN", action="append", default=[], help="let its pages use the server; * is all")
+    for flag, default, meaning in (
+        ("--stall-timeout", ServerSettings.stall_timeout, "for a client to read, or to go on with a body or a turn"),
+        ("--idle-timeout", ServerSettings.idle_timeout, "for a WebSocket's next turn"),
+    ):
+        add(flag, metavar="SECONDS", type=float, default=default, help=f"how long to wait {meaning} (%(default)s)")
     add_engine_flags(parser)
+
+
+def _settings(args: argparse.Namespace) -> ServerSettings:
+    return ServerSettings(
+        api_key=os.environ.get("COSYSERVE_API_KEY") if args.api_key is None else args.api_key,
+        admin_key=os.environ.get("COSYSERVE_ADMIN_KEY") if args.admin_key is None else args.admin_key,
+        private_listings=args.private_listings,
+        allow_origins=tuple(origin.lower().removesuffix("/") for origin in args.allow_origin),
+        stall_timeout=args.stall_timeout,
+        idle_timeout=args.idle_timeout,
+    )
+
+
+def warn_if_exposed(address: str, settings: ServerSettings) -> None:
+    if settings.api_key is None and not ipaddress.ip_address(address).is_loopback:
+        logger.warning("Anyone who can reach %s can make speech and add or delete voices. Set --api-key.", address)
 
 
 def _bind(host: str, port: int) -> socket.socket:
@@ -29,18 +58,20 @@ def _bind(host: str, port: int) -> socket.socket:
 
 
 def run(args: argparse.Namespace) -> None:
+    settings = _settings(args)
     with _bind(args.host, args.port) as listener:
-        import uvicorn
+        warn_if_exposed(listener.getsockname()[0], settings)
 
         from cosyserve.engine.engine import Engine
         from cosyserve.server.app import create_app
+        from cosyserve.server.run import create_server
 
         with Engine(**engine_arguments(args)) as engine:
             engine.warm_up()
-            app = create_app(engine)
+            server = create_server(create_app(engine, settings), listener, settings)
             listener.listen()
             host = f"[{args.host}]" if ":" in args.host else args.host
             logger.info(
                 "Ready at http://%s:%d with the voices %s.", host, listener.getsockname()[1], ", ".join(engine.voices)
             )
-            uvicorn.Server(uvicorn.Config(app, timeout_graceful_shutdown=10)).run([listener])
+            server.run([listener])

@@ -1,0 +1,56 @@
+"""The form routes of CosyVoice's own server. They answer with 16-bit PCM at 24 kHz."""
+
+import re
+from typing import Annotated, Any
+
+from fastapi import APIRouter, File, Form, Response, UploadFile
+
+from cosyserve.server.backend import Backend
+from cosyserve.server.schemas import given
+from cosyserve.server.streaming import AudioResponse, audio_answer
+
+MARKER = "<|endofprompt|>"
+SYSTEM = "You are a helpful assistant."
+FIELDS = {
+    "text": "tts_text",
+    "voice": "spk_id",
+    "ref_audio": "prompt_wav",
+    "ref_text": "prompt_text",
+    "instructions": "instruct_text",
+}
+
+Text = Annotated[str, Form(description="The text to speak.", examples=["Hello there."])]
+Clip = Annotated[UploadFile, File(description="The clip to clone.")]
+
+
+def cosyvoice_routes(engine: Backend) -> APIRouter:
+    router = APIRouter(tags=["CosyVoice's server"], default_response_class=Response)
+
+    def answer(text: str, voice: str | None = None, instruction: str = "", **options: Any) -> Response:
+        # Upstream has its callers write the model's prompt themselves. Here the engine does, so that part comes off.
+        prefix, _, text = text.rpartition(MARKER)
+        text = re.sub(r"^<\|(zh|en|ja|jp|yue|ko)\|>", "", text)  # older models' language tags
+        instruction = (instruction or prefix).replace(MARKER, "").strip().removeprefix(SYSTEM).strip()
+        options = given("pcm", instructions=instruction, **options)
+        return AudioResponse(engine.astream(text, voice, **options), "pcm", options["sample_rate"], FIELDS)
+
+    async def inference_sft(tts_text: Text, spk_id: Annotated[str, Form(examples=["john"])]) -> Response:
+        """Speaks in a built-in or stored voice."""
+        return answer(tts_text, spk_id)
+
+    async def inference_zero_shot(tts_text: Text, prompt_text: Annotated[str, Form()], prompt_wav: Clip) -> Response:
+        """Clones a clip, given its words."""
+        return answer(tts_text, ref_audio=await prompt_wav.read(), ref_text=prompt_text)
+
+    async def inference_cross_lingual(tts_text: Text, prompt_wav: Clip) -> Response:
+        """Clones a clip without its words."""
+        return answer(tts_text, ref_audio=await prompt_wav.read())
+
+    async def inference_instruct2(tts_text: Text, instruct_text: Annotated[str, Form()], prompt_wav: Clip) -> Response:
+        """Clones a clip and follows an instruction."""
+        return answer(tts_text, instruction=instruct_text, ref_audio=await prompt_wav.read())
+
+    for route in (inference_sft, inference_zero_shot, inference_cross_lingual, inference_instruct2):
+        router.post(f"/{route.__name__}", responses=audio_answer("pcm"))(route)
+        router.get(f"/{route.__name__}", include_in_schema=False)(route)  # with a body, which OpenAPI can't describe
+    return router

@@ -1,0 +1,89 @@
+"""Stored voices. The engine's calls block, so they run on threads."""
+
+import asyncio
+import contextlib
+from collections.abc import Iterator
+from typing import Annotated, Literal
+
+from anyio import to_thread
+from fastapi import APIRouter, File, Form, UploadFile
+from pydantic import BaseModel, ConfigDict, Field
+
+from cosyserve.errors import InvalidRequestError, VoiceNotFoundError
+from cosyserve.server.backend import Backend
+from cosyserve.server.errors import Refusal
+
+
+class ListedVoice(BaseModel):
+    """The listing needs no key, so it holds no transcript."""
+
+    model_config = ConfigDict(from_attributes=True)
+
+    id: str = Field(description="What `voice` takes.", examples=["john"])
+    object: Literal["audio.voice"] = "audio.voice"
+    type: Literal["audio_sample"] = "audio_sample"
+    name: str = Field(examples=["john"])
+    builtin: bool
+    seconds: float = Field(description="The clip's length.")
+    created_at: int = Field(description="Unix time; 0 for a built-in voice.")
+
+
+class Voice(ListedVoice):
+    transcript: str | None
+    warnings: list[str] = Field(description="What about the clip will hurt the clone.")
+
+
+class VoiceList(BaseModel):
+    voices: list[ListedVoice]
+
+
+class DeletedVoice(BaseModel):
+    id: str
+    object: Literal["audio.voice.deleted"] = "audio.voice.deleted"
+    deleted: Literal[True] = True
+
+
+@contextlib.contextmanager
+def _or_404() -> Iterator[None]:
+    try:
+        yield
+    except VoiceNotFoundError as error:
+        raise Refusal(404, str(error), "voice_not_found") from error
+
+
+def voice_routes(engine: Backend) -> APIRouter:
+    router = APIRouter(prefix="/v1/audio/voices", tags=["voices"])
+    enrolling = asyncio.Semaphore(2)  # the other uploads wait on disk, and leave the threads to the encoders
+
+    @router.post("")
+    async def add_voice(
+        name: Annotated[str, Form(description="A voice of the same name is replaced.", examples=["narrator"])],
+        audio_sample: Annotated[UploadFile, File(description="A few seconds of one speaker.")],
+        transcript: Annotated[str | None, Form(description="The clip's exact words.")] = None,
+        consent: Annotated[str | None, Form(description="A note of the speaker's consent, stored as it is.")] = None,
+    ) -> Voice:
+        """Enrols a voice and stores it."""
+        try:
+            async with enrolling:
+                info = await to_thread.run_sync(engine.add_voice, name, await audio_sample.read(), transcript, consent)
+        except InvalidRequestError as error:
+            error.param = "audio_sample" if error.param == "audio" else error.param
+            raise
+        return Voice.model_validate(info)
+
+    @router.get("")
+    def list_voices() -> VoiceList:
+        return VoiceList(voices=[ListedVoice.model_validate(info) for info in engine.list_voices()])
+
+    @router.get("/{voice_id:path}")
+    def get_voice(voice_id: str) -> Voice:
+        with _or_404():
+            return Voice.model_validate(engine.get_voice(voice_id))
+
+    @router.delete("/{voice_id:path}")
+    def delete_voice(voice_id: str) -> DeletedVoice:
+        with _or_404():
+            engine.remove_voice(voice_id)
+        return DeletedVoice(id=voice_id)
+
+    return router

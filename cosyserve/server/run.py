@@ -1,0 +1,50 @@
+"""uvicorn, set up for long streams to clients that can't be trusted to read them."""
+
+import logging
+import socket
+
+import uvicorn
+from starlette.types import ASGIApp
+
+from cosyserve.audio.encode import ENCODERS
+from cosyserve.models.config import SAMPLE_RATE
+from cosyserve.server.conversation import MAX_MESSAGE_BYTES
+from cosyserve.server.settings import ServerSettings
+
+logger = logging.getLogger(__name__)
+
+UNSENT_BYTES = 64 << 10
+
+
+def create_server(app: ASGIApp, listener: socket.socket, settings: ServerSettings) -> uvicorn.Server:
+    """To be run with `[listener]`."""
+    _tune(listener, settings.stall_timeout)
+    for encoder in ENCODERS.values():  # loads the codecs, so that no request has to
+        encoder(SAMPLE_RATE)
+    config = uvicorn.Config(
+        app,
+        log_config=None,
+        log_level="warning",  # its lines for requests and WebSockets hold the query string
+        access_log=False,
+        timeout_graceful_shutdown=10,
+        ws_max_size=MAX_MESSAGE_BYTES,
+        ws_per_message_deflate=False,  # audio hardly shrinks, and the event loop would pay
+        ws_ping_timeout=None,  # a connection in LiveKit's pool answers no pings
+    )
+    return uvicorn.Server(config)
+
+
+def _tune(listener: socket.socket, stall_timeout: float) -> None:
+    """Connections inherit these options, on the systems that have them."""
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    options = {
+        # Or the kernel takes megabytes: a slow reader would seem stalled, and Cleared would wait behind them.
+        "TCP_NOTSENT_LOWAT": UNSENT_BYTES,
+        # Closing waits for unsent data, so a client that never reads would keep its socket for ever.
+        "TCP_USER_TIMEOUT": min(int(1000 * (stall_timeout + 60)), 2**31 - 1),
+    }
+    for name, value in options.items():
+        try:
+            listener.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+        except (AttributeError, OSError):
+            logger.info("This system has no %s, so slow clients hold more of the kernel's memory.", name)
