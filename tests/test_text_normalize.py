@@ -37,6 +37,8 @@ ENGLISH = {
     "In March 5 people left.": "In March five people left.",
     'It is 15" or 20 sq ft': "It is fifteen inches or twenty square feet",
     "5 tomatoes, 2 avocados": "five tomatoes, two avocados",
+    "Open Mon-Fri until 5pm. 100s of 10 000": "Open Monday to Friday until five PM. hundreds of ten thousand",
+    "Order 3f9a2c1": "Order three f nine a two c one",
     "José paid $5 at the café.": "José paid five dollars at the café.",
     "The word 你好 has 2 characters.": "The word 你好 has two characters.",
 }
@@ -51,6 +53,8 @@ CHINESE = {
     "电话13812345678，验证码是0412": "电话幺三八幺二三四五六七八，验证码是零四幺二",
     "比分3:2，1/3，2*3=6": "比分三比二，三分之一，二乘三等于六",
     "我用GPT-4和v2.0.1版本": "我用GPT四和v二点零点一版本",
+    'Turn "我有3个苹果" into English with 2 words.': 'Turn "我有三个苹果" into English with two words.',
+    "第1章 开始\n他走了": "第一章 开始。\n他走了",
     "共１２３人": "共一百二十三人",
     "他有3只猫。He has 3 cats.": "他有三只猫。He has three cats.",
 }
@@ -78,6 +82,7 @@ HIDDEN = {
     "\ufeff1\u200b2\u00ad3\u200d4 cats": "one thousand two hundred thirty-four cats",
     "5\u00a0kg\tof 𝐛𝐨𝐥𝐝 ﬁgs\x00": "five kilograms of bold figs",
     "$3\r\nmillion, well-\r\nknown": "three million dollars, well-known",
+    "\x1b[1;32mPassed\x1b[0m": "Passed",
     "今天\n天气": "今天天气",
     "It was\n12. Then": "It was twelve. Then",
 }

@@ -5,7 +5,8 @@ from collections.abc import Callable, Mapping
 
 _PATH = r"(?:[/?#](?:[A-Za-z0-9_/?#=&%+~@-]|[.:,](?=[A-Za-z0-9/]))*+)"
 _ENDINGS = (
-    "com|org|net|edu|gov|io|ai|co|dev|app|info|biz|xyz|tv|cn|uk|de|fr|jp|ru|ca|au|eu|ly|gg|"
+    "(?i:com|org|edu|gov)|net|tech|site|online|cloud|blog|me|us|es|nl|ch|[a-z]{2,12}(?=/[a-z])|"
+    "io|ai|co|dev|app|info|biz|xyz|tv|cn|uk|de|fr|jp|ru|ca|au|eu|ly|gg|"
     "py|js|ts|json|ya?ml|toml|md|txt|csv|html?|css|pdf|docx?|xlsx?|pptx?|png|jpe?g|gif|svg|wav|mp[34]|zip|gz|sh|exe|log"
 )
 _START = r"(?<![A-Za-z0-9_.+@/-])"

@@ -7,7 +7,7 @@ from cosyserve.errors import InvalidRequestError
 from cosyserve.text.characters import EMOJI, HAN, KANA, LINE, PARAGRAPH
 
 _HIDDEN = re.compile(
-    "[\x00-\x08\x0e-\x1b\x7f-\x84\x86-\x9f\u00ad\u034f\u061c\u180e\u200b\u200e\u200f\u202a-\u202e\u2060-\u206f"
+    "[\x00-\x08\x0e-\x1a\x7f-\x84\x86-\x9f\u00ad\u034f\u061c\u180e\u200b\u200e\u200f\u202a-\u202e\u2060-\u206f"
     "\ue000-\uf8ff\ufe00-\ufe0f\ufeff\ufff9-\ufffd\U000e0000-\U000e01ef]"
     "|(?<![\u0600-\u0dff])[\u200c\u200d]"  # joiners are spelling in Persian and in India's scripts
 )
@@ -21,7 +21,10 @@ _MARKER = re.compile(
     r"(?:(?P<row>#{1,6} +|#{2,6}|\| *)|(?P<bullet>(?:[-*+] +|[•·◦▪‣] *)(?:\[[ xX]\] +)?)|"
     rf"(?=(?P<number>\d{{1,3}})(?:[.)] |[.、][{HAN}]|、))|(?P<lead>(?=[{EMOJI}]|\*\*[A-Z\d{HAN}])))?"
 )
-_FIELD = re.compile(r"\w+(?: \w+)?(?:: |：).{1,30}|\*\*.*\*\*:?")  # a whole line that is "Name: Bob", or bold
+# Lines that are whole, though nothing marks them: "Name: Bob", a bold title, a chapter's.
+_FIELD = re.compile(
+    r"\w+(?: \w+)?(?:: |：).{1,30}|\*\*.*\*\*:?|(?i:chapter) \w+(?:[.:].{0,40})?|第\w{1,6}[章节回](?: .{1,20})?"
+)
 _UNSPACED = re.compile(f"[{HAN}{KANA}，、；：“”（）]")
 
 

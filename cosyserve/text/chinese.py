@@ -126,7 +126,10 @@ RULES = table(
     (ADDRESS, lambda match: spell(match[0], _IN_ADDRESSES, han_digits)),
     (r"(?<=\n)(\d{1,3})(?:[.)](?= \S|[^\x00-\x7f])|、)", lambda match: f"{han_number(match[1])}，"),
     (r"(?<![\d.])(\d{4})([-/.])(\d\d?)\2(\d\d?)(?:日|T(?=\d)|(?!\d|[-/.]\d))", _date),
-    (rf"(?<![\d.,])(?:1\d|2[01])\d\d(?:(?:{DASH}|到|至)(?:\d\d){{1,2}})?(?= ?(?:年|[学财]年|赛季|届|级|款|版))", _year),
+    (
+        rf"(?<![\d.,])(?:1\d|2[01])\d\d(?:(?:{DASH}|[到至/])(?:\d\d){{1,2}})?(?= ?(?:年|[学财]年|赛季|届|级|款|版))",
+        _year,
+    ),
     (rf"(?<![\d.,])(?:19|20)\d\d{DASH}(?:19|20)\d\d(?!\d|{_COUNTED})", _year),
     (r"(?<![\d.])(?:0\d(?=年)|[5-9]0(?=后)|[01]0(?=后))", lambda match: han_digits(match[0])),
     (r"(?<![\d.:])(\d\d?)[:：]([0-5]\d)(?:[:：]([0-5]\d))?(?![\d:])", _time),
@@ -135,7 +138,7 @@ RULES = table(
     (r"(?<![\d-])\d++(?:-\d++){2,}+", _groups),
     (r"(?<![\d.,])\d{3,}+(?![.,]\d)", _code),
     (
-        r"(?<![\d.])(?:\d++(?:\.\d++){2,}+|(?<=[vV])\d++\.\d++)",
+        r"(?<![\d.])(?:\d++(?:\.\d++){2,}+|(?:(?<=[vV])|(?<=Python ))\d++\.\d++)",
         lambda match: "点".join(map(han_digits if match[0].count(".") == 3 else han_number, match[0].split("."))),
     ),
     (rf"(?P<sign>{SIGN})?(?P<currency>{CURRENCY}) ?{_RANGE}{_SCALE}", _money),

@@ -12,14 +12,20 @@ SHORT_MONTHS = "Jan|Feb|Mar|Apr|Jun|Jul|Aug|Sept?|Oct|Nov|Dec"
 MONTH = f"{'|'.join(_MONTHS)}|{SHORT_MONTHS}"
 # An abbreviation's dot, unless it also ends the sentence.
 DOT = r"(?:\.(?= [^A-Z]|[,;:)?!/-]| (?:[A-Z]{1,2}[SD]?T|UTC|(?:Mon|Tues|Wednes|Thurs|Fri|Satur|Sun)day)\b))?"
+_WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
+WEEKDAY = "|".join((*_WEEKDAYS, "Mon|Tues?|Wed|Thu(?:rs)?|Fri|Sat|Sun"))
 _DAY = r"(?:3[01]|[12]\d|0?[1-9])"
 _COUNTED = r" (?!(?:was|is|has|as|its|his|this|[a-z]+ss)\b)(?:[a-z]+s|people|men|women|children|feet)\b"
 _NTH = "(?:st|nd|rd|th)?"
-_HALF = rf"(?: ?(?P<half>[AaPp])(?:\. ?)?[Mm]{END}{DOT})"
+_HALF = rf"(?: ?(?P<half>[AaPp])(?:\. ?[Mm]{END}{DOT}|[Mm]{END}))"
 
 
 def _month(name: str) -> str:
     return next(month for month in _MONTHS if month.startswith(name[:3]))
+
+
+def _weekdays(match: Match) -> str:
+    return " to ".join(day for name in match.groups() for day in _WEEKDAYS if name and day.startswith(name))
 
 
 def _numeric_date(match: Match) -> str | None:
@@ -101,5 +107,7 @@ DATES = table(
     ),
     (rf"{_ALONE}(?P<hour>1[0-2]|0?[1-9])(?:\.(?P<minute>[0-5]\d))?{_HALF}", _time),
     (rf"{_ALONE}['’]?((?:1\d|20)\d0|[1-9]0)['’]?s\b", _decade),
+    (r"\b(10|100|1000)s(?= of\b)", lambda match: cardinal(int(match[1])).removeprefix("one ") + "s"),
+    (rf"\b({WEEKDAY})(?:{DASH}({WEEKDAY})\b|\.?(?=,? (?:(?:{MONTH})\.? )\d))", _weekdays),
 )
 YEARS = table((rf"{_ALONE}(?:1\d|20)\d\d(?!\w|[.,]\d)", _year))

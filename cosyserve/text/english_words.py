@@ -2,7 +2,7 @@
 
 import re
 
-from cosyserve.text.english_dates import DOT, SHORT_MONTHS
+from cosyserve.text.english_dates import DOT, SHORT_MONTHS, WEEKDAY
 from cosyserve.text.numerals import cardinal, ordinal
 from cosyserve.text.quantities import CURRENCY
 from cosyserve.text.rules import Match, after, before, table
@@ -20,6 +20,7 @@ _ROMAN = r"(?=[IVX])X{0,3}(?:IX|IV|V?I{0,3})"
 ABBREVIATION = (
     rf"\b(?:{'|'.join(map(re.escape, [*_TITLES, *_ENDINGS, *_LABELS, *_SAINTS]))})\."
     rf"|\b(?:Mrs?|Dr|vs|etc|{SHORT_MONTHS}|(?=[IVX]{{2}}|[VX]){_ROMAN}(?<=[IVX]))\b|{CURRENCY}"
+    rf"|\b(?:{WEEKDAY})(?:(?<!day)\b|[-–])"
 )
 
 

@@ -92,7 +92,9 @@ def _english_lead(words: list[str]) -> float:
 
 
 def _guess(text: str, margin: float) -> Language | None:
-    text = re.sub(r"(?<![!-~])[!-~]*?(?:[/@_]|\.[a-z]|\]\[)[!-~]*", " ", text)  # addresses and code have no language
+    text = re.sub(
+        r"(?<![!-~])[!-~]*?(?:[/@_]|\.[a-z]|\]\[|[A-Za-z]\d)[!-~]*", " ", text
+    )  # addresses and code have no language
     words = re.findall(rf"[^\W\d_{HAN}{KANA}](?:[^\W\d_{HAN}{KANA}]|'(?=\w))*", text.replace("’", "'"))
     lead, kana, han = _english_lead(words), len(re.findall(f"[{KANA}]", text)), len(re.findall(f"[{HAN}]", text))
     if han + kana > len(words) / 2 or (han + kana and abs(lead) < 1):
@@ -106,6 +108,8 @@ def guess(context: str, text: str) -> Language | None:
     """The language of `text`, by its sentence or else by those before. None if they don't show."""
     sentence = re.split(r"[.?!] |[。？！\n]", context)[-1] + text
     language = _guess(sentence, 1) or _guess(context + text, 1) or _guess(context + text, 0)
+    if language == "zh" and not re.search(f"[{HAN}]", near := context[-12:] + text) and _guess(near, 0.9) == "en":
+        return "en"  # the sentence only quotes Chinese
     if language == "zh" and not re.search("[，的了是]", sentence) and _guess(context, 1) == "ja":
         return "ja"  # a Japanese date or heading may have no kana
     return language

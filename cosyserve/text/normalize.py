@@ -26,7 +26,7 @@ _WORD = re.compile(
 )
 # A word without any of these is spoken as it is written.
 _SPECIAL = re.compile(
-    rf"[\d*_`~～#@$%&=+<>\[\]{{}}|\\/^¢-¥§©°-³·×÷π•‰₀-⋿①-⑳【{VULGAR}{EMOJI}]|\.[A-Za-z]|^ ?[:;-]|{ABBREVIATION}"
+    rf"[\x1b\d*_`~～#@$%&=+<>\[\]{{}}|\\/^¢-¥§©°-³·×÷π•‰₀-⋿①-⑳【{VULGAR}{EMOJI}]|\.[A-Za-z]|^ ?[:;-]|{ABBREVIATION}"
 )
 _ENDED = re.compile(rf"[{STOPS}][{CLOSERS}*_`]*$")
 _GOES_ON = re.compile(rf"(?:{ABBREVIATION})\.?$|(?:\b[A-Za-z]|[AaPp]\.?[Mm]|\b(?:lbs?|oz|ft|mins?|hrs?|sec|tb?sp))\.$")

@@ -12,7 +12,7 @@ class Name(NamedTuple):
 
 def _names(rows: str) -> dict[str, Name]:
     """Each row is `spellings: english: chinese`. In the English, * marks the plural's s, or / parts the two forms."""
-    names = {}
+    names: dict[str, Name] = {}
     for row in re.split(r"[;\n]", rows.strip()):
         spellings, english, chinese = (cell.strip() for cell in row.split(":"))
         one, _, many = english.partition("/")
