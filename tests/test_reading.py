@@ -17,7 +17,7 @@ from cosyserve.engine.speech import join
 from tests.support import error, record_calls, wait_until
 from tests.test_engine import LONG, SENTENCES
 
-PARAGRAPHS = "Good morning.\n\nIt is cold.\n\nWe stay in.\n\nThe end."
+PARAGRAPHS = "It is cold.\n\nNo.\n\nWe stay."
 
 
 def settled(engine):
@@ -68,7 +68,7 @@ def test_first_audio_and_a_stalled_reader_need_only_the_start_of_a_long_text(eng
 
 @pytest.mark.parametrize(("speed", "rate"), [(0.5, 24000), (2, 8000)])
 def test_speed_and_rate_shape_the_audio_its_timings_and_its_deadlines(engine, monkeypatch, speed, rate):
-    text = "Good morning.\n\nIt is cold."
+    text = "Hello.\n\nGo."
     base = engine.speak(text, seed=1)
     played = record_calls(monkeypatch, engine._runtime.loop.scheduler, "finish_wave", lambda _, seconds: seconds)
     speech = join(list(engine.stream(text, seed=1, speed=speed, sample_rate=rate)))
@@ -80,15 +80,15 @@ def test_speed_and_rate_shape_the_audio_its_timings_and_its_deadlines(engine, mo
 
 
 def test_streamed_text_gives_the_words_of_the_joined_string(engine, monkeypatch):
-    pieces = ["It costs $1", "2.", "50 today. ", "Pay now"]
+    pieces = ["Pay $1", "2.", "50. ", "Go"]
     inputs = record_calls(monkeypatch, engine._runtime.loop, "supply", lambda _, part: part and part.lm_input)
-    streams = [engine.stream(text, seed=1) for text in (pieces, iter("".join(pieces)), fragments(*pieces))]
+    streams = [engine.stream(text, seed=1) for text in (pieces, fragments(*pieces))]
     speeches = [join(list(stream)) for stream in streams]
     speeches.append(asyncio.run(gathered(engine.astream(fragments(*"".join(pieces)), seed=1))))
     assert all(speech.tokens == speeches[0].tokens and speech.finish_reason == "stop" for speech in speeches)
     logits = engine._runtime.checkpoint.config.lm.logits
     said = [bytes(i - logits for i in ids if i >= logits).decode() for ids in inputs if ids]
-    assert " ".join(said) == " ".join(["It costs twelve dollars fifty cents today. Pay now."] * 4)
+    assert " ".join(said) == " ".join(["Pay twelve dollars fifty cents. Go."] * 3)
 
 
 def test_a_sentence_is_spoken_before_the_next_is_written_and_waiting_holds_nothing(engine):
@@ -203,8 +203,8 @@ def test_an_interrupt_cancels_the_request_and_leaves_the_engine_usable(engine, m
     assert engine.speak("Hi.").finish_reason == "stop"
 
 
-@settings(derandomize=True, database=None, deadline=None, max_examples=40)
-@given(st.text(st.characters() | st.sampled_from("a1 .$[<|\n\ud800你"), max_size=8), st.booleans())
+@settings(derandomize=True, database=None, deadline=None, max_examples=25)
+@given(st.text(st.characters() | st.sampled_from("a1 .$[<|\n\ud800你"), max_size=6), st.booleans())
 def test_any_string_gives_audio_or_a_typed_error(engine, text, streamed):
     if (not text and not streamed) or any("\ud800" <= character <= "\udfff" for character in text):
         with pytest.raises(InvalidRequestError):

@@ -11,6 +11,7 @@ from cosyserve.engine.build import build_loop
 from cosyserve.engine.feed import Feed
 from cosyserve.engine.frontend import Frontend
 from cosyserve.engine.request import Request
+from cosyserve.engine.settings import Settings
 from cosyserve.engine.speech import join
 from cosyserve.scheduler.states import State
 from cosyserve.voices.library import Voice
@@ -75,7 +76,7 @@ def test_the_lms_input_is_the_layout_as_trained(
 def test_tokens_depend_neither_on_when_text_comes_nor_on_an_eviction(
     small, prompt, parts_of, monkeypatch, late_results
 ):
-    loop = build_loop(small, CPU, limits=replace(ROOMY, lm_slots=1, lm_blocks=7, flow_pages=6))
+    loop = build_loop(small, CPU, Settings(flow_steps=1), replace(ROOMY, lm_slots=1, lm_blocks=7, flow_pages=6))
     *groups, end = parts_of("Hello there, you all.", Voice(prompt, "So it is."))
     parts = [*groups, replace(end, max_tokens=60)]
     (at_once,) = run(loop, Request(parts, prompt, sampling()))

@@ -6,7 +6,8 @@ import logging
 import queue
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Iterable, Iterator
 
-from cosyserve.engine.options import MAX_CHARACTERS, check_string
+from cosyserve.engine.options import check_string
+from cosyserve.text import MAX_CHARACTERS
 
 logger = logging.getLogger(__name__)
 

@@ -11,7 +11,6 @@ from cosyserve.models.checkpoint import Checkpoint
 from cosyserve.models.settings import SETTINGS_FILE
 from cosyserve.sampling.params import SamplingParams
 
-MAX_CHARACTERS = 200_000
 MAX_INSTRUCTIONS = 4096  # characters, as OpenAI's
 
 Audio = bytes | str | PathLike[str]  # a file's content, or its path

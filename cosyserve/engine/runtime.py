@@ -18,7 +18,6 @@ from cosyserve.engine.fragments import Fragments
 from cosyserve.engine.frontend import Frontend
 from cosyserve.engine.loop import Loop
 from cosyserve.engine.options import (
-    MAX_CHARACTERS,
     Audio,
     Options,
     Sound,
@@ -38,6 +37,7 @@ from cosyserve.models.checkpoint import open_checkpoint
 from cosyserve.models.config import CHUNK_TOKENS, SAMPLE_RATE
 from cosyserve.models.prompt import Prompt
 from cosyserve.runner.platforms import choose_platform
+from cosyserve.text import MAX_CHARACTERS
 from cosyserve.threads import on_passing_thread
 from cosyserve.voices.library import Voice, VoiceLibrary
 
