@@ -78,6 +78,9 @@ def test_the_vocoder_gives_the_same_sound_however_the_mel_is_cut(loop, sizes):
 
 def test_a_request_among_seven_others_equals_its_solo_run(loop, small, solos, monkeypatch):
     batches = record_calls(monkeypatch, loop.wave.flow, "run", lambda rows: {row.chunk for row in rows})
+    steps = record_calls(monkeypatch, loop.lm, "submit", len)
+    # Which streams meet in a batch depends on how long the steps take.
+    monkeypatch.setattr(loop.scheduler, "_clock", lambda: 0.01 * len(steps) + 0.2 * len(batches))
     for ours, solo in zip(run_with_mels(loop, monkeypatch, *crowd(small)[::-1])[::-1], solos, strict=True):
         assert_same(ours, solo)
     assert max(map(len, batches)) >= 3, "streams at different positions shared a batch"
