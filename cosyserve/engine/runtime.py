@@ -28,7 +28,6 @@ from cosyserve.engine.options import (
     default_sampling,
     given,
 )
-from cosyserve.engine.options import Sampling as Sampling
 from cosyserve.engine.request import Part, Request
 from cosyserve.engine.settings import Settings
 from cosyserve.engine.worker import Worker
