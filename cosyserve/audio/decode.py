@@ -18,7 +18,7 @@ logger = logging.getLogger(__name__)
 
 MAX_BYTES = 256 << 20
 MIN_RATE, MAX_RATE, MAX_CHANNELS = 8000, 384_000, 8
-# Any other rate is resampled. An odd one would give torchaudio's filter gigabytes of taps.
+# Any other rate is resampled. Speech needs none higher, and they would only take memory.
 KEPT_RATES = (8000, 11025, 12000, 16000, 22050, 24000, 32000, 44100, 48000)
 CODEC_PADDING = 0.15  # seconds that a lossy codec may add to a clip of exactly the limit
 MAX_BAD_PACKETS = 2  # a tag in mid-file, or a recorder that stopped in mid-packet

@@ -2,8 +2,8 @@
 
 import contextlib
 import math
-import numbers
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 
@@ -16,15 +16,14 @@ MIN_SPEED, MAX_SPEED = 0.25, 4.0
 MIN_RATE, MAX_RATE = 8000, 48000
 FADE = SOURCE_RATE // 250
 STEP = 960  # each atempo holds back as much as it is given at once
+_NUMBER = int, float, np.integer, np.floating
 
 
 class Shaper:
     """One for each stream. The result doesn't depend on how the input is cut into chunks."""
 
     def __init__(self, speed: float = 1.0, sample_rate: int = SOURCE_RATE) -> None:
-        if isinstance(speed, bool) or not isinstance(speed, numbers.Real) or not MIN_SPEED <= speed <= MAX_SPEED:
-            raise InvalidRequestError(f"speed must be from {MIN_SPEED} to {MAX_SPEED:g}, not {speed!r:.40}.", "speed")
-        self.speed, self.sample_rate = float(speed), checked_rate(sample_rate)
+        self.speed, self.sample_rate = _checked_speed(speed), _checked_rate(sample_rate)
         self._stretch = _Stretch(self.speed) if speed != 1 else None
         self._resampler = None
         if sample_rate != SOURCE_RATE:
@@ -39,8 +38,14 @@ class Shaper:
         return samples
 
 
-def checked_rate(rate: int) -> int:
-    if not isinstance(rate, numbers.Real) or not MIN_RATE <= rate <= MAX_RATE or rate != int(rate):
+def _checked_speed(speed: Any) -> float:
+    if isinstance(speed, bool) or not isinstance(speed, _NUMBER) or not MIN_SPEED <= speed <= MAX_SPEED:
+        raise InvalidRequestError(f"speed must be from {MIN_SPEED} to {MAX_SPEED:g}, not {speed!r:.40}.", "speed")
+    return float(speed)
+
+
+def _checked_rate(rate: Any) -> int:
+    if not isinstance(rate, _NUMBER) or not MIN_RATE <= rate <= MAX_RATE or rate != int(rate):
         raise InvalidRequestError(
             f"sample_rate must be a whole number of Hz from {MIN_RATE} to {MAX_RATE}, not {rate!r:.40}.", "sample_rate"
         )

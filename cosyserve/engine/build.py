@@ -22,7 +22,7 @@ from cosyserve.runner.vocoder import VocoderRunner
 from cosyserve.runner.wave import WaveRunner
 from cosyserve.scheduler.plans import Limits
 from cosyserve.scheduler.scheduler import Scheduler
-from cosyserve.voices.cache import cache_folder
+from cosyserve.voices.folders import cache_folder
 
 logger = logging.getLogger(__name__)
 

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from cosyserve.audio import features
 from cosyserve.audio.clips import Samples, read_wav
 from cosyserve.audio.packages import need
 from cosyserve.errors import CheckpointError, InvalidRequestError
@@ -78,8 +79,6 @@ class Enroller:
                 self._timer.start()
 
     def _tokens(self, audio: torch.Tensor, rate: int) -> tuple[int, ...]:
-        from cosyserve.audio import features  # torchaudio takes a while to import, and a cached voice never needs it
-
         heard = features.tokenizer_input(features.at_rate(audio, rate, features.ENROLMENT_RATE))[None].numpy()
         tokens = self._run(self.files[0], heard, np.array([heard.shape[2]], np.int32))
         vocabulary = self._checkpoint.config.flow.speech_vocabulary
@@ -88,8 +87,6 @@ class Enroller:
         return tuple(tokens.tolist())
 
     def _prompt(self, audio: torch.Tensor, rate: int) -> Prompt:
-        from cosyserve.audio import features
-
         narrow = features.at_rate(audio, rate, features.ENROLMENT_RATE)
         mel = features.prompt_mel(features.at_rate(audio, rate, SAMPLE_RATE))
         tokens = self._tokens(narrow, features.ENROLMENT_RATE)[: len(mel) // FRAMES_PER_TOKEN]

@@ -76,7 +76,8 @@ def test_a_tag_that_is_not_utf_8_does_no_harm():
 def test_a_video_gives_its_sound():
     file = io.BytesIO()
     with av.open(file, "w", "mp4") as output:
-        picture, sound = output.add_stream("mpeg4", 1, width=64, height=64), output.add_stream("aac", RATE, layout="mono")
+        picture = output.add_stream("mpeg4", 1, width=64, height=64)
+        sound = output.add_stream("aac", RATE, layout="mono")
         frame = av.AudioFrame.from_ndarray(speech()[None], "flt", "mono")
         frame.sample_rate, frame.pts = RATE, 0
         black = av.VideoFrame.from_ndarray(np.zeros((64, 64, 3), np.uint8))
