@@ -7,6 +7,7 @@ import torch
 
 from cosyserve import Engine, GenerationError
 from cosyserve.engine.build import build_loop
+from cosyserve.engine.settings import Settings
 from cosyserve.runner.graphs import Stepper
 from cosyserve.runner.lane import Lane
 from cosyserve.runner.platforms import choose_platform
@@ -16,6 +17,8 @@ from tests.support import CPU, ROOMY, SMALL, error, generating, run, spoil
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")]
 
+TORCH = Settings(vocoder_backend="torch")  # where TensorRT is installed, auto would take it
+
 
 @pytest.fixture(scope="module")
 def cuda():
@@ -24,16 +27,16 @@ def cuda():
 
 @pytest.fixture(scope="module")
 def graphed(small, cuda):
-    return build_loop(small, cuda, limits=ROOMY)
+    return build_loop(small, cuda, TORCH, ROOMY)
 
 
 def test_float32_matches_upstream_at_full_size(cuda):
-    errors = measure_full(cuda)
+    errors = measure_full(cuda, TORCH)
     assert beyond_tolerance(errors) == {}
 
 
 def test_the_default_dtype_stays_close_at_full_size():
-    errors = measure_full(choose_platform("cuda"))
+    errors = measure_full(choose_platform("cuda"), TORCH)
     assert errors["lm_logits"] < 3e-2
     assert errors["flow_mel_chunked"] < 1e-2
     assert errors["vocoder_source"] < 1e-3
@@ -41,7 +44,7 @@ def test_the_default_dtype_stays_close_at_full_size():
 
 
 def test_the_torch_kernels_match_upstream_in_graphs(cuda, caplog):
-    errors = measure(SMALL, replace(cuda, triton=False))
+    errors = measure(SMALL, replace(cuda, triton=False), TORCH)
     assert beyond_tolerance(errors) == {}
     assert "can't be captured" not in caplog.text
 
@@ -51,7 +54,7 @@ def test_graphs_equal_eager_and_the_cpu(small, graphed, monkeypatch):
         assert {bucket.graph is not None for bucket in runner.stepper._buckets.values()} == {True}
     ours = run_with_mels(graphed, monkeypatch, *crowd(small))
     for platform in (choose_platform("cuda", "float32", eager=True), CPU):
-        theirs = run_with_mels(build_loop(small, platform, limits=ROOMY), monkeypatch, *crowd(small))
+        theirs = run_with_mels(build_loop(small, platform, TORCH, ROOMY), monkeypatch, *crowd(small))
         for pair in zip(ours, theirs, strict=True):
             assert_same(*pair)
 
@@ -75,7 +78,7 @@ def test_a_failed_capture_is_logged_and_the_step_runs_eagerly(cuda, caplog):
 
 
 def test_running_out_of_memory_costs_one_step(small, prompt, monkeypatch):
-    loop = build_loop(small, choose_platform("cuda", eager=True), limits=ROOMY)
+    loop = build_loop(small, choose_platform("cuda", eager=True), TORCH, ROOMY)
     spoil(monkeypatch, loop.wave.flow.solver.dit, lambda _, call: call == 0 and torch.empty(1 << 42, device="cuda"))
     with pytest.raises(GenerationError, match="OutOfMemoryError"):
         run(loop, generating(prompt, 20))
@@ -86,7 +89,8 @@ def test_the_starter_speaks_as_on_a_cpu(engine):
     pytest.importorskip("onnxruntime")
     text = "The next bus to the airport leaves at noon."
     expected = engine.speak(text, temperature=0)
-    with Engine(device="cuda", dtype="float32", cache_gb=1) as exact, Engine(device="cuda", cache_gb=1) as default:
+    options = {"device": "cuda", "cache_gb": 1, "vocoder_backend": "torch"}
+    with Engine(dtype="float32", **options) as exact, Engine(**options) as default:
         speech, quick = exact.speak(text, temperature=0), default.speak(text, temperature=0)
     assert speech.tokens == expected.tokens
     assert error(speech.samples, expected.samples) < 1e-2

@@ -73,7 +73,8 @@ def start(choice: Choice, checkpoint: Checkpoint, platform: Platform, folder: Pa
             if choice.reason == ASKED:
                 remedy = f"Use --{network}-backend torch or auto to go without it."
                 raise BackendError(f"The {network} can't run on {choice.backend}. {error} {remedy}") from error
-            logger.warning("The %s runs on torch, since it can't on %s. %s", network, choice.backend, error)
+            # As text, since a kept log record would keep the traceback, and with it the engine's memory.
+            logger.warning("The %s runs on torch, since it can't on %s. %s", network, choice.backend, str(error))
             return Choice(network, "torch", f"{choice.backend} failed. {error}"), None
         choice = Choice(network, choice.backend, f"{choice.reason}; {figures}")
     logger.info("The %s runs on %s: %s.", network, choice.backend, choice.reason)

@@ -93,7 +93,7 @@ class Entry:
                 continue  # replaced just now
             except (OSError, BackendError) as error:
                 rejected.add(version)
-                logger.warning("%s can't be used, so it is built again: %s", path, error)
+                logger.warning("%s can't be used, so it is built again: %s", path, str(error))
             else:
                 yield path, result
 

@@ -32,9 +32,9 @@ class TensorRtSession:
                 runtime = library.api.Runtime(library.log)
             except (RuntimeError, TypeError) as error:  # how a constructor's None arrives
                 raise BackendError(f"{library} couldn't start its runtime: {error}") from error
-            self._engine = library.check(runtime.deserialize_cuda_engine(plan), "load the plan")
+            self._owners = [runtime, library.check(runtime.deserialize_cuda_engine(plan), "load the plan")]
             self._idle = [self._new_slot()]  # now, so that its memory is counted before the caches are sized
-        weakref.finalize(self, _release, self._idle, [runtime, self._engine])
+        weakref.finalize(self, _release, self._idle, self._owners)
 
     def execute(self, inputs: Mapping[str, Tensor], outputs: Mapping[str, Tensor]) -> None:
         check, tensors = self._library.check, {**inputs, **outputs}
@@ -69,7 +69,8 @@ class TensorRtSession:
             self._idle.append(slot)
 
     def _new_slot(self) -> _Slot:
-        context = self._library.check(self._engine.create_execution_context(), "create a context")
+        _, engine = self._owners
+        context = self._library.check(engine.create_execution_context(), "create a context")
         return _Slot(context, torch.cuda.Stream(self._device))
 
 

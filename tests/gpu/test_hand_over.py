@@ -1,0 +1,70 @@
+"""The hand-over on real CUDA streams, with the stand-in engine. It needs neither TensorRT nor ONNX."""
+
+import pytest
+import torch
+
+from cosyserve.engine.build import build_loop
+from cosyserve.engine.settings import Settings
+from cosyserve.runner.backends.binding import Binding
+from cosyserve.runner.backends.choose import NETWORKS, graph_of
+from cosyserve.runner.lane import Lane
+from cosyserve.runner.platforms import choose_platform
+from cosyserve.runner.trt.library import Library
+from cosyserve.runner.trt.session import TensorRtSession
+from tests.backends.stand_in import StandIn, plan_of
+from tests.crowd import assert_same, crowd, run_with_mels
+from tests.support import CPU, ROOMY, error, run
+
+pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")]
+
+CYCLES = 10**9  # about half a second, in which the host gets far ahead
+
+
+@pytest.fixture
+def stand_in(small, monkeypatch, tmp_path):
+    graphs = [graph_of(network, small, torch.float32) for network in NETWORKS]
+    for graph in graphs:
+        graph.step.cuda()
+    monkeypatch.setenv("COSYSERVE_PLAN_DIR", str(tmp_path))
+    return StandIn(*graphs, device="cuda:0").install(monkeypatch)
+
+
+@pytest.mark.parametrize("late", ["caller", "engine"])
+def test_a_late_stream_is_waited_for_and_not_by_the_host(stand_in, late):
+    graph, cuda = stand_in.graphs[0], choose_platform("cuda", "float32")
+    binding = Binding(graph.signature, TensorRtSession(Library("tensorrt"), plan_of(graph), cuda.device))
+    with Lane(cuda).active():
+        mel, *rest = (tensor.cuda() for tensor in graph.example({"rows": 3, "frames": 50}))
+        expected = graph.step(mel, *rest)[0]
+        given, kept = torch.zeros_like(mel), torch.zeros_like(expected)
+        for _ in range(2):  # a kernel's first launch, or a new block of memory, may make the host wait
+            kept.copy_(binding(given, *rest)[0])
+            torch.cuda._sleep(1)
+            torch.cuda.synchronize()
+        if late == "caller":
+            torch.cuda._sleep(CYCLES)
+        else:
+            stand_in.after_run = lambda outputs: delay(outputs[0])
+        kept.copy_(binding(given.copy_(mel), *rest)[0])
+        assert not torch.cuda.current_stream().query(), "the host waited"
+        assert error(kept, expected) < 1e-4
+
+
+def delay(output):
+    """Makes it wrong until the stream has slept."""
+    output.neg_()
+    torch.cuda._sleep(CYCLES)
+    output.neg_()
+
+
+def test_a_crowd_equals_the_cpu_and_no_step_makes_the_host_wait(stand_in, small, monkeypatch):
+    settings = Settings(vocoder_backend="tensorrt", flow_backend="tensorrt")
+    handed = build_loop(small, choose_platform("cuda", "float32"), settings, ROOMY)
+    loops = handed, build_loop(small, CPU, limits=ROOMY)
+    for pair in zip(*(run_with_mels(loop, monkeypatch, *crowd(small)) for loop in loops), strict=True):
+        assert_same(*pair)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        assert len(run(handed, *crowd(small))) == 8
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
