@@ -23,7 +23,7 @@ class Shaper:
     """One for each stream. The result doesn't depend on how the input is cut into chunks."""
 
     def __init__(self, speed: float = 1.0, sample_rate: int = SOURCE_RATE) -> None:
-        self.speed, self.sample_rate = _checked_speed(speed), _checked_rate(sample_rate)
+        self.speed, self.sample_rate = _checked_speed(speed), checked_rate(sample_rate)
         self._stretch = _Stretch(self.speed) if speed != 1 else None
         self._resampler = None
         if sample_rate != SOURCE_RATE:
@@ -44,7 +44,7 @@ def _checked_speed(speed: Any) -> float:
     return float(speed)
 
 
-def _checked_rate(rate: Any) -> int:
+def checked_rate(rate: Any) -> int:
     if not isinstance(rate, _NUMBER) or not MIN_RATE <= rate <= MAX_RATE or rate != int(rate):
         raise InvalidRequestError(
             f"sample_rate must be a whole number of Hz from {MIN_RATE} to {MAX_RATE}, not {rate!r:.40}.", "sample_rate"
