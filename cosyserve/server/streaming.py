@@ -5,6 +5,7 @@ import contextlib
 import json
 import logging
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from anyio import to_thread
@@ -23,6 +24,18 @@ from cosyserve.server.tasks import first_of
 logger = logging.getLogger(__name__)
 
 QUICK_FORMATS = ("pcm", "wav")  # a cast, which takes less time than the hand-over to a thread
+LEAD_SECONDS = 0.2  # enough for every codec to give its first frames
+
+
+async def _led(chunks: Chunks) -> Chunks:
+    """With the first chunk in two, so that its start is on its way while the rest is encoded."""
+    async with contextlib.aclosing(chunks):
+        first = await anext(chunks)
+        lead = int(LEAD_SECONDS * first.sample_rate)
+        yield Speech(first.samples[:lead], first.sample_rate, [])
+        yield replace(first, samples=first.samples[lead:])
+        async for chunk in chunks:
+            yield chunk
 
 
 class AudioResponse(Response):
@@ -42,7 +55,7 @@ class AudioResponse(Response):
     async def _send_audio(self, scope: Scope, receive: Receive, send: Send) -> None:
         record, started = record_of(scope), False
         try:
-            async with contextlib.aclosing(self._chunks) as chunks:
+            async with contextlib.aclosing(self._chunks if self._quick else _led(self._chunks)) as chunks:
                 async for chunk in chunks:
                     body = self._encode(chunk) if self._quick else await to_thread.run_sync(self._encode, chunk)
                     if not started:
