@@ -5,15 +5,11 @@ import json
 import socket
 import threading
 
-import httpx
 import pytest
-from websockets.sync.client import connect
 
 from benchmarks.server import server_process
 from cosyserve.assets import ASSETS
 from cosyserve.audio.encode import ENCODERS
-from cosyserve.server.app import create_app
-from cosyserve.server.run import create_server
 from cosyserve.server.settings import ServerSettings
 from tests.support import DATA, wait_until
 
@@ -33,6 +29,11 @@ def server(cache_home):
 @contextlib.contextmanager
 def served(engine, admin=None, **settings):
     """An HTTP client of a server on a thread."""
+    import httpx  # late, as below: conftest imports this module, also on a GPU box with no server packages
+
+    from cosyserve.server.app import create_app
+    from cosyserve.server.run import create_server
+
     settings = ServerSettings(**settings)
     with socket.create_server(("127.0.0.1", 0)) as listener:
         server = create_server(create_app(engine, settings, admin), listener, settings)
@@ -70,6 +71,8 @@ def status_of(connection):
 
 
 def websocket(client, query="", **options):
+    from websockets.sync.client import connect
+
     return connect(f"ws://127.0.0.1:{client.base_url.port}/v1/speak?{query}", proxy=None, max_size=None, **options)
 
 

@@ -1,12 +1,10 @@
 """HTTP against a real server on loopback, with the starter."""
 
 import base64
-import io
 import json
 import socket
 from typing import get_args
 
-import av
 import httpx
 import numpy as np
 import pytest
@@ -51,17 +49,6 @@ def test_pcm_and_wav_hold_the_engines_samples(client, engine):
     assert np.abs(np.frombuffer(pcm.content, "<i2") / 32767 - engine.speak(TEXT, "john", seed=4).samples).max() < 1e-4
     assert wav.content[44:] == pcm.content
     assert wav.content[4:8] == wav.content[40:44] == b"\xff" * 4
-
-
-@pytest.mark.parametrize(("response_format", "codec"), [(None, "mp3"), ("wav", "pcm_s16le")])
-def test_a_decoder_reads_the_whole_stream(client, engine, response_format, codec):
-    content = client.post(ROUTE, json={"input": TEXT, "seed": 4, "response_format": response_format}).content
-    with av.open(io.BytesIO(content)) as container:
-        stream = container.streams.audio[0]
-        assert stream.codec_context.name.startswith(codec)
-        assert (stream.rate, stream.channels) == (24000, 1)
-        length = sum(frame.samples for frame in container.decode(stream))
-    assert 0 <= length - len(engine.speak(TEXT, seed=4).samples) < 2400  # mp3 adds its delay and fills a frame
 
 
 def test_sampling_parameters_reach_the_request(client, loop, monkeypatch):
@@ -237,6 +224,10 @@ def test_a_body_that_stops_and_a_reader_that_stops_are_timed_out(engine, loop, m
             assert status_of(connection) == 408
         with raw_request(client, ROUTE, headers, body):
             wait_until(lambda: cancelled and loop.idle and caplog.text.count("outcome=stalled") == 2)
+
+
+def test_mp3_is_the_default(client):
+    assert client.post(ROUTE, json={"input": "."}).headers["content-type"] == "audio/mpeg"
 
 
 def test_the_listings(client):

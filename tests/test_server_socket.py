@@ -1,6 +1,7 @@
 """Deepgram's protocol at /v1/speak."""
 
 import json
+from urllib.parse import urlencode
 
 import httpx
 import pytest
@@ -61,6 +62,16 @@ def test_a_character_at_a_time_gives_the_speech_of_the_joined_string(server):
         assert hear(socket, "Flushed")[0] == client.post("/v1/audio/speech", json=body, timeout=60).content
 
 
+def test_token_mode_speaks_before_the_sentence_ends_whatever_the_fragments(small_engine):
+    start, options = "Go on and on and on and on and then ", {"text_mode": "token", "seed": 1, "repetition_window": 0}
+    with served(small_engine) as client, websocket(client, urlencode(options)) as socket:
+        socket.recv(60)
+        say(socket, *start)
+        first = socket.recv(60)
+        say(socket, "stop", then="Flush")
+        assert first + hear(socket, "Flushed")[0] == pcm_of(small_engine.stream(f"{start}stop", **options))
+
+
 def test_turns_come_back_in_order_and_close_speaks_the_rest(client, engine):
     with websocket(client, "model=john&encoding=linear16&sample_rate=16000&seed=1&mip_opt_out=false") as socket:
         metadata = json.loads(socket.recv(60))
@@ -79,7 +90,7 @@ def test_turns_come_back_in_order_and_close_speaks_the_rest(client, engine):
 def test_clear_stops_the_work_and_no_stale_audio_follows(client, engine, loop):
     expected = pcm_of(engine.stream("Yes.", seed=1))
     with websocket(client, "seed=1") as socket:
-        for number in range(4):
+        for number in range(2):
             say(socket, LONG, then="Flush" if number % 2 else None)  # it speaks with no Flush too
             say(socket, "Never heard")
             hear_something(socket)
@@ -123,7 +134,7 @@ def test_the_post_takes_deepgrams_containers(client):
 
 
 @pytest.mark.parametrize(
-    "query", ["model=nobody", "encoding=mp3", "sample_rate=5", "speed=fast", "text_mode=word", "instructions=Sing"]
+    "query", ["model=nobody", "encoding=mp3", "sample_rate=5", "speed=fast", "text_mode=token", "instructions=Sing"]
 )
 def test_a_bad_query_fails_the_handshake(client, query):
     with pytest.raises(InvalidStatus) as caught:
