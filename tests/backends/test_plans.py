@@ -20,6 +20,7 @@ from cosyserve.runner.backends.choose import graph_of
 from cosyserve.runner.backends.errors import BackendError
 from cosyserve.runner.backends.store import Entry
 from cosyserve.runner.trt import library, plans
+from cosyserve.runner.trt.progress import progress
 from cosyserve.runner.trt.session import TensorRtSession
 from tests.backends.stand_in import StandIn, pretend_cuda
 from tests.support import CPU, ROOMY, ROOT
@@ -176,6 +177,17 @@ def test_a_failed_build_gives_tensorrts_reason_and_leaves_the_old_plan(folder, m
     message = capsys.readouterr().err
     assert "couldn't parse the flow's graph" in message and "no reason" not in message
     assert contents(folder) == before
+
+
+def test_ctrl_c_in_a_callback_stops_the_build_and_is_raised_after_it():
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt), progress(library.Library("tensorrt_rtx").api, "flow") as monitor:
+        monitor.phase_start("tactics", None, 2)
+        answers = [monitor.step_complete("tactics", 0)]
+        signal.raise_signal(signal.SIGINT)
+        answers.append(monitor.step_complete("tactics", 1))
+    assert signal.signal(signal.SIGINT, before) is signal.default_int_handler
+    assert answers == [True, False]
 
 
 def test_the_real_runtimes_none_is_typed_and_has_its_reason(monkeypatch):

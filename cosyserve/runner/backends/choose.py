@@ -44,6 +44,7 @@ def choose(network: str, asked: str, platform: Platform) -> Choice:
     if platform.name == "cuda" and network == "vocoder":
         obstacle = _obstacle("tensorrt", platform)
         return Choice(network, "torch" if obstacle else "tensorrt", obstacle or "TensorRT is installed")
+    # ONNX Runtime has won at no size that benchmarks/backends.py was run at, and the flow on TensorRT is unmeasured.
     return Choice(network, "torch", f"the default on {platform.name}")
 
 

@@ -2,6 +2,8 @@
 
 import contextlib
 import logging
+import signal
+import threading
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -28,7 +30,7 @@ def progress(trt: Any, network: str) -> Iterator[Any]:
 
         def step_complete(self, phase_name: str, step: int) -> bool:
             self._show(phase_name, step + 1)
-            return True
+            return not interrupted.is_set()
 
         def phase_finish(self, phase_name: str) -> None:
             self._steps.pop(phase_name, None)
@@ -41,5 +43,23 @@ def progress(trt: Any, network: str) -> Iterator[Any]:
                 self._logged = time.monotonic()
                 logger.info("The %s's plan: %s, step %d of %d.", network, phase, done, bar.total)
 
-    with tqdm(disable=None, leave=False, miniters=0, bar_format="{l_bar}{bar}| {n}/{total} [{elapsed}]") as bar:
+    layout = "{l_bar}{bar}| {n}/{total} [{elapsed}]"
+    with _held_interrupt() as interrupted, tqdm(disable=None, leave=False, miniters=0, bar_format=layout) as bar:
         yield Monitor()
+
+
+@contextlib.contextmanager
+def _held_interrupt() -> Iterator[threading.Event]:
+    """Notes Ctrl-C and raises it afterwards. Raised inside one of TensorRT's callbacks, it would be swallowed."""
+    interrupted = threading.Event()
+    on_main = threading.current_thread() is threading.main_thread()
+    if not on_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        yield interrupted
+        return
+    signal.signal(signal.SIGINT, lambda *_: interrupted.set())
+    try:
+        yield interrupted
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+    if interrupted.is_set():
+        raise KeyboardInterrupt
