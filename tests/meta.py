@@ -14,7 +14,7 @@ from cosyserve.voices.library import synthetic_voice
 from tests.support import random_ids, sampling
 
 
-def meta_steps(dtype=torch.bfloat16, config=None, **options):
+def meta_steps(dtype=torch.bfloat16, config=None, bindings=(None, None), **options):
     """For each stage, a function that runs one step of it for a number of streams at different positions."""
     config, platform = config or ModelConfig(), Platform("cuda", torch.device("meta"), dtype, **options)
     with torch.device("meta"):
@@ -24,8 +24,8 @@ def meta_steps(dtype=torch.bfloat16, config=None, **options):
     for network in (lm, flow, vocoder):
         network.requires_grad_(False)
     lm = LmRunner(lm, platform, 8, 64, 64)
-    flow = FlowRunner(FlowSolver(flow, platform), platform, 64, 8)
-    vocoder = VocoderRunner(vocoder, platform)
+    flow = FlowRunner(FlowSolver(flow, platform), platform, 64, 8, bindings[1])
+    vocoder = VocoderRunner(vocoder, platform, bindings[0])
     prompt = synthetic_voice(config.flow).prompt
 
     def lm_step(streams):

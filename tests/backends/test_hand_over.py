@@ -6,6 +6,7 @@ import logging
 import re
 import sys
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -19,6 +20,7 @@ from cosyserve.runner.trt import library
 from cosyserve.runner.trt.session import TensorRtSession
 from tests.backends.stand_in import StandIn, plan_of, pretend_cuda
 from tests.crowd import assert_same, crowd, run_with_mels
+from tests.meta import meta_steps
 from tests.support import CPU, ROOMY, error, generating, run
 
 CUDA = replace(CPU, name="cuda", static=True)  # chooses as a GPU does, and computes on the CPU
@@ -172,6 +174,20 @@ def test_both_networks_through_the_hand_over_equal_torch(stand_in, small, loop, 
         assert_same(*pair)
     assert "synchronize" not in stand_in.methods()
     assert not handed.wave.flow.stepper._buckets and not handed.wave.vocoder.stepper._buckets, "never captured"
+
+
+@pytest.mark.parametrize("stage", ["vocoder", "flow"])
+def test_the_torch_around_an_engine_runs_on_the_meta_device(small, graphs, stage):
+    """Which raises at any host wait or stray CPU tensor."""
+    devices = set()
+    session = SimpleNamespace(
+        alignment=256, execute=lambda *both: devices.update(x.device for b in both for x in b.values())
+    )
+    steps = meta_steps(
+        config=small.config, bindings=[Binding(g.signature, session) for g in graphs.values()], static=True
+    )
+    devices.clear()
+    assert {steps[stage](3).device} == devices == {torch.device("meta")}
 
 
 def test_auto_gives_it_the_vocoder_and_a_failed_run_costs_one_step(stand_in, small, prompt):

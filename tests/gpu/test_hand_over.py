@@ -31,23 +31,23 @@ def stand_in(small, monkeypatch, tmp_path):
 
 @pytest.mark.parametrize("late", ["caller", "engine"])
 def test_a_late_stream_is_waited_for_and_not_by_the_host(stand_in, late):
-    graph, cuda = stand_in.graphs[0], choose_platform("cuda", "float32")
+    """With the flow, whose few launches can't fill the driver's queue and so hold the host up."""
+    graph, cuda = stand_in.graphs[1], choose_platform("cuda", "float32")
     binding = Binding(graph.signature, TensorRtSession(Library("tensorrt"), plan_of(graph), cuda.device))
+    if late == "engine":
+        stand_in.after_run = lambda outputs: delay(outputs[0])
     with Lane(cuda).active():
-        mel, *rest = (tensor.cuda() for tensor in graph.example({"rows": 3, "frames": 50}))
-        expected = graph.step(mel, *rest)[0]
-        given, kept = torch.zeros_like(mel), torch.zeros_like(expected)
-        for _ in range(2):  # a kernel's first launch, or a new block of memory, may make the host wait
-            kept.copy_(binding(given, *rest)[0])
-            torch.cuda._sleep(1)
+        x, *rest = (tensor.cuda() for tensor in graph.example({"rows": 3, "frames": 50, "past": 100}))
+        given = torch.zeros_like(x)
+        for turn in range(3):  # at first, loading a kernel or taking new memory may make the host wait
+            fresh = x.roll(turn, 2)
+            expected = graph.step(fresh, *rest)[0]
+            kept = torch.zeros_like(expected)
             torch.cuda.synchronize()
-        if late == "caller":
-            torch.cuda._sleep(CYCLES)
-        else:
-            stand_in.after_run = lambda outputs: delay(outputs[0])
-        kept.copy_(binding(given.copy_(mel), *rest)[0])
-        assert not torch.cuda.current_stream().query(), "the host waited"
-        assert error(kept, expected) < 1e-4
+            torch.cuda._sleep(CYCLES if late == "caller" else 1)
+            kept.copy_(binding(given.copy_(fresh), *rest)[0])
+            assert turn < 2 or not torch.cuda.current_stream().query(), "the host waited"
+            assert error(kept, expected) < 1e-4
 
 
 def delay(output):
