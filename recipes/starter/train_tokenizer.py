@@ -1,37 +1,71 @@
-"""Step 3b: the speech tokenizer learns to hear the tokens in clean and roughened speech."""
+"""Step 3b: the speech tokenizer learns to hear the tokens in clean and roughened speech.
+
+Round 2 needs an exported starter, and adds that starter's own speech, which is what people will give it to convert.
+"""
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from cosyserve.audio.features import at_rate, tokenizer_input
-from recipes.starter.corpus import Corpus, crops, draw
+from cosyserve.engine.request import Part, Request
+from cosyserve.engine.runtime import Runtime
+from cosyserve.engine.settings import Settings
+from cosyserve.engine.speech import join
+from cosyserve.sampling.params import SamplingParams
+from recipes.starter.corpus import BLOCK_TOKENS, Corpus, crops, draw
 from recipes.starter.enrolment import SpeechTokenizer
 from recipes.starter.language import IDS_PER_UNIT, MAX_TOKENS, Language
+from recipes.starter.sizes import VOICES
 from recipes.starter.training import Optimiser, clock, start
 
 CROP = 75
+ROWS = 4  # from each view
+SPOKEN_BLOCKS = 60  # ten minutes in each voice
+
+
+def heard(audio: Tensor) -> Tensor:
+    return tokenizer_input(at_rate(audio, 24000, 16000)).T
+
+
+def spoken(tokens: Tensor) -> Tensor:
+    """The features of the starter's speech of [voice, tokens]."""
+    runtime, unused = Runtime(Settings(device="cpu", dtype="float32")), SamplingParams(0, 1, 1, 1, 0, 1)
+    found = []
+    for voice, track in zip(VOICES, tokens, strict=True):
+        for block in track.split(BLOCK_TOKENS):
+            request = Request([Part(tokens=tuple(block.tolist()))], runtime.voices.get(voice).prompt, unused)
+            found.append(heard(torch.from_numpy(join(list(runtime.worker.stream(request))).samples)))
+    runtime.close()
+    return torch.cat(found).unflatten(0, (len(VOICES), -1)).to(tokens.device)
+
+
+def batch_losses(network: SpeechTokenizer, views: list[Tensor], track: Tensor) -> dict[str, Tensor]:
+    inputs, answers = [], []
+    for view in views:
+        voices, starts = draw(ROWS, 1, view.shape[1] // 4 - CROP - 1, track.device)
+        # A user's phonemes don't end on a token's edge.
+        shifted = 4 * starts + torch.randint_like(starts, -1, 2) + torch.randint_like(starts, -1, 2)
+        inputs.append(crops(view, voices, shifted, 4 * CROP))
+        answers.append(crops(track, voices, starts, CROP))
+    features, tokens = torch.cat(inputs), torch.cat(answers)
+    targets = tokens // IDS_PER_UNIT, tokens // MAX_TOKENS % 2, tokens % MAX_TOKENS
+    heads = network.logits((features + 0.05 * torch.randn_like(features)).transpose(1, 2))
+    return dict(zip(("unit", "end", "left"), map(functional.cross_entropy, heads, targets), strict=True))
 
 
 def main() -> None:
     run = start(__doc__)
     corpus = Corpus(run)
-    views = [
-        corpus.features(lambda audio: tokenizer_input(at_rate(audio, 24000, 16000)).T, rough)
-        for rough in (False, True, True)
-    ]
+    views = [corpus.features(heard, rough) for rough in (False, True, True)]
+    if run.resumes:
+        views.append(spoken(corpus.tokens[:, : SPOKEN_BLOCKS * BLOCK_TOKENS]))
     network = SpeechTokenizer(Language(run.folder).vocabulary).to(run.device)
+    run.resume("tokenizer", network)
     optimiser = Optimiser(network, lambda name: name.startswith("layers"), 0.01, 3e-3)
     losses: dict[str, Tensor] = {}
     for progress in clock("tokenizer", run.seconds, losses):
-        voices, starts = draw(4, 1, corpus.length - CROP - 1, run.device)
-        shifted = 4 * starts + torch.randint_like(starts, -2, 3)  # a user's phonemes don't end on a token's edge
-        features = torch.cat([crops(view, voices, shifted, 4 * CROP) for view in views]).transpose(1, 2)
-        tokens = crops(corpus.tokens, voices, starts, CROP).repeat(len(views), 1)
-        targets = tokens // IDS_PER_UNIT, tokens // MAX_TOKENS % 2, tokens % MAX_TOKENS
-        heads = network.logits(features + 0.05 * torch.randn_like(features))
-        for name, logits, target in zip(("unit", "end", "left"), heads, targets, strict=True):
-            losses[name] = functional.cross_entropy(logits, target)
+        losses |= batch_losses(network, views, corpus.tokens)
         optimiser.step(torch.stack(list(losses.values())).sum(), progress)
     run.save("tokenizer", network)
 

@@ -36,7 +36,7 @@ def start(description: str | None) -> Run:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--minutes", type=float, required=True)
-    parser.add_argument("--round", type=int, default=1, help="up to 2 for the LM, and 3 for the flow")
+    parser.add_argument("--round", type=int, default=1, help="up to 2 for the LM and the tokenizer, and 3 for the flow")
     args = parser.parse_args()
     torch.manual_seed(0)
     torch.set_num_threads(1)
