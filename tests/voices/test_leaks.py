@@ -30,4 +30,4 @@ def test_leaks_500_requests_each_with_a_new_reference_clip():
                 sizes.append(resident_mib())
         print("MiB after each hundred:", [round(size) for size in sizes])
         assert len(alive) == MAX_REFERENCES
-        assert sizes[-1] - sizes[1] < 12  # the mels of those 300 clips alone are 14 MiB
+        assert sizes[-1] - sizes[2] < 7  # the mels of those 200 clips alone are 9 MiB
