@@ -74,7 +74,7 @@ def address(server, tmp_path, monkeypatch):
     """Each page starts with no added voice, and leaves none on the shared server."""
 
     def voices():
-        return {voice["id"] for voice in client.get("/v1/audio/voices").json().get("voices", [])}
+        return {voice["id"] for voice in client.get("/v1/audio/voices").json()["voices"]}
 
     shutil.copy(ROOT / "cosyserve/assets/voices/john.wav", tmp_path / "clip.wav")
     monkeypatch.chdir(tmp_path)
