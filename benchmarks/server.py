@@ -22,9 +22,11 @@ class Server:
 
 
 @contextlib.contextmanager
-def server_process(flags: Sequence[str] = (), env: Mapping[str, str] | None = None) -> Iterator[Server]:
+def server_process(
+    flags: Sequence[str] = (), env: Mapping[str, str] | None = None, module: str = "cosyserve"
+) -> Iterator[Server]:
     """Entered once it is ready. It has no keys but those in `flags` and `env`."""
-    command = [sys.executable, "-m", "cosyserve", "serve", "--port", "0", *flags]
+    command = [sys.executable, "-m", module, "serve", "--port", "0", *flags]
     inherited = {name: value for name, value in os.environ.items() if not re.fullmatch("COSYSERVE_.*_KEY", name)}
     with subprocess.Popen(
         command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env={**inherited, **(env or {})}

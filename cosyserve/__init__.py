@@ -9,11 +9,14 @@ from cosyserve.errors import (
     ConfigurationError,
     CosyserveError,
     EngineClosedError,
+    EngineUnavailableError,
     GenerationError,
     InvalidAudioError,
     InvalidLogitsError,
     InvalidRequestError,
+    OverloadedError,
     VoiceNotFoundError,
+    WeightsMismatchError,
 )
 
 if TYPE_CHECKING:
@@ -28,14 +31,17 @@ __all__ = [
     "CosyserveError",
     "Engine",
     "EngineClosedError",
+    "EngineUnavailableError",
     "GenerationError",
     "InvalidAudioError",
     "InvalidLogitsError",
     "InvalidRequestError",
+    "OverloadedError",
     "Speech",
     "SpokenSegment",
     "VoiceInfo",
     "VoiceNotFoundError",
+    "WeightsMismatchError",
 ]
 _LATE = {
     "Engine": "engine.engine",

@@ -41,5 +41,21 @@ class CapacityError(GenerationError):
     """A segment needs more cache memory than the engine has."""
 
 
+class OverloadedError(CosyserveError):
+    """The queue is full. Nothing was started, so the request can be sent again."""
+
+
+class EngineUnavailableError(CosyserveError):
+    """The engine takes no requests for now: its memory is released, or its weights are scrambled or being updated."""
+
+
+class WeightsMismatchError(CosyserveError):
+    """The weights differ from their snapshot. `tensors` names those that do."""
+
+    def __init__(self, message: str, tensors: list[str] | None = None) -> None:
+        super().__init__(message)
+        self.tensors = tensors or []
+
+
 class EngineClosedError(CosyserveError):
     """The engine was closed, or its loop has died."""

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from cosyserve.sampling import ras
-from cosyserve.sampling.params import HISTORY, INVALID
+from cosyserve.sampling.params import HISTORY, INVALID, REDRAWN
 from tests.support import sampling
 
 PROBABILITIES = np.array([0.04, 0.3, 0.1, 0.02, 0.22, 0.1, 0.07, 0.1, 0.05])  # ids 2, 5 and 7 tie
@@ -82,7 +82,10 @@ class SamplerChecks:
     def test_draws_follow_the_exact_distribution(self, sampler, draws, changes, past):
         logits = torch.tensor(np.log(PROBABILITIES), dtype=torch.float32).expand(draws, -1)
         tokens, _ = draw(*sampler, logits, [sampling(seed, **changes) for seed in range(draws)], [past] * draws)
-        seen, exact = np.bincount(tokens, minlength=len(PROBABILITIES)), exact_distribution(sampling(**changes), past)
+        seen, exact = (
+            np.bincount(np.array(tokens) % REDRAWN, minlength=len(PROBABILITIES)),
+            exact_distribution(sampling(**changes), past),
+        )
         possible = exact > 0
         assert not seen[~possible].any()
         assert chi_square(seen[possible], draws * exact[possible]) > 1e-3
@@ -109,15 +112,15 @@ class SamplerChecks:
     def test_window_zero_never_rejects_and_a_lone_finite_id_stays(self, sampler):
         logits = torch.tensor([[0.0, 30, 0], [-torch.inf, 0, -torch.inf], [0, 30, -torch.inf]])
         params = [sampling(repetition_window=0), sampling(), sampling()]
-        assert draw(*sampler, logits, params, [[1] * 5] * 3)[0] == [1, 1, 0]
+        assert draw(*sampler, logits, params, [[1] * 5] * 3)[0] == [1, 1, 0 + REDRAWN]
 
     def test_the_window_is_right_after_the_ring_wraps(self, sampler):
         logits, params = (
             torch.tensor([[-torch.inf, -torch.inf, 30, 0]] * 2),
             [sampling(repetition_window=64, repetition_threshold=0.01)] * 2,
         )
-        assert draw(*sampler, logits, params, [[0] * 100 + [2] + [0] * gap for gap in (63, 64)])[0] == [3, 2]
+        assert draw(*sampler, logits, params, [[0] * 100 + [2] + [0] * gap for gap in (63, 64)])[0] == [3 + REDRAWN, 2]
 
     def test_masked_ids_are_never_drawn_even_as_replacements(self, sampler):
         logits = torch.tensor([[5.0, 0, 1e4, 1e4]] * 8)
-        assert draw(*sampler, logits, [sampling(seed) for seed in range(8)], [[0]] * 8, limit=2)[0] == [1] * 8
+        assert draw(*sampler, logits, [sampling(seed) for seed in range(8)], [[0]] * 8, limit=2)[0] == [1 + REDRAWN] * 8

@@ -27,16 +27,15 @@ def server(cache_home):
 
 
 @contextlib.contextmanager
-def served(engine, admin=None, **settings):
+def served(engine, **settings):
     """An HTTP client of a server on a thread."""
     import httpx  # late, as below: conftest imports this module, also on a GPU box with no server packages
 
-    from cosyserve.server.app import create_app
     from cosyserve.server.run import create_server
 
     settings = ServerSettings(**settings)
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        server = create_server(create_app(engine, settings, admin), listener, settings)
+        server = create_server(engine, listener, settings)
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()
         try:

@@ -5,7 +5,6 @@ import socket
 
 import httpx
 import pytest
-from fastapi import APIRouter
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
@@ -17,17 +16,12 @@ from tests.serving import FLAGS, raw_request, served, status_of, websocket
 from tests.support import wait_until
 
 ROUTE, BODY = "/v1/audio/speech", {"input": "."}
+ADMIN = "/resume_memory_occupation"
 FRIEND = "https://friend.example"
 
 
 def bearer(key):
     return {"authorization": f"Bearer {key}"}
-
-
-def admin_routes():
-    router = APIRouter()
-    router.post("/chore")(lambda: "done")
-    return router
 
 
 def handshake(opening):
@@ -40,13 +34,13 @@ def handshake(opening):
 
 @pytest.fixture(scope="module")
 def keyed(engine):
-    with served(engine, admin_routes(), api_key="user", admin_key="boss", allow_origins=(FRIEND,)) as client:
+    with served(engine, api_key="user", admin_key="boss", allow_origins=(FRIEND,)) as client:
         yield client
 
 
 @pytest.fixture(scope="module")
 def keyless(engine):
-    with served(engine, admin_routes(), allow_origins=(FRIEND,)) as client:
+    with served(engine, allow_origins=(FRIEND,)) as client:
         yield client
 
 
@@ -86,11 +80,11 @@ def test_a_wrong_key_is_refused_before_the_body_is_sent(keyed):
 
 
 def test_admin_routes_exist_only_with_their_key_and_take_no_other(engine, keyed, keyless):
-    assert keyless.post("/chore").status_code == 404
-    for path in ("/chore", "/chore/", "/chore%0A", "/%63hore"):
+    assert keyless.post(ADMIN).status_code == 404
+    for path in (ADMIN, f"{ADMIN}/", f"{ADMIN}%0A", ADMIN.replace("r", "%72")):
         assert keyed.post(path, headers=bearer("user"), follow_redirects=True).status_code in (401, 404)
-    with served(engine, admin_routes(), admin_key="boss") as client:
-        assert [client.post("/chore", headers=headers).status_code for headers in ({}, bearer("boss"))] == [401, 200]
+    with served(engine, admin_key="boss") as client:
+        assert [client.post(ADMIN, headers=headers).status_code for headers in ({}, bearer("boss"))] == [401, 200]
         assert client.post(ROUTE, json=BODY).status_code == 200
 
 

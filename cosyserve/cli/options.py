@@ -37,5 +37,5 @@ def add_engine_flags(parser: argparse.ArgumentParser, model: str = "starter") ->
 
 
 def engine_arguments(args: argparse.Namespace) -> dict[str, Any]:
-    arguments = {field.name: getattr(args, field.name) for field in fields(Settings)}
+    arguments = {field.name: getattr(args, field.name, field.default) for field in fields(Settings)}
     return arguments | {"voice_aliases": dict(args.voice_aliases or ())}

@@ -10,11 +10,13 @@ import torch
 
 from cosyserve.engine.loop import Loop
 from cosyserve.engine.settings import Settings
+from cosyserve.engine.weights import Networks
 from cosyserve.errors import ConfigurationError
 from cosyserve.models.checkpoint import Checkpoint
 from cosyserve.models.config import ModelConfig
 from cosyserve.runner.backends.choose import Choice, choose, start
 from cosyserve.runner.flow import FlowRunner, FlowSolver, page_bytes
+from cosyserve.runner.linear import TwoDigitInt8Linear, pack_linears
 from cosyserve.runner.lm import LmRunner, block_bytes
 from cosyserve.runner.lm_attention import BLOCK_SIZE
 from cosyserve.runner.platforms import Platform
@@ -22,6 +24,7 @@ from cosyserve.runner.vocoder import VocoderRunner
 from cosyserve.runner.wave import WaveRunner
 from cosyserve.scheduler.plans import Limits
 from cosyserve.scheduler.scheduler import Scheduler
+from cosyserve.scheduler.stats import Counters
 from cosyserve.voices.folders import cache_folder
 
 logger = logging.getLogger(__name__)
@@ -41,8 +44,8 @@ def choose_backends(settings: Settings, platform: Platform) -> tuple[Choice, Cho
     return choose("vocoder", settings.vocoder_backend, platform), choose("flow", settings.flow_backend, platform)
 
 
-def choose_limits(config: ModelConfig, platform: Platform, cache_gb: float | None) -> Limits:
-    """Call it once the weights are loaded. A CPU commits a cache's memory only as it is used."""
+def choose_limits(networks: Networks, platform: Platform, cache_gb: float | None) -> Limits:
+    """A CPU commits a cache's memory only as it is used."""
     slots, wave_batch = (96, 32) if platform.is_gpu else (16, 8)
     free = platform.free_memory()
     budget = min(0.8 * free, free - GRAPH_BYTES) if platform.is_gpu else 0.6 * free
@@ -52,7 +55,7 @@ def choose_limits(config: ModelConfig, platform: Platform, cache_gb: float | Non
             raise ConfigurationError(
                 f"--cache-gb is {cache_gb:g}, and only {free / 1e9:.1f} GB is free for the caches."
             )
-    block, page = block_bytes(config.lm, platform.dtype), page_bytes(config.flow, platform.dtype)
+    block, page = block_bytes(networks.lm.config, platform.dtype), page_bytes(networks.solver.config, platform.dtype)
     blocks = min(slots * 32, max(MIN_LM_BLOCKS, int(budget / 20 / block)))
     pages = min(slots * 32, int((budget - blocks * block) / page) - 1)  # one is the runner's scratch
     if pages < MIN_FLOW_PAGES:
@@ -61,33 +64,49 @@ def choose_limits(config: ModelConfig, platform: Platform, cache_gb: float | Non
             f"The caches need at least {needed / 1e9:.2g} GB, and have {max(0, budget) / 1e9:.2g} GB. "
             "Free some memory, or set --cache-gb higher."
         )
-    return Limits(slots, blocks, BLOCK_SIZE, 512, pages, wave_batch)
+    return Limits(slots, blocks, BLOCK_SIZE, 512, pages, wave_batch, paced=True)
+
+
+@torch.inference_mode()
+def load_networks(checkpoint: Checkpoint, platform: Platform, settings: Settings) -> Networks:
+    config, device = checkpoint.config, platform.device
+    config = replace(config, flow=replace(config.flow, steps=settings.flow_steps or config.flow.steps))
+    checkpoint = replace(checkpoint, config=config)
+    for_vocoder, for_flow = choose_backends(settings, platform)
+    # Smallest first, so that a bad file is reported before gigabytes are read.
+    for_vocoder, binding = start(for_vocoder, checkpoint, platform, plan_folder())
+    hift = checkpoint.load_vocoder(device, platform.vocoder_dtype, platform.pitch_dtype)
+    vocoder = VocoderRunner(hift, platform, binding)
+    for_flow, binding = start(for_flow, checkpoint, platform, plan_folder())
+    solver = FlowSolver(checkpoint.load_flow(device, platform.dtype), platform, settings.guided_steps)
+    platform.release_memory()
+    lm = checkpoint.load_lm(device, platform.dtype)
+    pack_linears(lm.layers, platform, TwoDigitInt8Linear)
+    return Networks(lm, solver, binding, vocoder, (for_vocoder, for_flow))
+
+
+def assemble_loop(
+    config: ModelConfig, networks: Networks, platform: Platform, limits: Limits, counters: Counters | None = None
+) -> Loop:
+    """Allocates the caches and captures the graphs."""
+    with torch.inference_mode():
+        lm = LmRunner(networks.lm, platform, limits.lm_slots, limits.lm_blocks, limits.step_tokens)
+        flow = FlowRunner(networks.solver, platform, limits.flow_pages, limits.wave_batch, networks.flow_binding)
+        wave = WaveRunner(flow, networks.vocoder.afresh(), platform, networks.backends)
+    logger.info("Running on %s. The flow's cache holds %d seconds of audio.", platform.describe(), limits.flow_pages)
+    if platform.is_gpu:
+        torch.cuda.synchronize(platform.device)  # the lanes don't wait for the stream that loaded the weights
+        lm.warm_up()
+        wave.warm_up()
+        torch.cuda.synchronize(platform.device)
+    return Loop(config, Scheduler(limits, time.monotonic, counters), lm, wave)
 
 
 def build_loop(
     checkpoint: Checkpoint, platform: Platform, settings: Settings | None = None, limits: Limits | None = None
 ) -> Loop:
+    """A loop with no thread, for whoever turns it."""
     settings = settings or Settings()
-    config, device = checkpoint.config, platform.device
-    config = replace(config, flow=replace(config.flow, steps=settings.flow_steps or config.flow.steps))
-    checkpoint = replace(checkpoint, config=config)
-    for_vocoder, for_flow = choose_backends(settings, platform)
-    with torch.inference_mode():
-        # Smallest first, so that a bad file is reported before gigabytes are read.
-        for_vocoder, binding = start(for_vocoder, checkpoint, platform, plan_folder())
-        hift = checkpoint.load_vocoder(device, platform.vocoder_dtype, platform.pitch_dtype)
-        vocoder = VocoderRunner(hift, platform, binding)
-        for_flow, binding = start(for_flow, checkpoint, platform, plan_folder())
-        solver = FlowSolver(checkpoint.load_flow(device, platform.dtype), platform, settings.guided_steps)
-        network = checkpoint.load_lm(device, platform.dtype)
-        limits = limits or choose_limits(config, platform, settings.cache_gb)
-        lm = LmRunner(network, platform, limits.lm_slots, limits.lm_blocks, limits.step_tokens)
-        flow = FlowRunner(solver, platform, limits.flow_pages, limits.wave_batch, binding)
-        wave = WaveRunner(flow, vocoder, platform, (for_vocoder, for_flow))
-    logger.info("Running on %s. The flow's cache holds %d seconds of audio.", platform.describe(), limits.flow_pages)
-    if platform.is_gpu:
-        torch.cuda.synchronize(device)  # the lanes don't wait for the stream that loaded the weights
-        lm.warm_up()
-        wave.warm_up()
-        torch.cuda.synchronize(device)
-    return Loop(config, Scheduler(limits, time.monotonic), lm, wave)
+    networks = load_networks(checkpoint, platform, settings)
+    limits = limits or choose_limits(networks, platform, settings.cache_gb)
+    return assemble_loop(checkpoint.config, networks, platform, limits)

@@ -3,9 +3,8 @@
 import contextlib
 import os
 import weakref
-from collections.abc import AsyncGenerator, Generator, Mapping
-from pathlib import Path
-from typing import Self, Unpack
+from collections.abc import AsyncGenerator, Generator, Iterable, Mapping
+from typing import Any, Self, Unpack
 
 from cosyserve.engine.options import Audio, Options, Sound, Text, TextMode
 from cosyserve.engine.reader import aread, off_event_loop, read
@@ -13,7 +12,9 @@ from cosyserve.engine.request import Request
 from cosyserve.engine.runtime import Runtime, clip_bytes
 from cosyserve.engine.settings import Settings
 from cosyserve.engine.speech import Speech, join
+from cosyserve.engine.worker import Worker
 from cosyserve.models.config import SAMPLE_RATE
+from cosyserve.scheduler.stats import Stats
 from cosyserve.voices.info import VoiceInfo
 
 
@@ -36,19 +37,37 @@ class Engine:
         vocoder_backend: str = "auto",
         flow_backend: str = "auto",
         voice_aliases: Mapping[str, str] | None = None,
+        max_queue: int | None = None,
+        step_timeout: float | None = None,
+        drain_timeout: float = 120,
     ) -> None:
-        flow = trim_prompt, flow_steps, guided_steps
-        settings = Settings(model, device, dtype, eager, cache_gb, *flow, vocoder_backend, flow_backend, voice_aliases)
+        settings = Settings(
+            model,
+            device,
+            dtype,
+            eager,
+            cache_gb,
+            trim_prompt,
+            flow_steps,
+            guided_steps,
+            vocoder_backend,
+            flow_backend,
+            voice_aliases,
+            max_queue,
+            step_timeout,
+            drain_timeout,
+        )
         self._runtime = Runtime(settings)
-        self._worker = self._runtime.worker
         self._finalizer = weakref.finalize(self, self._runtime.close)
-        folder = self._runtime.checkpoint.folder
-        self._model = folder.resolve().name if folder == Path(model).expanduser() else os.fspath(model)
+
+    @property
+    def _worker(self) -> Worker:
+        return self._runtime.worker
 
     @property
     def model(self) -> str:
         """The model's name. Of a folder's path it is only the last part, since servers show it."""
-        return self._model
+        return self._runtime.model.name
 
     @property
     def modes(self) -> frozenset[str]:
@@ -141,6 +160,27 @@ class Engine:
     def import_voices(self, path: str | os.PathLike[str]) -> list[VoiceInfo]:
         """Stores the voices of upstream's `spk2info.pt`. They have no clip, so they work only with this model."""
         return self._runtime.voices.import_upstream(path)
+
+    def release_memory_occupation(self, tags: Iterable[str] | None = None) -> None:
+        """Lets the requests under way finish, then frees "weights", "kv_cache" and "cuda_graph", or those named."""
+        self._runtime.release(tags)
+
+    def resume_memory_occupation(self, tags: Iterable[str] | None = None) -> None:
+        """The weights are read from disk again. It speaks once nothing is released."""
+        self._runtime.resume(tags)
+
+    def check_weights(self, action: str) -> dict[str, Any]:
+        """Does a "snapshot", "reset_tensors", "compare" or "checksum", and gives the checksums."""
+        return self._runtime.check_weights(action)
+
+    def update_weights_from_disk(self, model_path: str | os.PathLike[str]) -> None:
+        """Takes the weights of a model of the same sizes, all or nothing."""
+        self._runtime.commit_update(self._runtime.stage_update(model_path))
+        self._runtime.platform.release_memory()
+
+    def stats(self) -> list[Stats]:
+        """For the server's metrics; not public."""
+        return [self._runtime.stats()]
 
     def warm_up(self) -> None:
         """Loads the text front end, enrols the built-in voices and solves their prompts, so that no request has to."""

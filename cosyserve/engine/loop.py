@@ -12,7 +12,7 @@ from cosyserve.models.config import ModelConfig
 from cosyserve.runner.lane import Pending
 from cosyserve.runner.lm import LmRunner
 from cosyserve.runner.wave import PendingWave, WaveRunner
-from cosyserve.sampling.params import INVALID
+from cosyserve.sampling.params import INVALID, REDRAWN
 from cosyserve.scheduler.plans import LmPlan, LmWork, Overflow, WavePlan, WaveWork
 from cosyserve.scheduler.scheduler import Outcome, Scheduler
 from cosyserve.scheduler.states import Segment, State
@@ -40,6 +40,10 @@ class Loop:
     def has_result(self) -> bool:
         flights = [self._lm_flights[0] if self._lm_flights else None, self._wave_flight]
         return any(flight[1].ready() for flight in flights if flight)
+
+    @property
+    def has_requests(self) -> bool:
+        return bool(self._open)
 
     @property
     def idle(self) -> bool:
@@ -140,24 +144,31 @@ class Loop:
             self._fail_step("token-to-wave", plan.work, error)
 
     def _deliver_lm(self, plan: LmPlan, pending: Pending) -> None:
+        counters = self.scheduler.counters
+        self.scheduler.time(plan)
         for work, token in zip(plan.work, pending.result().tolist(), strict=False):
             outcome = Outcome.NOTHING
             if work.position is not None and work.segment.state is State.RUNNING:
                 if token == INVALID:
+                    counters.invalid_logits += 1
                     message = f"The LM's logits for token {work.position} hold NaN or +inf, or nothing finite."
                     self._fail(
                         work.segment, InvalidLogitsError(f"{message} Check the weights, or try --dtype float32.")
                     )
                 else:
-                    outcome = self._jobs[work.segment].accept(token)
+                    counters.tokens += 1
+                    counters.ras_rejections += token >= REDRAWN
+                    outcome = self._jobs[work.segment].accept(token % REDRAWN)
             self.scheduler.finish_lm(work, outcome)
             if job := self._jobs.get(work.segment):
                 self._extend(job)
 
     def _deliver_wave(self, plan: WavePlan, pending: PendingWave) -> None:
+        self.scheduler.time(plan)
         for work, samples, state in zip(plan.work, pending.result(), pending.states, strict=True):
             seconds = 0.0
             if samples is None:
+                self.scheduler.counters.invalid_audio += 1
                 message = "The flow or the vocoder gave NaN or infinity. Check the weights, or try --dtype float32."
                 self._fail(work.segment, InvalidAudioError(message))
             elif job := self._jobs.get(work.segment):

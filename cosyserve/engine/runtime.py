@@ -3,20 +3,21 @@
 import itertools
 import logging
 import os
+import threading
 import weakref
-from collections.abc import AsyncIterable, Iterable, Mapping
-from dataclasses import replace
-from typing import Any, get_args
+from collections.abc import AsyncIterable, Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar, get_args
 
 import torch
 
 from cosyserve.audio.decode import read_clip
 from cosyserve.audio.shape import Shaper
-from cosyserve.engine.build import build_loop
 from cosyserve.engine.feed import Feed
 from cosyserve.engine.fragments import Fragments
 from cosyserve.engine.frontend import Frontend
 from cosyserve.engine.loop import Loop
+from cosyserve.engine.model import Model
 from cosyserve.engine.options import (
     Audio,
     Options,
@@ -25,55 +26,102 @@ from cosyserve.engine.options import (
     TextMode,
     check_string,
     choose_sampling,
-    default_sampling,
     given,
 )
 from cosyserve.engine.request import Part, Request
+from cosyserve.engine.residency import Loaded, Residency
 from cosyserve.engine.settings import Settings
 from cosyserve.engine.worker import Worker
 from cosyserve.errors import ConfigurationError, InvalidRequestError
-from cosyserve.models.checkpoint import open_checkpoint
+from cosyserve.models.checkpoint import Checkpoint
 from cosyserve.models.config import CHUNK_TOKENS, SAMPLE_RATE
 from cosyserve.models.prompt import Prompt
 from cosyserve.runner.platforms import choose_platform
+from cosyserve.scheduler.stats import Stats
 from cosyserve.text import MAX_CHARACTERS
 from cosyserve.threads import on_passing_thread
 from cosyserve.voices.library import Voice, VoiceLibrary
 
 logger = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
 
 def clip_bytes(audio: Audio, param: str) -> bytes:
     return read_clip(audio, param) if isinstance(audio, str | os.PathLike) else audio
+
+
+@dataclass(frozen=True)
+class Update:
+    """New weights that have passed their checks."""
+
+    model: Model
+    loaded: Loaded
 
 
 class Runtime:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self.platform = choose_platform(settings.device, settings.dtype, settings.eager)
-        self.checkpoint = checkpoint = open_checkpoint(settings.model)
-        logger.info("Loading %s. %s", settings.model, checkpoint.config.notice)
-        self._sampling = default_sampling(checkpoint)
-        self.frontend, self.voices = Frontend(checkpoint), VoiceLibrary(checkpoint, settings.voice_aliases or {})
+        self.model = Model(settings.model, settings)
+        logger.info("Loading %s. %s", settings.model, self.checkpoint.config.notice)
         self._trimmed: weakref.WeakKeyDictionary[Voice, Prompt] = weakref.WeakKeyDictionary()
-        try:
-            loop = on_passing_thread(lambda: build_loop(checkpoint, self.platform, settings))
-        except torch.OutOfMemoryError as error:
-            remedy = "Free some, or set --cache-gb lower"
-            raise ConfigurationError(
-                f"{self.platform.device} ran out of memory at start-up. {remedy}. ({error})"
-            ) from error
-        self.worker, self._flow_pages = Worker(loop), loop.scheduler.wave.pages.size
+        self.residency = self._on_device(lambda: Residency(self.checkpoint, self.platform, settings))
+        self._flow_pages, self._updating = self.residency.limits.flow_pages, threading.Lock()
+
+    @property
+    def checkpoint(self) -> Checkpoint:
+        return self.model.checkpoint
+
+    @property
+    def frontend(self) -> Frontend:
+        return self.model.frontend
+
+    @property
+    def voices(self) -> VoiceLibrary:
+        return self.model.voices
+
+    @property
+    def worker(self) -> Worker:
+        return self.residency.worker
 
     @property
     def loop(self) -> Loop:
         return self.worker.loop
 
+    def _on_device(self, work: Callable[[], T]) -> T:
+        try:
+            return on_passing_thread(work)
+        except torch.OutOfMemoryError as error:
+            remedy = "Free some, or set --cache-gb lower"
+            raise ConfigurationError(f"{self.platform.device} ran out of memory. {remedy}. ({error})") from error
+
+    def release(self, tags: Iterable[str] | None) -> None:
+        self._on_device(lambda: self.residency.release(tags))
+
+    def resume(self, tags: Iterable[str] | None) -> None:
+        self._on_device(lambda: self.residency.resume(tags))
+
+    def check_weights(self, action: str) -> dict[str, Any]:
+        return self._on_device(lambda: self.residency.check(action))
+
+    def stage_update(self, path: str | os.PathLike[str]) -> Update:
+        model = Model(path, self._settings)
+        return Update(model, self._on_device(lambda: self.residency.load(model.checkpoint)))
+
+    def commit_update(self, update: Update) -> None:
+        with self._updating:
+            self._on_device(lambda: self.residency.update(update.loaded))
+            self.model, old = update.model, self.model
+        old.voices.close()
+
+    def stats(self) -> Stats:
+        return self.worker.stats()
+
     def close(self) -> None:
         """Stops the loop, and gives the weights' and the caches' memory back."""
-        self.worker.close()
         self.voices.close()
-        self.platform.release_memory()
+        self.residency.close()
 
     def request(
         self,
@@ -111,7 +159,8 @@ class Runtime:
 
     def _blank(self, voice: str | Voice | None, values: dict[str, Any], live: bool) -> tuple[Voice, Request]:
         """A request with no parts yet. The quick checks come before the voice, which may have to be enrolled."""
-        sampling = choose_sampling(self._sampling, values)
+        self.worker.check_room()
+        sampling = choose_sampling(self.model.sampling, values)
         shaper = Shaper(values.get("speed", 1.0), values.get("sample_rate", SAMPLE_RATE))
         if "ref_audio" in values:
             found = self.voices.reference(clip_bytes(values["ref_audio"], "ref_audio"), values.get("ref_text"))

@@ -23,6 +23,9 @@ class Settings:
     vocoder_backend: str = "auto"
     flow_backend: str = "auto"
     voice_aliases: Mapping[str, str] | None = None
+    max_queue: int | None = None
+    step_timeout: float | None = None
+    drain_timeout: float = 120
 
     def __post_init__(self) -> None:
         for name, value, low in (("flow_steps", self.flow_steps, 1), ("guided_steps", self.guided_steps, 0)):
@@ -34,5 +37,8 @@ class Settings:
         aliases = self.voice_aliases or {}
         if not (isinstance(aliases, Mapping) and all(isinstance(name, str) for name in (*aliases, *aliases.values()))):
             raise ConfigurationError(f"voice_aliases must map names to voices' names, not {aliases!r:.80}.")
-        if self.cache_gb is not None and not 0 < self.cache_gb < math.inf:
-            raise ConfigurationError(f"cache_gb must be above 0, not {self.cache_gb!r}.")
+        for name in ("cache_gb", "step_timeout", "drain_timeout"):
+            if (amount := getattr(self, name)) is not None and not 0 < amount < math.inf:
+                raise ConfigurationError(f"{name} must be above 0, not {amount!r}.")
+        if self.max_queue is not None and not (isinstance(self.max_queue, int) and self.max_queue > 0):
+            raise ConfigurationError(f"max_queue must be an integer above 0, not {self.max_queue!r}.")

@@ -1,30 +1,58 @@
 """The thread that runs the loop, and the only door to it from other threads."""
 
 import contextlib
+import copy
 import logging
 import queue
 import threading
+import time
 from collections.abc import AsyncGenerator, Callable, Generator
 
 from cosyserve.engine.loop import Loop
 from cosyserve.engine.request import Request
 from cosyserve.engine.speech import Speech
-from cosyserve.errors import CosyserveError, EngineClosedError, GenerationError
+from cosyserve.errors import CosyserveError, EngineClosedError, EngineUnavailableError, GenerationError, OverloadedError
+from cosyserve.scheduler.stats import Stats
 
 logger = logging.getLogger(__name__)
 
 POLL_SECONDS = 1e-4  # while a GPU works, which of its two lanes ends first isn't known
+DRAIN_POLL_SECONDS = 0.01
 
 
 class Worker:
-    def __init__(self, loop: Loop) -> None:
-        self.loop = loop
+    def __init__(self, loop: Loop, max_queue: int | None = None, step_timeout: float | None = None) -> None:
+        self.loop, self._scheduler, self._max_queue = loop, loop.scheduler, max_queue
         self._inbox: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._lock = threading.Lock()
         self._readers: set[Request] = set()
-        self.stopped: str | None = None  # why it takes no more requests
+        self._arriving: set[Request] = set()  # in the inbox
+        self.stopped: str | None = None  # why it will take no more requests
+        self.refusal: str | None = None  # why it takes none, while the engine is sound
+        self._busy_since: float | None = None
+        self._ended = threading.Event()  # its thread has, or is given up on
         self._thread = threading.Thread(target=self._run, name="cosyserve-loop", daemon=True)
         self._thread.start()
+        if step_timeout:
+            threading.Thread(target=self._watch, args=[step_timeout], name="cosyserve-watch", daemon=True).start()
+
+    @property
+    def queued(self) -> int:
+        return len(self._arriving) + len(self._scheduler.queue)
+
+    def stats(self) -> Stats:
+        caches = {} if self._ended.is_set() else self._scheduler.cache_use()
+        up = not (self.stopped or self.refusal)
+        return Stats(copy.deepcopy(self._scheduler.counters), up, len(self._readers), self.queued, caches)
+
+    def check_room(self) -> None:
+        if self.stopped:
+            raise EngineClosedError(self.stopped)
+        if self.refusal:
+            raise EngineUnavailableError(self.refusal)
+        if self._max_queue and self.queued >= self._max_queue:
+            self._scheduler.counters.refused += 1
+            raise OverloadedError(f"The queue is full, at {self._max_queue} requests. Try again shortly.")
 
     def stream(self, request: Request) -> Generator[Speech, None, None]:
         """Work starts at the first read, and stops when the generator is closed or dropped."""
@@ -44,10 +72,10 @@ class Worker:
         request.channel.on_room = lambda: self._inbox.put(lambda: self.loop.resume(request))
         try:
             with self._lock:
-                if self.stopped:
-                    raise EngineClosedError(self.stopped)
+                self.check_room()
                 self._readers.add(request)
-                self._inbox.put(lambda: self.loop.add(request))
+                self._arriving.add(request)
+                self._inbox.put(lambda: self._add(request))
             if request.feed:
                 request.feed.start(
                     lambda part: self._inbox.put(lambda: self.loop.supply(request, part)),
@@ -61,27 +89,68 @@ class Worker:
             if request.feed:
                 request.feed.stop()
 
+    def _add(self, request: Request) -> None:
+        self.loop.add(request)
+        self._arriving.discard(request)
+
+    def retire(self, reason: str, seconds: float) -> None:
+        """Refuses new requests, gives those under way so long to finish, and ends. The engine lives on."""
+        with self._lock:
+            self.refusal = reason
+        deadline = time.monotonic() + seconds
+        while not self._ended.is_set() and time.monotonic() < deadline and (self._arriving or self._has_requests()):
+            time.sleep(DRAIN_POLL_SECONDS)
+        self._end()
+
+    def _has_requests(self) -> bool:
+        loop = getattr(self, "loop", None)
+        return loop is not None and loop.has_requests
+
     def close(self) -> None:
+        with self._lock:
+            self.stopped = self.stopped or "The engine is closed."
+        self._end()
+
+    def _end(self) -> None:
         self._inbox.put(None)
         if threading.current_thread() is not self._thread:
-            self._thread.join()
+            self._ended.wait()
 
     def _run(self) -> None:
-        kind: type[CosyserveError] = EngineClosedError
-        reason = "The engine is closed."
         try:
             busy = False
             while self._take_commands(wait=not busy):
+                if self._busy_since is None or self.loop.has_result:  # on a GPU, only a result is progress
+                    self._busy_since = time.monotonic()
                 busy = self.loop.turn()
+                if not self.loop.in_flight:
+                    self._busy_since = None
         except BaseException as error:
             logger.exception("The engine's loop has died.")
-            kind, reason = (
-                GenerationError,
-                f"The engine's loop has died of {type(error).__name__}: {error}. Restart it.",
-            )
+            self._die(f"The engine's loop has died of {type(error).__name__}: {error}. Restart it.")
+        del self.loop  # and with it the caches
+        if self.stopped:
+            self._fail_readers(EngineClosedError, self.stopped)
+        else:
+            self._fail_readers(EngineUnavailableError, f"The request didn't finish in time. {self.refusal}")
+        self._ended.set()
+
+    def _watch(self, seconds: float) -> None:
+        while not self._ended.wait(min(1, seconds / 4)):
+            if (since := self._busy_since) is not None and time.monotonic() > since + seconds:
+                logger.error("A step has taken over %g s, so the engine counts as stuck.", seconds)
+                self._die(f"The engine is stuck: a step has taken over {seconds:g} s. Restart it.")
+                self._inbox.put(None)
+                self._ended.set()
+
+    def _die(self, reason: str) -> None:
         with self._lock:
             self.stopped = reason
-        del self.loop  # and with it the weights and the caches
+        self._fail_readers(GenerationError, reason)
+
+    def _fail_readers(self, kind: type[CosyserveError], reason: str) -> None:
+        """One that has all of its audio never reads this far."""
+        self._arriving.clear()
         for request in self._readers.copy():
             request.channel.put(kind(reason))
             if request.feed:

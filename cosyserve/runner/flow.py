@@ -73,7 +73,7 @@ class FlowSolver:
         self._dtype, self._ops = platform.dtype, kernels_for(platform).ops
         times = time_grid(config.steps)
         self._intervals = times.diff().tolist()
-        self._modulations = flow.modulator(times[:-1].to(platform.device))
+        self.modulations = flow.modulator(times[:-1].to(platform.device))
         self._noise = (starting_noise() * config.noise_scale).to(platform.device)
         pack_convs(self.dit)
         pack_linears(self.dit.blocks, platform)
@@ -103,7 +103,7 @@ class FlowSolver:
             size = branches * rows
             inputs = torch.cat([x.to(self._dtype).repeat(branches, 1, 1), given[:size]], 2)
             rotary = cos[:size], sin[:size]
-            velocity = dit(inputs, self._modulations[step], rotary, context(step, size), self._ops).float()
+            velocity = dit(inputs, self.modulations[step], rotary, context(step, size), self._ops).float()
             velocities.append(velocity)
             if branches == 2:
                 velocity = torch.lerp(velocity[rows:], velocity[:rows], 1 + self.config.guidance)

@@ -21,11 +21,11 @@ class PackedLinear(nn.Module):
 
     def __init__(self, linear: nn.Linear) -> None:
         super().__init__()
-        self._weight = torch.ops.mkldnn._reorder_linear_weight(linear.weight, USUAL_ROWS)
-        self._bias = None if linear.bias is None else linear.bias.data
+        self.weight = nn.Buffer(torch.ops.mkldnn._reorder_linear_weight(linear.weight, USUAL_ROWS))
+        self.bias = linear.bias
 
     def forward(self, x: Tensor) -> Tensor:
-        out: Tensor = torch.ops.mkldnn._linear_pointwise.default(x, self._weight, self._bias, "none", [], "")
+        out: Tensor = torch.ops.mkldnn._linear_pointwise.default(x, self.weight, self.bias, "none", [], "")
         return out
 
 
@@ -35,24 +35,24 @@ class Int8Linear(nn.Module):
     def __init__(self, linear: nn.Linear) -> None:
         super().__init__()
         weight = linear.weight.float()
-        self._scales = weight.abs().amax(1).clamp(min=1e-12) / 127
-        quantised = (weight / self._scales[:, None]).round().to(torch.int8)
-        self._weight = torch.ops.onednn.qlinear_prepack(quantised, [USUAL_ROWS, linear.in_features])
+        self.scales = nn.Buffer(weight.abs().amax(1).clamp(min=1e-12) / 127)
+        quantised = (weight / self.scales[:, None]).round().to(torch.int8)
+        self.weight = nn.Buffer(torch.ops.onednn.qlinear_prepack(quantised, [USUAL_ROWS, linear.in_features]))
         self._zeros = torch.zeros(len(weight), dtype=torch.int64)
-        self._bias = None if linear.bias is None else linear.bias.data.float()
+        self.bias = None if linear.bias is None else nn.Buffer(linear.bias.data.float())
         # Without VNNI, pairs of products are summed in 16 bits, which 8-bit inputs would overflow.
         self._peak = 127 if torch.cpu._is_vnni_supported() else 63
 
     def _product(self, quantised: Tensor) -> Tensor:
         return torch.ops.onednn.qlinear_pointwise.default(
-            *(quantised, 1.0, self._peak + 1, self._weight, self._scales, self._zeros),
+            *(quantised, 1.0, self._peak + 1, self.weight, self.scales, self._zeros),
             *(None, 1.0, 0, torch.float32, "none", [], ""),
         )
 
     def forward(self, x: Tensor) -> Tensor:
         scale = x.abs().amax(-1, keepdim=True).float().clamp_(min=1e-12).div_(self._peak)
         out = self._product((x / scale).add_(self._peak + 1.5).to(torch.uint8))  # the half rounds
-        return (out.mul_(scale) if self._bias is None else torch.addcmul(self._bias, out, scale, out=out)).to(x.dtype)
+        return (out.mul_(scale) if self.bias is None else torch.addcmul(self.bias, out, scale, out=out)).to(x.dtype)
 
 
 class TwoDigitInt8Linear(Int8Linear):
@@ -70,7 +70,7 @@ class TwoDigitInt8Linear(Int8Linear):
             digits = np.concatenate([rounded, (exact - rounded) * base]) + (self._peak + 1.5)
             both = self._product(torch.from_numpy(digits.astype(np.uint8))).numpy()
             out = (both[: len(values)] + both[len(values) :] / base) * scale
-        return torch.from_numpy(out if self._bias is None else out + self._bias.numpy()).to(x.dtype)
+        return torch.from_numpy(out if self.bias is None else out + self.bias.numpy()).to(x.dtype)
 
 
 def pack_convs(network: nn.Module) -> None:

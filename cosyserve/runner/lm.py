@@ -12,7 +12,6 @@ from cosyserve.models.lm import Lm
 from cosyserve.runner.graphs import Stepper, buckets, round_up
 from cosyserve.runner.kernel_set import kernels_for, table_width
 from cosyserve.runner.lane import Lane, Pending
-from cosyserve.runner.linear import TwoDigitInt8Linear, pack_linears
 from cosyserve.runner.lm_attention import BLOCK_SIZE, LmBatch
 from cosyserve.runner.platforms import Platform
 from cosyserve.sampling.params import HISTORY, Column
@@ -37,7 +36,6 @@ def block_bytes(config: LmConfig, dtype: torch.dtype) -> int:
 
 class LmRunner:
     def __init__(self, lm: Lm, platform: Platform, slots: int, blocks: int, step_tokens: int) -> None:
-        pack_linears(lm.layers, platform, TwoDigitInt8Linear)
         self.lm, self._platform, self._kernels = lm, platform, kernels_for(platform)
         self._slots, self._blocks = slots, blocks  # one more of each is scratch, for padding
         config = lm.config
@@ -49,7 +47,7 @@ class LmRunner:
         self.stepper = Stepper("LM", self._step, platform)
 
     def submit(self, rows: Sequence[LmRow]) -> Pending:
-        """Starts a step. Its result begins with a token, or INVALID, for each row."""
+        """Starts a step. Its result begins with the sampler's answer for each row."""
         with self._lane.active():
             return Pending(self.run(rows)[0])
 

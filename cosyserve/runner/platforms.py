@@ -1,10 +1,12 @@
 """The one place that decides device, dtype and kernels, for CUDA, ROCm, Apple MPS and CPUs."""
 
+import ctypes
 import functools
 import gc
 import logging
 import os
 import re
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -52,6 +54,8 @@ class Platform:
         gc.collect()  # a runner and its stepper refer to each other
         if self.name != "cpu":
             torch.get_device_module(self.device).empty_cache()
+        if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+            trim(0)  # glibc keeps freed blocks of up to 32 MB, which is most of a network
 
     def free_memory(self) -> int:
         """Bytes that caches could still take."""

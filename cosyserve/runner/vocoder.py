@@ -1,7 +1,9 @@
 """The vocoder's runner: advances each stream of a batch by its own number of frames."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import torch
@@ -71,6 +73,12 @@ class VocoderRunner:
             torch.zeros(self._size, device=device), torch.zeros((), dtype=torch.int64, device=device)
         )
         self.stepper = Stepper("vocoder", self._step, platform)
+
+    def afresh(self) -> Self:
+        """The same weights with graphs of its own, which go when it does."""
+        runner = copy.copy(self)
+        runner.stepper = Stepper("vocoder", runner._step, self._platform)
+        return runner
 
     def _history_shapes(self) -> list[tuple[int, int]]:
         one = torch.ones(1, dtype=torch.int64, device=self._platform.device)

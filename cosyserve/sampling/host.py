@@ -5,7 +5,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from cosyserve.sampling.params import HISTORY, INVALID, Column
+from cosyserve.sampling.params import HISTORY, INVALID, REDRAWN, Column
 from cosyserve.sampling.ras import MIN_TEMPERATURE, mix
 
 
@@ -34,7 +34,7 @@ def _draw(logits: NDArray[np.float32], ring: list[int], integers: list[int], tem
         return token
     scaled[token] = -np.inf
     scores = scaled + _gumbel(second_key, np.arange(len(scaled)))
-    return int(scores.argmax()) if scores.max() > -np.inf else token
+    return int(scores.argmax()) + REDRAWN if scores.max() > -np.inf else token
 
 
 def sample(logits: Tensor, history: Tensor, integers: Tensor, floats: Tensor) -> Tensor:
@@ -45,5 +45,5 @@ def sample(logits: Tensor, history: Tensor, integers: Tensor, floats: Tensor) ->
         ):
             ring = rings[draw[Column.SLOT]]
             tokens.append(_draw(row, ring.tolist(), draw, temperature, top_p))
-            ring[draw[Column.POSITION] % HISTORY] = max(0, tokens[-1])
+            ring[draw[Column.POSITION] % HISTORY] = max(0, tokens[-1]) % REDRAWN
     return torch.from_numpy(np.array(tokens, np.int64))

@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from cosyserve.sampling.params import HISTORY, INVALID, MAX_WINDOW, Column
+from cosyserve.sampling.params import HISTORY, INVALID, MAX_WINDOW, REDRAWN, Column
 from cosyserve.sampling.ras import MIN_TEMPERATURE
 
 
@@ -39,6 +39,7 @@ def ras_kernel(
     max_window: tl.constexpr,
     min_temperature: tl.constexpr,
     invalid: tl.constexpr,
+    redrawn: tl.constexpr,
 ) -> None:
     row = tl.program_id(0)
     draw = integers_at + row * columns  # in the order of `Column`
@@ -73,8 +74,8 @@ def ras_kernel(
         recent = tl.load(history + (position + ring - ages) % ring, ages <= tl.minimum(tl.load(draw + 4), position), -1)
         if tl.sum((recent == token).to(tl.int32)) >= tl.load(draw + 5):
             others = tl.where(ids == token, float("-inf"), scaled + _gumbel(tl.load(draw + 7), ids))
-            token = tl.where(tl.max(others) > float("-inf"), tl.argmax(others, 0), token)
-    tl.store(history + position % ring, tl.where(failed, 0, token))
+            token = tl.where(tl.max(others) > float("-inf"), tl.argmax(others, 0) + redrawn, token)
+    tl.store(history + position % ring, tl.where(failed, 0, token % redrawn))
     tl.store(tokens_at + row, tl.where(failed, invalid, token))
 
 
@@ -84,5 +85,5 @@ def sample(logits: Tensor, history: Tensor, integers: Tensor, floats: Tensor) ->
     tokens = torch.empty(rows, dtype=torch.int64, device=logits.device)
     constants = width, triton.next_power_of_2(width), len(Column), HISTORY, MAX_WINDOW, MIN_TEMPERATURE, INVALID
     inputs = logits.contiguous(), history, integers.contiguous(), floats.contiguous()
-    ras_kernel[(rows,)](*inputs, tokens, *constants, num_warps=16)
+    ras_kernel[(rows,)](*inputs, tokens, *constants, REDRAWN, num_warps=16)
     return tokens

@@ -11,6 +11,7 @@ from cosyserve.errors import InvalidRequestError
 MAX_WINDOW = 64
 HISTORY = 2 * MAX_WINDOW  # a ring; the slack lets a step be run twice with one result
 INVALID = -1  # in place of a token, where the logits can't be sampled
+REDRAWN = 1 << 30  # added to a token that replaces a rejected draw
 
 
 class Column(IntEnum):

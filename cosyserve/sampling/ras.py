@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from cosyserve.sampling.params import HISTORY, INVALID, MAX_WINDOW, Column
+from cosyserve.sampling.params import HISTORY, INVALID, MAX_WINDOW, REDRAWN, Column
 
 MIN_TEMPERATURE = 1e-6  # anything lower is argmax
 
@@ -31,7 +31,7 @@ def _gumbel(keys: Tensor, ids: Tensor) -> Tensor:
 
 
 def sample(logits: Tensor, history: Tensor, integers: Tensor, floats: Tensor) -> Tensor:
-    """One token a row of logits [R, V], or INVALID. Each is also written to history [slots, HISTORY].
+    """One token a row of logits [R, V], with REDRAWN, or INVALID. Each is also written to history [slots, HISTORY].
 
     `integers` and `floats` hold each row's `SamplingParams.draw`. Nothing here waits for the device.
     """
@@ -55,7 +55,8 @@ def sample(logits: Tensor, history: Tensor, integers: Tensor, floats: Tensor) ->
     ages = torch.arange(1, MAX_WINDOW + 1, device=logits.device)
     seen = (history[slot, (position - ages) % HISTORY] == token) & (ages <= torch.minimum(window, position))
     score, replacement = second_scores.masked_fill(ids == token, -torch.inf).max(1, keepdim=True)
-    token = torch.where((seen.sum(1, keepdim=True) >= repeats) & ~greedy & (score > -torch.inf), replacement, token)
+    rejected = (seen.sum(1, keepdim=True) >= repeats) & ~greedy & (score > -torch.inf)
+    token = torch.where(rejected, replacement, token)
 
     history[slot, position % HISTORY] = token.masked_fill(invalid, 0)
-    return token.masked_fill(invalid, INVALID)[:, 0]
+    return (token + REDRAWN * rejected).masked_fill(invalid, INVALID)[:, 0]

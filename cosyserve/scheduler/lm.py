@@ -3,11 +3,12 @@
 from cosyserve.scheduler.plans import Limits, LmPlan, LmWork, Overflow
 from cosyserve.scheduler.pool import Pool
 from cosyserve.scheduler.states import Segment, State
+from cosyserve.scheduler.stats import Counters
 
 
 class LmPlanner:
-    def __init__(self, limits: Limits) -> None:
-        self._limits = limits
+    def __init__(self, limits: Limits, counters: Counters) -> None:
+        self._limits, self._counters = limits, counters
         self.slots = Pool(limits.lm_slots)
         self.blocks = Pool(limits.lm_blocks)
         self._holders: set[Segment] = set()
@@ -38,6 +39,7 @@ class LmPlanner:
                 if blocks > self.blocks.free or (slots > self.slots.free and victim.slot is not None):
                     if victim.state is State.READY:
                         victim.move(State.WAITING)
+                    self._counters.lm_preemptions += 1
                     self.release(victim)
         segment.blocks += self.blocks.take(blocks)
         self._holders.add(segment)

@@ -13,6 +13,7 @@ class Limits:
     step_tokens: int  # positions in one LM step
     flow_pages: int  # a page holds one chunk
     wave_batch: int
+    paced: bool = False  # whether streams wait for the device to have time for them, as well as memory
 
 
 @dataclass(frozen=True)
@@ -37,11 +38,13 @@ class WaveWork:
 @dataclass(frozen=True)
 class LmPlan:
     work: list[LmWork]
+    began: float = 0
 
 
 @dataclass(frozen=True)
 class WavePlan:
     work: list[WaveWork]
+    began: float = 0
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,14 @@
 
 import itertools
 from collections.abc import Callable
+from dataclasses import replace
 from enum import Enum, auto
 
 from cosyserve.scheduler.lm import LmPlanner
-from cosyserve.scheduler.plans import Limits, LmWork, Overflow, Plan, WaveWork
+from cosyserve.scheduler.pace import ROUND_SECONDS, Pace, is_heard
+from cosyserve.scheduler.plans import Limits, LmPlan, LmWork, Overflow, Plan, WavePlan, WaveWork
 from cosyserve.scheduler.states import Segment, State, Stream
+from cosyserve.scheduler.stats import Counters
 from cosyserve.scheduler.wave import WavePlanner
 
 FIRST_CHUNK_MARGIN = 0.3  # seconds: a playing stream with less slack goes before a first chunk
@@ -24,9 +27,12 @@ class Outcome(Enum):
 
 
 class Scheduler:
-    def __init__(self, limits: Limits, clock: Callable[[], float]) -> None:
-        self.lm = LmPlanner(limits)
-        self.wave = WavePlanner(limits)
+    def __init__(self, limits: Limits, clock: Callable[[], float], counters: Counters | None = None) -> None:
+        self.counters = counters or Counters()
+        self.lm = LmPlanner(limits, self.counters)
+        self.wave = WavePlanner(limits, self.counters)
+        self.pace = Pace(limits.paced)
+        self.queue: set[Stream] = set()  # those that have text, and have not begun
         self.width = limits.wave_batch  # segments of one whole file that run at once
         self._clock = clock
         self._streams: dict[Stream, None] = {}
@@ -61,6 +67,11 @@ class Scheduler:
         else:
             self._streams.pop(stream, None)
             awaits_text = True
+        if stream.segments and not stream.begun:
+            self.queue.add(stream)
+            stream.asked_at = self._clock() if stream.asked_at is None else stream.asked_at
+        else:
+            self.queue.discard(stream)
         if awaits_text and stream.stopped_at is None:
             stream.stopped_at = self._clock()
         elif not awaits_text and stream.stopped_at is not None:
@@ -73,7 +84,13 @@ class Scheduler:
     def all_returned(self) -> bool:
         """No stream is open, and every slot, block and page is back."""
         pools = self.lm.slots, self.lm.blocks
-        return not self._streams and all(pool.free == pool.size for pool in pools) and self.wave.all_returned
+        return not self._streams and all(pool.free == pool.size for pool in pools) and not self.wave.held
+
+    def cache_use(self) -> dict[str, tuple[int, int]]:
+        """Held, and in all. Any thread may ask."""
+        pools = {"lm_slots": self.lm.slots, "lm_blocks": self.lm.blocks}
+        use = {name: (pool.size - pool.free, pool.size) for name, pool in pools.items()}
+        return use | {"flow_pages": (self.wave.held, self.wave.pages.size)}
 
     @staticmethod
     def slack(stream: Stream, now: float) -> float:
@@ -91,6 +108,14 @@ class Scheduler:
         segments = self._candidates()
         if overflow := self._admit(segments):
             return overflow
+        now, admitted = self._clock(), [segment for segment in segments if segment.ticket is not None]
+        chosen = self.pace.narrow(admitted, now)
+        plan = self._plan_for(chosen, lm_free, wave_free)
+        if plan is None and len(chosen) < len(admitted) and not any(s.lm_steps or s.wave_in_flight for s in chosen):
+            plan = self._plan_for(admitted, lm_free, wave_free)  # they lack memory that the others hold
+        return replace(plan, began=now) if isinstance(plan, LmPlan | WavePlan) else plan
+
+    def _plan_for(self, segments: list[Segment], lm_free: bool, wave_free: bool) -> Plan | None:
         planners: list[LmPlanner | WavePlanner] = [self.wave] * wave_free
         planners += [self.lm] * lm_free
         if len(planners) == 2:
@@ -98,6 +123,11 @@ class Scheduler:
             if first and not self.wave.can_run(first):
                 planners.reverse()
         return next((plan for planner in planners if (plan := planner.plan(segments))), None)
+
+    def time(self, plan: LmPlan | WavePlan) -> None:
+        """Its results are back."""
+        self.pace.add(plan, self._clock())
+        (self.counters.lm_batch if isinstance(plan, LmPlan) else self.counters.wave_batch).add(len(plan.work))
 
     def _candidates(self) -> list[Segment]:
         """The segments that may run, most urgent first."""
@@ -121,7 +151,12 @@ class Scheduler:
         if not waiting:
             return None
         admitted = [segment for segment in segments if segment.ticket is not None]
+        now = self._clock()
+        listeners = len({s.stream for s in segments if is_heard(s.stream, now)})
         for segment in sorted(waiting, key=lambda s: s.rank):
+            stream = segment.stream
+            if stream.live and not stream.begun and listeners >= self.pace.room(ROUND_SECONDS):
+                continue
             if self.lm.too_long(segment):
                 return Overflow(segment, "LM")
             working = [s for s in admitted if s.state is not State.STOPPED and (segment.spare or not s.spare)]
@@ -133,6 +168,11 @@ class Scheduler:
             if segment.ticket is None:
                 segment.ticket = next(self._tickets)
                 admitted.append(segment)
+            if not stream.begun:
+                stream.begun, listeners = True, listeners + stream.live
+                if self.pace.keeps_up:  # its wait in the queue gives it no claim on those who are playing
+                    stream.served_at = now
+                self.queue.discard(stream)
         return None
 
     def finish_lm(self, work: LmWork, outcome: Outcome) -> None:
@@ -158,12 +198,20 @@ class Scheduler:
         self.wave.finish(work, seconds is not None)
         if seconds:
             stream.served_at = now = self._clock()
+            self._count(stream, now, seconds)
             # A player that ran dry has waited, so the lost time is not owed to it.
             stream.dry_at = max(now, stream.dry_at or now) + seconds
         if work.last and seconds is not None and segment.state is State.DRAINING:
             self._finish(segment)
         self._update(stream)
         self._release(segment)
+
+    def _count(self, stream: Stream, now: float, seconds: float) -> None:
+        self.counters.audio_seconds += seconds
+        if stream.live and stream.dry_at is None:
+            self.counters.first_audio.add(now - (stream.asked_at or 0))
+        elif stream.live and now > (stream.dry_at or 0):
+            self.counters.underruns += 1
 
     def _finish(self, segment: Segment) -> None:
         segment.move(State.FINISHED)

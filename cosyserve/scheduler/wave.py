@@ -5,11 +5,12 @@ from collections.abc import Hashable, Iterable
 from cosyserve.scheduler.plans import Limits, Overflow, WavePlan, WaveWork
 from cosyserve.scheduler.pool import Pool
 from cosyserve.scheduler.states import Segment, SharedPrompt, State
+from cosyserve.scheduler.stats import Counters
 
 
 class WavePlanner:
-    def __init__(self, limits: Limits) -> None:
-        self._batch = limits.wave_batch
+    def __init__(self, limits: Limits, counters: Counters) -> None:
+        self._batch, self._counters = limits.wave_batch, counters
         self._most_prompts = 8 + 2 * limits.lm_slots  # or one-off clips would in time touch every page that a CPU has
         self.pages = Pool(limits.flow_pages)
         self.prompts: dict[Hashable, SharedPrompt] = {}  # least recently taken first
@@ -37,7 +38,8 @@ class WavePlanner:
         if self._solving_prompt(segment):
             prompt = self._prompt_of(segment)
             return not (prompt and prompt.in_flight)
-        return segment.has_tokens_for(segment.chunks_done)  # recomputing is of use only if new audio follows
+        lead = 0 if segment.state in (State.STOPPED, State.DRAINING) else segment.stream.lead
+        return segment.has_tokens_for(segment.chunks_done + lead)  # recomputing is of use only if new audio follows
 
     def plan(self, segments: list[Segment]) -> WavePlan | Overflow | None:
         """One chunk each for the first of these segments that can have one. They are in order of urgency."""
@@ -106,6 +108,7 @@ class WavePlanner:
         order = iter(sorted(victims, key=Segment.victim_order))
         while needed > self.pages.free:
             if not self._drop_unused_prompt(keep):
+                self._counters.flow_preemptions += 1
                 self.release(next(order))
         return True
 
@@ -127,6 +130,7 @@ class WavePlanner:
         self._holders.discard(segment)
 
     @property
-    def all_returned(self) -> bool:
-        """Every page is free or in a cached prompt that nobody uses."""
-        return self.pages.free + sum(len(p.pages) for p in self.prompts.values() if not p.users) == self.pages.size
+    def held(self) -> int:
+        """Pages that are neither free nor in a cached prompt that nobody uses."""
+        idle = sum(len(prompt.pages) for prompt in list(self.prompts.values()) if not prompt.users)
+        return self.pages.size - self.pages.free - idle

@@ -15,8 +15,10 @@ from cosyserve.server.errors import ErrorBody, handle_error
 from cosyserve.server.limits import BodyLimit, ReaderLimit
 from cosyserve.server.page import page_routes
 from cosyserve.server.record import Recorder
+from cosyserve.server.routes.admin import admin_routes
 from cosyserve.server.routes.cosyvoice import cosyvoice_routes
 from cosyserve.server.routes.deepgram import deepgram_routes
+from cosyserve.server.routes.metrics import metrics_routes
 from cosyserve.server.routes.speech import speech_routes
 from cosyserve.server.routes.status import status_routes
 from cosyserve.server.routes.voices import voice_routes
@@ -26,10 +28,10 @@ ERRORS: dict[int | str, dict[str, Any]] = {"4XX": {"model": ErrorBody}, "5XX": {
 EXPOSED_HEADERS = ("x-request-id", "retry-after", "x-should-retry")
 
 
-def create_app(engine: Backend, settings: ServerSettings | None = None, admin: APIRouter | None = None) -> FastAPI:
-    """The `admin` routes exist only with an admin key, and take no other."""
+def create_app(engine: Backend, settings: ServerSettings | None = None) -> FastAPI:
+    """The admin routes exist only with an admin key, and take no other."""
     settings = settings or ServerSettings()
-    admin = admin if admin and settings.admin_key else APIRouter()
+    admin = admin_routes(engine) if settings.admin_key else APIRouter()
     cors: dict[str, Any] = {"allow_methods": ["*"], "allow_headers": ["*"], "expose_headers": EXPOSED_HEADERS}
     layers = [  # outermost first
         Middleware(Recorder),
@@ -42,7 +44,7 @@ def create_app(engine: Backend, settings: ServerSettings | None = None, admin: A
     app = FastAPI(title="cosyserve", redoc_url=None, middleware=layers, responses=ERRORS)
     for kind in (CosyserveError, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, handle_error)
-    for routes in (speech_routes, voice_routes, status_routes, cosyvoice_routes):
+    for routes in (speech_routes, voice_routes, status_routes, metrics_routes, cosyvoice_routes):
         app.include_router(routes(engine))
     app.include_router(deepgram_routes(engine, settings))
     app.include_router(page_routes())

@@ -24,7 +24,12 @@ from cosyserve.server.turns import Turn, Turns
 logger = logging.getLogger(__name__)
 
 MAX_MESSAGE_BYTES = 4 << 20  # the longest text, with every character escaped
-CLOSE_CODES = {400: status.WS_1008_POLICY_VIOLATION, 503: status.WS_1013_TRY_AGAIN_LATER}  # by HTTP status
+# By HTTP status.
+CLOSE_CODES = {
+    400: status.WS_1008_POLICY_VIOLATION,
+    429: status.WS_1013_TRY_AGAIN_LATER,
+    503: status.WS_1013_TRY_AGAIN_LATER,
+}
 USAGE = 'A message must be JSON text: {"type": "Speak", "text": "..."}, or of type Flush, Clear or Close.'
 
 

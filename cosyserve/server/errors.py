@@ -13,11 +13,14 @@ from cosyserve.errors import (
     CapacityError,
     CosyserveError,
     EngineClosedError,
+    EngineUnavailableError,
     GenerationError,
     InvalidAudioError,
     InvalidLogitsError,
     InvalidRequestError,
+    OverloadedError,
     VoiceNotFoundError,
+    WeightsMismatchError,
 )
 
 NO_RETRY = {"x-should-retry": "false"}  # OpenAI's SDKs retry every 5xx unless they are told not to
@@ -49,6 +52,9 @@ _ANSWERS: dict[type, Answer] = {  # an error takes that of its nearest class
     InvalidAudioError: Answer(500, "invalid_audio"),
     CapacityError: Answer(500, "capacity_exceeded", NO_RETRY),
     EngineClosedError: Answer(503, "engine_closed", {"retry-after": "1"}),
+    EngineUnavailableError: Answer(503, "engine_unavailable", {"retry-after": "5"}),
+    OverloadedError: Answer(429, "overloaded", {"retry-after": "1"}),
+    WeightsMismatchError: Answer(400, "weights_differ"),
     Exception: Answer(500, None, NO_RETRY),
 }
 
@@ -79,7 +85,13 @@ def describe(error: Exception, fields: Mapping[str, str] | None = None) -> tuple
         answer, message = Answer(error.status_code, code, error.headers or {}), error.detail
     elif not isinstance(error, CosyserveError):
         message = f"The server failed with {type(error).__name__}. Its log has more, under this request's id."
-    kind = "invalid_request_error" if answer.status < 500 else "server_error"
+    kind = (
+        "server_error"
+        if answer.status >= 500
+        else "rate_limit_error"
+        if answer.status == 429
+        else "invalid_request_error"
+    )
     return answer, Problem(message=message.encode(errors="replace").decode(), type=kind, param=param, code=answer.code)
 
 

@@ -4,11 +4,13 @@ import logging
 import socket
 
 import uvicorn
-from starlette.types import ASGIApp
 
 from cosyserve.audio.encode import ENCODERS
 from cosyserve.models.config import SAMPLE_RATE
+from cosyserve.server.app import create_app
+from cosyserve.server.backend import Backend
 from cosyserve.server.conversation import MAX_MESSAGE_BYTES
+from cosyserve.server.drain import DrainingServer
 from cosyserve.server.settings import ServerSettings
 
 logger = logging.getLogger(__name__)
@@ -16,13 +18,13 @@ logger = logging.getLogger(__name__)
 UNSENT_BYTES = 64 << 10
 
 
-def create_server(app: ASGIApp, listener: socket.socket, settings: ServerSettings) -> uvicorn.Server:
+def create_server(engine: Backend, listener: socket.socket, settings: ServerSettings) -> uvicorn.Server:
     """To be run with `[listener]`."""
     _tune(listener, settings.stall_timeout)
     for encoder in ENCODERS.values():  # loads the codecs, so that no request has to
         encoder(SAMPLE_RATE)
     config = uvicorn.Config(
-        app,
+        create_app(engine, settings),
         log_config=None,
         log_level="warning",  # its lines for requests and WebSockets hold the query string
         access_log=False,
@@ -31,7 +33,7 @@ def create_server(app: ASGIApp, listener: socket.socket, settings: ServerSetting
         ws_per_message_deflate=False,  # audio hardly shrinks, and the event loop would pay
         ws_ping_timeout=None,  # a connection in LiveKit's pool answers no pings
     )
-    return uvicorn.Server(config)
+    return DrainingServer(config, lambda: sum(stats.requests for stats in engine.stats()), settings.drain_timeout)
 
 
 def _tune(listener: socket.socket, stall_timeout: float) -> None:

@@ -15,6 +15,7 @@ class ServerSettings:
     allow_origins: tuple[str, ...] = ()
     stall_timeout: float = 300  # long: a player that reads at its own pace empties the kernel's buffers in bursts
     idle_timeout: float = 3600  # LiveKit keeps a connection in its pool for an hour
+    drain_timeout: float = 120
 
     def __post_init__(self) -> None:
         for name, key in (("API", self.api_key), ("admin", self.admin_key)):

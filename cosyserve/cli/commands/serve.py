@@ -1,14 +1,23 @@
 """Serve speech over HTTP and WebSocket."""
 
 import argparse
+import importlib.util
 import ipaddress
 import logging
 import os
+import signal
 import socket
+from typing import TYPE_CHECKING
 
 from cosyserve.cli.options import add_engine_flags, engine_arguments
+from cosyserve.cluster.local import stay_on_loopback
+from cosyserve.engine.settings import Settings
 from cosyserve.errors import ConfigurationError
 from cosyserve.server.settings import ServerSettings
+
+if TYPE_CHECKING:
+    from cosyserve.cluster.replicas import Replicas
+    from cosyserve.engine.engine import Engine
 
 logger = logging.getLogger(__name__)
 
@@ -26,6 +35,22 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         ("--idle-timeout", ServerSettings.idle_timeout, "for a WebSocket's next turn"),
     ):
         add(flag, metavar="SECONDS", type=float, default=default, help=f"how long to wait {meaning} (%(default)s)")
+    add = parser.add_argument_group("load").add_argument
+    add("--max-queue", metavar="N", type=int, default=64, help="requests that may wait in an engine (%(default)s)")
+    for flag, default, meaning in (
+        ("--step-timeout", 180, "after which an engine's step counts as stuck"),
+        (
+            "--drain-timeout",
+            Settings.drain_timeout,
+            "that requests get to finish in, at SIGTERM or a release",
+        ),
+    ):
+        add(flag, metavar="SECONDS", type=float, default=default, help=f"the time {meaning} (%(default)s)")
+    add = parser.add_argument_group("replicas, on Ray").add_argument
+    add("--replicas", metavar="N", type=int, default=1, help="engines, each in a process of its own")
+    add("--ray-address", metavar="ADDRESS", help="a cluster to join (local: a new one on this machine)")
+    add("--gpus-per-replica", metavar="SHARE", type=float, default=1, help="under 1, Ray can place more on each GPU")
+    add("--no-offload", action="store_true", help="the devices aren't shared, so release and resume do nothing")
     add_engine_flags(parser)
 
 
@@ -37,6 +62,7 @@ def _settings(args: argparse.Namespace) -> ServerSettings:
         allow_origins=tuple(origin.lower().removesuffix("/") for origin in args.allow_origin),
         stall_timeout=args.stall_timeout,
         idle_timeout=args.idle_timeout,
+        drain_timeout=args.drain_timeout,
     )
 
 
@@ -57,18 +83,38 @@ def _bind(host: str, port: int) -> socket.socket:
     return listener
 
 
+def _start(args: argparse.Namespace) -> "Engine | Replicas":
+    """Warm, and with no Ray unless it is asked for."""
+    if args.replicas < 1 or not 0 < args.gpus_per_replica <= 1:
+        raise ConfigurationError("--replicas must be 1 or more, and --gpus-per-replica above 0 and at most 1.")
+    if args.replicas == 1 and args.ray_address is None:
+        if args.no_offload:
+            raise ConfigurationError("--no-offload is for a group of replicas. Add --replicas N or --ray-address.")
+        from cosyserve.engine.engine import Engine
+
+        engine = Engine(**engine_arguments(args))
+        engine.warm_up()
+        return engine
+    if not importlib.util.find_spec("ray"):
+        raise ConfigurationError("Replicas need Ray: pip install 'cosyserve[ray]'")
+    address = None if args.ray_address == "local" else args.ray_address
+    if address is None:
+        stay_on_loopback()
+    from cosyserve.cluster.replicas import Replicas
+
+    settings = Settings(**engine_arguments(args))
+    return Replicas(settings, args.replicas, address, args.gpus_per_replica, not args.no_offload)
+
+
 def run(args: argparse.Namespace) -> None:
     settings = _settings(args)
     with _bind(args.host, args.port) as listener:
         warn_if_exposed(listener.getsockname()[0], settings)
+        with _start(args) as engine:
+            from cosyserve.server.run import create_server
 
-        from cosyserve.engine.engine import Engine
-        from cosyserve.server.app import create_app
-        from cosyserve.server.run import create_server
-
-        with Engine(**engine_arguments(args)) as engine:
-            engine.warm_up()
-            server = create_server(create_app(engine, settings), listener, settings)
+            server = create_server(engine, listener, settings)
+            signal.signal(signal.SIGTERM, server.handle_exit)  # uvicorn raises it again, and the engine must yet close
             listener.listen()
             host = f"[{args.host}]" if ":" in args.host else args.host
             logger.info(

@@ -63,7 +63,9 @@ class HostDecodeAttention:
             cache[write] = heads[config.heads :].reshape(2, config.kv_heads, -1)
             keys, values = cache[read][None].transpose(2, 0, 3, 1, 4)
             q = heads[: config.heads].reshape(1, config.kv_heads, -1, config.head_size)
-            out = functional.scaled_dot_product_attention(*map(torch.from_numpy, (q, keys, values)))
+            out = functional.scaled_dot_product_attention(
+                torch.from_numpy(q), torch.from_numpy(keys), torch.from_numpy(values)
+            )
             outputs.append(out.numpy().reshape(-1))
         return torch.from_numpy(np.array(outputs))
 

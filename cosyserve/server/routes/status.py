@@ -10,7 +10,7 @@ from cosyserve.server.backend import Backend
 
 
 class Health(BaseModel):
-    status: Literal["ready", "stopped"]
+    status: Literal["ready", "paused", "stopped"]
 
 
 class Model(BaseModel):
@@ -38,8 +38,9 @@ def status_routes(engine: Backend) -> APIRouter:
 
     @router.get("/health", responses={503: {"model": Health}})
     async def health(response: Response) -> Health:
+        """`paused` is a sound engine that takes no requests for now, as while its memory is released."""
         if engine.running:
-            return Health(status="ready")
+            return Health(status="ready" if any(stats.up for stats in engine.stats()) else "paused")
         response.status_code = 503
         return Health(status="stopped")
 

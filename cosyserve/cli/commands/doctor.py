@@ -1,0 +1,84 @@
+"""Say what would run here, and what to install for more."""
+
+import argparse
+import importlib.metadata
+import importlib.util
+import os
+import platform as system
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from cosyserve.cli.options import add_engine_flags, engine_arguments
+from cosyserve.engine.settings import Settings
+
+if TYPE_CHECKING:
+    from cosyserve.runner.platforms import Platform
+
+PACKAGES = ("cosyserve", "torch", "triton", "onnxruntime", "onnx", "tensorrt", "tensorrt-rtx", "av", "ray")
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    add_engine_flags(parser)
+
+
+def _versions() -> Iterator[str]:
+    for name in PACKAGES:
+        try:
+            yield f"{name} {importlib.metadata.version(name)}"
+        except importlib.metadata.PackageNotFoundError:
+            continue
+
+
+def _folder(folder: Path) -> str:
+    size = sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
+    nearest = next(parent for parent in (folder, *folder.absolute().parents) if parent.exists())
+    writable = nearest.is_dir() and os.access(nearest, os.W_OK)
+    return f"{folder} ({size / 1e6:.1f} MB{'' if writable else ', NOT WRITABLE'})"
+
+
+def advice(platform: "Platform") -> Iterator[str]:
+    import torch
+
+    from cosyserve.runner.trt import library
+
+    if platform.name == "cuda":
+        if not platform.triton:
+            yield "Install triton and a C compiler, for the fused kernels."
+        if not library.installed():
+            yield "pip install 'cosyserve[tensorrt]' gives the vocoder to TensorRT."
+    if platform.name == "cpu":
+        if Path("/dev/nvidiactl").exists() and not torch.cuda.is_available():
+            yield "There is an NVIDIA GPU that torch can't use: install a build of torch for your driver's CUDA."
+        if not platform.int8 and system.machine() in ("x86_64", "AMD64"):
+            yield "--dtype int8 and --flow-steps trade accuracy for the full-size model's speed."
+        huge_pages = Path("/sys/kernel/mm/transparent_hugepage/enabled")
+        if huge_pages.exists() and "[never]" in huge_pages.read_text():
+            yield f"Huge pages are off: write madvise to {huge_pages}."
+    if not importlib.util.find_spec("ray"):
+        yield "pip install 'cosyserve[ray]' allows --replicas, for more devices than one."
+
+
+def run(args: argparse.Namespace) -> None:
+    import torch
+
+    from cosyserve.engine.build import choose_backends, plan_folder
+    from cosyserve.runner.platforms import choose_platform
+    from cosyserve.voices.folders import cache_folder, data_folder
+
+    settings = Settings(**engine_arguments(args))
+    platform = choose_platform(settings.device, settings.dtype, settings.eager)
+    cpu = f"{torch.backends.cpu.get_cpu_capability()}, {torch.get_num_threads()} threads"
+    rows = [
+        ("system", f"{system.system()} {system.machine()}, Python {system.python_version()}"),
+        ("packages", ", ".join(_versions())),
+        ("platform", platform.describe()),
+        ("device", torch.cuda.get_device_name(platform.device) if platform.is_gpu else cpu),
+        ("free memory", f"{platform.free_memory() / 1e9:.1f} GB, for the weights and the caches"),
+        *(("back end", str(choice)) for choice in choose_backends(settings, platform)),
+        ("stored voices", _folder(data_folder() / "voices")),
+        ("voice cache", _folder(cache_folder() / "voices")),
+        ("plan cache", _folder(plan_folder())),
+        *(("for more", line) for line in advice(platform)),
+    ]
+    print("\n".join(f"{name:15}{value}" for name, value in rows))

@@ -1,0 +1,1 @@
+"""Replicas on Ray, behind the interface of one Engine. Import this late: Ray is an extra."""

@@ -1,0 +1,99 @@
+"""A cell is one replica. It only forwards: which cells are called, and whether at all, is the group's business."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import ray
+from ray.exceptions import RayError, RayTaskError
+
+from cosyserve.engine.settings import Settings
+from cosyserve.errors import GenerationError
+from cosyserve.scheduler.stats import Stats
+from cosyserve.voices.cache import Recent
+
+logger = logging.getLogger(__name__)
+
+ANSWER_SECONDS = 60  # for a look at its health; a process that is frozen for longer counts as dead
+WARM_VOICES = 32
+
+
+class CellLostError(GenerationError):
+    """A replica's process or node is gone, or its engine has died."""
+
+
+class Cell:
+    def __init__(self, index: int, spawn: Callable[[], Any]) -> None:
+        self.index, self._spawn = index, spawn
+        self.primary_engine: Any = None  # an EngineActor's handle, while it is started and alive
+        self.pid: int | None = None
+        self.stats: Stats | None = None
+        self.load = 0  # requests under way
+        self.voices = Recent[bool](WARM_VOICES)  # those whose prompts it is likely to hold
+
+    @property
+    def is_allocated(self) -> bool:
+        return self.primary_engine is not None
+
+    async def start(self, settings: Settings, snapshot: dict[str, str] | None, warm_up: Callable[[Any], Any]) -> None:
+        engine = self._spawn()
+        try:
+            self.pid = await self.result(engine, engine.start.remote(settings, snapshot))
+            await warm_up(engine)
+            self.stats = await self.result(engine, engine.stats.remote())
+        except BaseException:
+            ray.kill(engine)
+            raise
+        self.primary_engine, self.voices = engine, Recent[bool](WARM_VOICES)
+        logger.info("Replica %d is ready, in process %d.", self.index, self.pid)
+
+    def lose(self, engine: Any, cause: object) -> CellLostError:
+        """Ends `engine`, which by now may have a successor."""
+        if engine is not None and engine is self.primary_engine:
+            logger.error("Replica %d is lost: %s", self.index, cause)
+            self.primary_engine = self.stats = None
+            ray.kill(engine)
+        return CellLostError(f"Replica {self.index} is lost: {cause}")
+
+    async def result(self, engine: Any, call: Awaitable[Any]) -> Any:
+        """Raises what the engine raised, as it raised it."""
+        try:
+            return await call
+        except RayTaskError as error:
+            raise error.cause from None
+        except RayError as error:
+            raise self.lose(engine, f"its process or node is gone ({type(error).__name__}).") from error
+
+    async def _call(self, method: str, **arguments: Any) -> Any:
+        if (engine := self.primary_engine) is None:
+            raise CellLostError(f"Replica {self.index} has no engine.")
+        return await self.result(engine, getattr(engine, method).remote(**arguments))
+
+    async def probe(self) -> None:
+        """Refreshes `stats`, or raises CellLostError."""
+        engine = self.primary_engine
+        try:
+            stats = await asyncio.wait_for(self._call("stats"), ANSWER_SECONDS)
+        except TimeoutError:
+            raise self.lose(engine, f"it didn't answer in {ANSWER_SECONDS} s.") from None
+        if stats is None:
+            raise self.lose(engine, "its loop is dead or stuck.")
+        self.stats = stats
+
+    # No defaults: a forgotten `tags` must not come to mean all of them.
+
+    async def offload(self, tags: list[str] | None) -> Any:
+        return await self._call("release_memory_occupation", tags=tags)
+
+    async def onload(self, tags: list[str] | None) -> Any:
+        return await self._call("resume_memory_occupation", tags=tags)
+
+    async def check_weights(self, action: str) -> Any:
+        return await self._call("check_weights", action=action)
+
+    async def stage_update(self, model: str) -> Any:
+        return await self._call("stage_update", model=model)
+
+    async def finish_update(self, commit: bool) -> Any:
+        return await self._call("finish_update", commit=commit)

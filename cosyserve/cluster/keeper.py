@@ -1,0 +1,129 @@
+"""Keeps a group's cells alive and alike: it replaces the dead, and remembers what a newcomer must be told."""
+
+import asyncio
+import logging
+import threading
+from collections.abc import Callable, Coroutine, Iterable, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from cosyserve.cluster.cell import Cell, CellLostError
+from cosyserve.cluster.group import CellResult, Group
+from cosyserve.engine.settings import Settings
+from cosyserve.engine.tags import check_action, check_tags, why_unavailable
+from cosyserve.errors import EngineUnavailableError
+
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+PROBE_SECONDS = 0.5
+RESTART_SECONDS = 10  # after a replacement that failed
+
+
+def _answers(results: Sequence[CellResult]) -> dict[str, Any]:
+    """Raises the first error, naming every cell that had one. A lost cell is replaced, so it fails nothing."""
+    errors = [(result.cell, result.error) for result in results if result.error]
+    if failed := [(cell, error) for cell, error in errors if not isinstance(error, CellLostError)]:
+        first = failed[0][1]
+        first.args = (" ".join(f"Replica {cell}: {error}" for cell, error in failed),)
+        raise first
+    return {"cells": [{"cell": r.cell, **({"error": str(r.error)} if r.error else r.value or {})} for r in results]}
+
+
+class Keeper:
+    """All of it runs on an event loop of its own, which `run` enters from any other thread."""
+
+    def __init__(self, group: Group, settings: Settings, warm_up: Callable[[Cell, Any], Any]) -> None:
+        self.group, self._settings, self._warm_up = group, settings, warm_up
+        self._released: set[str] = set()
+        self._scrambled = False
+        self._snapshot: dict[str, str] | None = None
+        self._turn = asyncio.Lock()  # so that no cell starts in the midst of a change
+        self._loop = asyncio.new_event_loop()
+        self._watchers: list[asyncio.Task[None]] = []
+        threading.Thread(target=self._loop.run_forever, name="cosyserve-keeper", daemon=True).start()
+
+    def run(self, work: Coroutine[Any, Any, T]) -> T:
+        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
+
+    @property
+    def refusal(self) -> str:
+        return why_unavailable(self._released, self._scrambled)
+
+    async def start(self) -> None:
+        await self._start_missing()
+        self._watchers = [asyncio.create_task(self._watch()), asyncio.create_task(self._replace())]
+
+    def close(self) -> None:
+        for task in self._watchers:
+            self._loop.call_soon_threadsafe(task.cancel)
+        self.run(asyncio.sleep(0))
+        self._loop.call_soon_threadsafe(self._loop.stop)
+
+    async def _start_missing(self) -> None:
+        missing = [cell for cell in self.group.cells if not cell.is_allocated]
+        starts = (c.start(self._settings, self._snapshot, lambda e, c=c: self._warm_up(c, e)) for c in missing)  # type: ignore[misc]
+        for outcome in await asyncio.gather(*starts, return_exceptions=True):
+            if outcome is not None:
+                raise outcome
+
+    async def _watch(self) -> None:
+        while True:
+            await self.group.probe()
+            await asyncio.sleep(PROBE_SECONDS)
+
+    async def _replace(self) -> None:
+        while True:
+            try:
+                async with self._turn:
+                    if not self.refusal:  # the memory is someone else's for now, or there are no weights to trust
+                        await self._start_missing()
+            except Exception as error:
+                logger.error("A replica can't be replaced; the next try is in %d s. %s", RESTART_SECONDS, error)
+                await asyncio.sleep(RESTART_SECONDS)
+            await asyncio.sleep(PROBE_SECONDS)
+
+    async def release(self, tags: Iterable[str] | None) -> dict[str, Any]:
+        chosen = check_tags(tags)
+        async with self._turn:
+            results = await self.group.offload(sorted(chosen))
+            self._released |= chosen if results else set()
+            return _answers(results)
+
+    async def resume(self, tags: Iterable[str] | None) -> dict[str, Any]:
+        chosen = check_tags(tags)
+        async with self._turn:
+            answers = _answers(await self.group.onload(sorted(chosen)))
+            self._released -= chosen
+            return answers
+
+    async def check_weights(self, action: str) -> dict[str, Any]:
+        check_action(action)
+        async with self._turn:
+            results = await self.group.check_weights(action)
+            values = [result.value for result in results if result.value]
+            self._scrambled |= action == "reset_tensors" and bool(values)
+            answers = _answers(results)
+            if not values:
+                raise EngineUnavailableError("No replica is alive to check.")
+            if action == "snapshot":
+                self._snapshot = values[0]["tensors"]
+            return answers
+
+    async def update(self, model: str) -> dict[str, Any]:
+        """Every cell loads and checks the weights before any cell takes them."""
+        async with self._turn:
+            try:
+                _answers(await self.group.stage_update(model))
+            except Exception:
+                await self.group.finish_update(commit=False)
+                raise
+            results = await self.group.finish_update(commit=True)
+            if all(result.error for result in results):
+                _answers(results)  # they all still have the old weights
+            self._settings, self._scrambled = replace(self._settings, model=model), False
+            for result in (result for result in results if result.error):
+                cell = self.group.cells[result.cell]
+                cell.lose(cell.primary_engine, f"it couldn't take the new weights. {result.error}")
+            return {"cells": [{"cell": result.cell} for result in results if not result.error]}

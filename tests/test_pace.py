@@ -1,0 +1,117 @@
+"""Admission by measured speed, on a simulated device and clock."""
+
+import random
+from dataclasses import replace
+
+import pytest
+
+from cosyserve.scheduler.plans import Limits, LmPlan
+from cosyserve.scheduler.scheduler import Outcome, Scheduler
+from cosyserve.scheduler.states import Segment, Stream
+
+LIMITS = Limits(64, 4096, 32, 512, 2048, 32, paced=True)
+SECONDS = 5  # of audio in a request
+
+
+class Device:
+    """A second of audio for each of N streams takes slowness * (0.15 + 0.05 N) seconds."""
+
+    def __init__(self, limits=LIMITS, slowness=1):
+        self.now, self.slowness = 0.0, slowness
+        self.scheduler = Scheduler(limits, lambda: self.now)
+        self.counters, self.widest, self.streams = self.scheduler.counters, 0, []
+
+    def add(self, live=True, seconds=SECONDS):
+        self.streams.append(stream := Stream(live))
+        self.scheduler.open(stream)
+        self.scheduler.append(Segment(stream, "voice", 85, 100, 25 * seconds, 25 * seconds))
+        return stream
+
+    def step(self):
+        if (plan := self.scheduler.plan()) is None:
+            assert not any(stream.segments for stream in self.streams), "it idles with work to do"
+            return False
+        if isinstance(plan, LmPlan):
+            inputs = sum(work.count - 1 for work in plan.work)
+            self.now += self.slowness * (0.005 + 0.0005 * len(plan.work) + 0.0001 * inputs)
+            self.widest = max(self.widest, len(plan.work))
+            self.scheduler.time(plan)
+            for work in plan.work:
+                self.scheduler.finish_lm(work, Outcome.NOTHING if work.position is None else Outcome.TOKEN)
+        else:
+            self.now += self.slowness * (0.025 + 0.0375 * len(plan.work))
+            self.scheduler.time(plan)
+            for work in plan.work:
+                seconds = 0.52 if work.segment.chunks_done == 0 else 0.48 if work.last else 1
+                self.scheduler.finish_wave(work, seconds * work.emits)
+        return True
+
+    def finish(self):
+        while self.step():
+            pass
+        assert self.scheduler.all_returned
+
+    def warm(self):
+        self.add()
+        self.finish()
+        return self
+
+
+def overloaded(limits, whole_files=0.0):
+    """Three times the 16 audio seconds a second that 16 streams get, into a queue of 64."""
+    device, rng, due = Device(limits).warm(), random.Random(0), 0.0
+    while device.now < 30:
+        while due <= device.now:
+            due += rng.expovariate(3 * 16 / SECONDS)
+            if len(device.scheduler.queue) < 64:
+                device.add(live=rng.random() >= whole_files)
+        if not device.step():
+            device.now = due
+    return device
+
+
+@pytest.mark.parametrize("whole_files", [0, 0.3])
+def test_at_three_times_capacity_no_listener_runs_dry(whole_files):
+    device = overloaded(LIMITS, whole_files)
+    assert device.counters.underruns == 0
+    assert device.counters.audio_seconds / device.now > 0.7 * 16
+
+
+def test_without_pacing_they_do():
+    assert overloaded(replace(LIMITS, paced=False)).counters.underruns > 50
+
+
+def test_a_burst_does_not_starve_a_stream_that_has_only_its_first_chunk():
+    device = Device().warm()
+    first = device.add()
+    while first.dry_at is None:
+        device.step()
+    for number in range(40):
+        device.add(live=number % 2 == 0)
+    device.finish()
+    assert device.counters.underruns == 0
+
+
+def test_a_machine_slower_than_real_time_batches_everyone():
+    device = Device(slowness=10).warm()
+    for _ in range(12):
+        device.add()
+    device.finish()
+    assert device.widest == 12
+
+
+def test_long_streams_that_are_far_ahead_let_a_newcomer_in():
+    device = Device(slowness=2).warm()
+    long = [device.add(seconds=200) for _ in range(4)]
+    newcomer = device.add()
+    while newcomer.segments:
+        device.step()
+    assert all(stream.segments for stream in long)
+
+
+def test_narrow_batches_cannot_deadlock_on_memory():
+    device = Device(replace(LIMITS, lm_slots=3, lm_blocks=12, flow_pages=14), slowness=4).warm()
+    for number in range(10):
+        device.add(live=number % 3 > 0)
+    device.finish()
+    assert device.counters.audio_seconds == pytest.approx(11 * SECONDS)

@@ -1,0 +1,101 @@
+"""A real server in front of a real Ray cluster of two nodes."""
+
+import json
+import os
+import re
+import secrets
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import pytest
+
+from benchmarks.server import server_process
+from tests.models import changed_starter
+from tests.operating import ADMIN_FLAGS, Operator, same_sound
+from tests.serving import CLIP, LONG, websocket
+from tests.support import ROOT, wait_until
+
+
+@pytest.fixture(scope="module")
+def front():
+    command, pipes = [sys.executable, "-m", "tests.ray_nodes"], {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    env = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+    with subprocess.Popen(command, cwd=ROOT, env=os.environ | env, text=True, **pipes) as nodes:
+        address = next(line for line in nodes.stdout if line.startswith("Ray is at")).split()[-1]
+        assert address.startswith("127.0.0.1:")
+        flags = [*ADMIN_FLAGS, "--replicas", "2", "--ray-address", address]
+        with server_process(flags, env) as server:
+            yield server
+
+
+@pytest.fixture
+def operator(front):
+    with Operator(front.url) as operator:
+        yield operator
+        wait_until(operator.is_idle)
+
+
+def processes(front):
+    return dict(re.findall(r"Replica (\d) is ready, in process (\d+)", front.log()))
+
+
+def test_a_voice_enrolled_once_speaks_on_both_cells(operator):
+    added = operator.client.post("/v1/audio/voices", data={"name": "mine"}, files={"audio_sample": CLIP})
+    assert added.is_success
+    expected = operator.speak(voice="mine").content
+    wait_until(operator.is_idle)
+    with operator.stream(LONG, voice="mine"), operator.stream(LONG, voice="mine"):
+        assert operator.metrics("cosyserve_requests") == [1, 1]
+    with ThreadPoolExecutor(4) as pool:
+        assert all(same_sound(a.content, expected) for a in pool.map(lambda _: operator.speak(voice="mine"), range(4)))
+
+
+def test_errors_and_streamed_text_pass_through(operator):
+    refused = operator.speak(speed=9)
+    assert (refused.status_code, refused.json()["error"]["param"]) == (400, "speed")
+    with websocket(operator.client) as socket:
+        for message in (*({"type": "Speak", "text": letter} for letter in "Good evening."), {"type": "Flush"}):
+            socket.send(json.dumps(message))
+        audio = b""
+        while "Flushed" not in str(message := socket.recv(120)):
+            audio += message if isinstance(message, bytes) else b""
+    assert 0.5 < len(audio) / 48000 < 3
+
+
+def test_offload_and_weight_checks_reach_every_cell(operator):
+    before = operator.speak().content
+    assert operator.admin("/release_memory_occupation").json()["cells"] == [{"cell": 0}, {"cell": 1}]
+    assert operator.speak().status_code == 503
+    assert operator.admin("/resume_memory_occupation").status_code == 200
+    for action in ("snapshot", "reset_tensors"):
+        assert operator.admin("/weights_checker", action=action).status_code == 200
+    differing = operator.admin("/weights_checker", action="compare")
+    assert differing.status_code == 400
+    assert all(f"Replica {index}" in differing.text for index in range(2))
+    assert operator.admin("/update_weights_from_disk", model_path="starter").status_code == 200
+    assert operator.admin("/update_weights_from_disk", model_path="seeded").status_code == 400
+    assert operator.admin("/weights_checker", action="compare").status_code == 200
+    assert operator.speak().content == before
+
+
+def test_a_killed_cell_loses_only_what_was_playing_and_comes_back_with_the_current_weights(front, operator, tmp_path):
+    folder = changed_starter(tmp_path, "flow.pt", lambda tensor: tensor * 1.05)
+    assert operator.admin("/update_weights_from_disk", model_path=str(folder)).status_code == 200
+    assert operator.admin("/weights_checker", action="snapshot").status_code == 200
+    expected, victim = operator.speak(voice="john").content, int(processes(front)["0"])
+    wait_until(operator.is_idle)
+    with operator.stream(LONG[:400]) as one, operator.stream(LONG[:400]) as other, ThreadPoolExecutor(8) as pool:
+        os.kill(victim, signal.SIGSTOP)  # so that what it is sent from now on surely has no audio
+        unheard = [pool.submit(operator.speak, voice="john") for _ in range(8)]
+        wait_until(lambda: operator.metrics("cosyserve_requests")[0] > 1)
+        os.kill(victim, signal.SIGKILL)
+        assert all(same_sound(answer.result().content, expected) for answer in unheard)
+        endings = [pool.submit(response.read).exception() for response in (one, other)]
+    assert {type(ending) for ending in endings} == {type(None), httpx.RemoteProtocolError}
+    assert "moves from replica 0" in front.log()
+    wait_until(lambda: operator.metrics("cosyserve_up") == [1, 1])
+    assert int(processes(front)["0"]) != victim
+    assert len(operator.admin("/weights_checker", action="compare").json()["cells"]) == 2
