@@ -1,0 +1,27 @@
+# docker build -t cosyserve .                        for a CPU
+# docker build -t cosyserve:cuda --target cuda .     for an NVIDIA GPU
+FROM python:3.12-slim AS base
+ENV XDG_CACHE_HOME=/data/cache XDG_DATA_HOME=/data/store PIP_NO_CACHE_DIR=1
+RUN useradd --create-home --uid 1000 cosyserve && install -d -o cosyserve /data
+COPY pyproject.toml README.md LICENSE /src/
+COPY cosyserve /src/cosyserve
+VOLUME /data
+EXPOSE 8000
+HEALTHCHECK --start-period=10m CMD ["python", "-c", "from urllib.request import urlopen; urlopen('http://127.0.0.1:8000/health')"]
+ENTRYPOINT ["cosyserve", "serve", "--host", "0.0.0.0"]
+
+# torch's wheels bring CUDA's libraries. Triton compiles its launchers with gcc.
+FROM base AS cuda
+ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility
+RUN apt-get update && apt-get install -y --no-install-recommends gcc libc6-dev && rm -rf /var/lib/apt/lists/*
+ARG EXTRAS=ray,tensorrt
+RUN pip install "/src[${EXTRAS}]"
+USER cosyserve
+
+# With TORCH_INDEX set to PyTorch's index of CPU builds, the image holds none of CUDA's libraries.
+FROM base AS cpu
+ARG TORCH_INDEX
+ARG EXTRAS=ray
+RUN if [ -n "$TORCH_INDEX" ]; then pip install --index-url "$TORCH_INDEX" torch torchaudio; fi \
+    && pip install "/src[${EXTRAS}]"
+USER cosyserve
