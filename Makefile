@@ -6,7 +6,7 @@ PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile --timeo
 # Packages are installed uncompiled, which is quick only if what gets imported is then kept.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: serve test lint test-online word-error bench gpu-check
+.PHONY: serve test lint test-online test-heavy test-clients soak word-error bench gpu-check
 
 serve: $(VENV)/.installed  # flags go in ARGS: make serve ARGS="--model cosyvoice3"
 	$(BIN)/cosyserve serve $(ARGS)
@@ -22,6 +22,17 @@ lint: $(VENV)/.installed-dev
 
 test-online: $(VENV)/.installed-dev
 	$(PYTEST) -m online
+
+test-heavy: $(VENV)/.installed-dev  # full-size models and long runs
+	$(BIN)/python -m pytest -m heavy -s --ignore tests/clients --ignore tests/test_soak.py $(ARGS)
+
+test-clients: $(VENV)/.installed-dev  # pipecat and LiveKit, in an environment of their own
+	$(PYTHON) -m venv $(VENV)-clients
+	$(VENV)-clients/bin/python -m pip install --no-compile -r tests/clients/requirements.txt
+	COSYSERVE_CLIENTS_PYTHON=$(VENV)-clients/bin/python $(BIN)/python -m pytest -m heavy tests/clients
+
+soak: $(VENV)/.installed-dev
+	$(BIN)/python -m pytest -m heavy -s tests/test_soak.py
 
 word-error: $(VENV)/.installed-dev
 	$(BIN)/python -m benchmarks.word_error $(ARGS)
