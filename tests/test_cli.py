@@ -38,6 +38,7 @@ def test_say_writes_a_wav_of_the_engines_speech(engine, tmp_path):
         (["Hi", "-o", "old.mp3", "--sample-rate", "9000"], "no sample rate of 9000"),
         (["Hi", "-o", "old.wav", "--instructions", "Whisper."], "no mode for instructions"),
         (["Hi", "-o", "old.wav", "--ref-audio", "missing.wav"], "missing.wav"),
+        (["Hi", "-o", "old.wav", "--ref-audio", "old.wav"], "also an input"),
         (["Hi", "-o", "old.wav", "--voice", "nobody"], "no voice 'nobody'"),
         (["Hi", "-o", "old.wav", "--model", "nothing"], "'nothing' is not a folder"),
     ],

@@ -183,12 +183,12 @@ def test_flushes_are_bounded_too(client, monkeypatch):
 
 
 def test_a_turn_left_open_is_spoken_and_an_idle_socket_closed(engine):
-    with served(engine, stall_timeout=0.3, idle_timeout=1) as client, websocket(client, "seed=1") as socket:
+    with served(engine, stall_timeout=0.3, idle_timeout=3) as client, websocket(client, "seed=1") as socket:
         say(socket, "Hello")
         assert hear(socket, "Warning")[1]["code"] == "flush_timeout"
         audio, closed = hear(socket)
     assert audio == pcm_of(engine.stream("Hello", seed=1))
-    assert (closed.code, closed.reason) == (1000, "No text came for 1 s.")
+    assert (closed.code, closed.reason) == (1000, "No text came for 3 s.")
 
 
 @pytest.mark.parametrize("patient", [True, False])

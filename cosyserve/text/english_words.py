@@ -26,9 +26,15 @@ ABBREVIATION = (
 
 def _saint(match: Match) -> str:
     title, road = _SAINTS[match[1]]
-    if not after(match, " [A-Z]") or before(match, r"\d (?:[A-Z]\w+ ){1,2}|\d(?:st|nd|rd|th) "):
+    named = after(match, r" (?!(?:He|She|It|They|We|I|You|The|This|That|There|Then|But|And)\b(?!\.))[A-Z]")
+    if not named or before(match, r"\d (?:[A-Z]\w+ ){1,2}|\d(?:st|nd|rd|th) "):
         return road + "." * (match[0].endswith(".") and after(match, " [A-Z]|$"))
     return title
+
+
+def _label(match: Match) -> str | None:
+    refusal = match[1] == "no" and before(match, r"\b(?:sa(?:id|ys?)|answer(?:ed| is| was)) ")
+    return None if refusal else _LABELS[match[1]]
 
 
 def _roman(match: Match) -> str | None:
@@ -43,7 +49,7 @@ def _roman(match: Match) -> str | None:
 WORDS = table(
     (rf"\b({'|'.join(map(re.escape, _TITLES))})\.|\b(Mrs?|vs)\b", lambda match: _TITLES[match[1] or match[2]]),
     (rf"\b({'|'.join(_ENDINGS)})(?=\.){DOT}|\b(etc)\b", lambda match: _ENDINGS[match[1] or match[2]]),
-    (rf"\b({'|'.join(_LABELS)})\.(?= ?\d)", lambda match: _LABELS[match[1]]),
+    (rf"\b({'|'.join(_LABELS)})\.(?= ?\d)", _label),
     (r"\b(Dr|St)(?:\.|(?= [A-Z]))", _saint),
     (rf"\b(?!I\b){_ROMAN}(?<=[IVX])\b|(?<=World War )I\b", _roman),
 )

@@ -32,6 +32,11 @@ def _stars(match: Match) -> str:
     )
 
 
+def _citation(match: Match) -> str | None:
+    """Unless it is the sentence's value."""
+    return None if before(match, r"(?:\b(?:is|are|was|equals|returns|prints|gives)|=|[是为]) ?") else ""
+
+
 def _cell(match: Match) -> str:
     return " " if before(match, f"[{STOPS}{COMMAS}\n]") else ", "
 
@@ -42,7 +47,7 @@ _RULES = table(
     (r"\]\((?:[^()]|\([^()]{0,200}+\)){0,2000}+\)", ""),  # a link's target
     (
         r" ?(?:\[\^\w{1,16}\]:?|(?:\[\d{1,3}\]){2,}+|(?<![A-Za-z0-9_])\[\d{1,3}\](?!\()|【\d[\d:]{0,8}†[^】]{0,80}】)",
-        "",
+        _citation,
     ),
     (rf"<({URL}|{MAIL})>", lambda match: match[1]),
     (f"{URL}|{MAIL}", keep),

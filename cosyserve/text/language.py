@@ -5,6 +5,7 @@ from typing import Literal
 
 from cosyserve.errors import InvalidRequestError
 from cosyserve.text.characters import HAN, KANA
+from cosyserve.text.quantities import RAISED, UNIT, VULGAR
 
 Language = Literal["en", "zh", "ja", "other"]
 
@@ -52,6 +53,11 @@ _FOREIGN = _words(
 _ENGLISH_SPELLING = re.compile(r"th|wh|^sh|sh$|ght|ee|oo|ea[^u]|ow|aw|(?:ing|ed|[^aeiou]y|ay|ck|[kwp]s|'s|n't)$")
 _FOREIGN_SPELLING = re.compile(r"sch|ij|cch|zz[aeio]|aa|(?:[^aeiou][aio]|[^aeiou][ao]s|ung|eux|eaux?|ez|[^e]en)$")
 _ELISION = re.compile(r"(?:[cdjlmnst]|qu|dell|all|nell|un)'[aeiouhyéèêà]")
+# Addresses, code, units, numerals that count as letters, and the first word of a place such as Los Angeles.
+_NO_LANGUAGE = re.compile(
+    r"(?<![!-~])[!-~]*?(?:[/@_]|\.[a-z]|\]\[|[A-Za-z]\d)[!-~]*"
+    rf"|(?<=[\d{VULGAR}])[ -]?{UNIT}(?!\w)|[{VULGAR}{RAISED}₀-₉①-⑳]|\b(?:L[ao]s|L[ae]|El|Costa) (?=[A-Z])"
+)
 
 
 def resolve(language: str | None) -> Language | None:
@@ -92,9 +98,7 @@ def _english_lead(words: list[str]) -> float:
 
 
 def _guess(text: str, margin: float) -> Language | None:
-    text = re.sub(
-        r"(?<![!-~])[!-~]*?(?:[/@_]|\.[a-z]|\]\[|[A-Za-z]\d)[!-~]*", " ", text
-    )  # addresses and code have no language
+    text = _NO_LANGUAGE.sub(" ", text)
     words = re.findall(rf"[^\W\d_{HAN}{KANA}](?:[^\W\d_{HAN}{KANA}]|'(?=\w))*", text.replace("’", "'"))
     lead, kana, han = _english_lead(words), len(re.findall(f"[{KANA}]", text)), len(re.findall(f"[{HAN}]", text))
     if han + kana > len(words) / 2 or (han + kana and abs(lead) < 1):

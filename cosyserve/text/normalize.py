@@ -14,7 +14,7 @@ from cosyserve.text.blocks import Blocks
 from cosyserve.text.characters import CLOSERS, COMMAS, EMOJI, HAN, KANA, LINE, PARAGRAPH, STOPS
 from cosyserve.text.english_words import ABBREVIATION
 from cosyserve.text.language import Language, guess, resolve
-from cosyserve.text.quantities import VULGAR
+from cosyserve.text.quantities import RAISED, VULGAR
 from cosyserve.text.rules import Piece, rewrite
 
 logger = logging.getLogger(__name__)
@@ -26,7 +26,8 @@ _WORD = re.compile(
 )
 # A word without any of these is spoken as it is written.
 _SPECIAL = re.compile(
-    rf"[\x1b\d*_`~～#@$%&=+<>\[\]{{}}|\\/^¢-¥§©°-³·×÷π•‰₀-⋿①-⑳【{VULGAR}{EMOJI}]|\.[A-Za-z]|^ ?[:;-]|{ABBREVIATION}"
+    rf"[\x1b\d*_`~～#@$%&=+<>\[\]{{}}|\\/^¢-¥§©°-³·×÷π•‰₀-⋿①-⑳【{RAISED}{VULGAR}{EMOJI}]"
+    rf"|\.[A-Za-z]|^ ?[:;-]|{ABBREVIATION}"
 )
 _ENDED = re.compile(rf"[{STOPS}][{CLOSERS}*_`]*$")
 _GOES_ON = re.compile(rf"(?:{ABBREVIATION})\.?$|(?:\b[A-Za-z]|[AaPp]\.?[Mm]|\b(?:lbs?|oz|ft|mins?|hrs?|sec|tb?sp))\.$")

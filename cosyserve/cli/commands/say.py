@@ -52,6 +52,10 @@ def run(args: argparse.Namespace) -> None:
     Shaper(1.0 if args.speed is None else args.speed, rate)
     resolve(args.language)
     encoder, text = encoder_type(rate), read_text(args)
+    inputs = [Path(path).expanduser() for path in (args.file, args.ref_audio) if path]
+    for output in filter(None, (args.output, args.subtitles)):
+        if output.exists() and any(path.exists() and output.samefile(path) for path in inputs):
+            raise InvalidRequestError(f"{output} is also an input, and would be lost. Choose another file.")
     options = {name: getattr(args, name) for name in _OPTIONS}
 
     from cosyserve.engine.engine import Engine
