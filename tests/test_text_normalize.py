@@ -47,7 +47,7 @@ ENGLISH = {
         "ten to the power of six, ten to the power of minus three, x to the power of four, five squared"
     ),
     "1/2 tsp, ¾ lb, 1½ hrs": "one half teaspoon, three quarters pound, one and a half hours",
-    "2 1/2 oz of it": "two and a half ounces of it",
+    "2 1/2 oz. of it": "two and a half ounces of it",
     "the 5-km run, my 10-min walk": "the five kilometer run, my ten minute walk",
     "2h30m, 1h 15m, 5m 1s": "two hours thirty minutes, one hour fifteen minutes, five minutes one second",
     "5m people": "five million people",
@@ -75,6 +75,7 @@ CHINESE = {
     "我用GPT-4和v2.0.1版本": "我用GPT四和v二点零点一版本",
     'Turn "我有3个苹果" into English with 2 words.': 'Turn "我有三个苹果" into English with two words.',
     "第1章 开始\n他走了": "第一章 开始。\n他走了",
+    "约有10⁶个，误差10⁻³": "约有十的六次方个，误差十的负三次方",
     "共１２３人": "共一百二十三人",
     "他有3只猫。He has 3 cats.": "他有三只猫。He has three cats.",
 }
@@ -104,6 +105,10 @@ HIDDEN = {
     "$3\r\nmillion, well-\r\nknown": "three million dollars, well-known",
     "\x1b[1;32mPassed\x1b[0m": "Passed",
     "今天\n天气": "今天天气",
+    "He was paid for the whole of that long and bitter winter\n- a fortune - by\nJo.": (
+        "He was paid for the whole of that long and bitter winter - a fortune - by Jo."
+    ),
+    "Then she\nsaid: come here, Mr.\nDarcy.": "Then she said: come here, Mister Darcy.",
     "It was\n12. Then": "It was twelve. Then",
 }
 ADDRESSES = {

@@ -12,7 +12,7 @@ _HIDDEN = re.compile(
     "|(?<![\u0600-\u0dff])[\u200c\u200d]"  # joiners are spelling in Persian and in India's scripts
 )
 _STYLED = re.compile("[０-９Ａ-Ｚａ-ｚ％＄＋－＝／＠＆＃＊￥￡\u2011\ufb00-\ufb06\U0001d400-\U0001d7ff]")
-_MAX_HEAD = 1000
+_MAX_HEAD, _FULL_LINE = 1000, 50
 _UNDECIDED = re.compile(r"[ #>*+\-=_|:`~•·◦▪‣\d.)\[\]xX]*|(?:```+|~~~+) ?[\w+#.-]* *")
 _FENCE = re.compile(r"(?:```+|~~~+) ?[\w+#.-]* *")
 _RULE = re.compile(r"[ >]*+(?:[-*_=|:][ ]*+){3,}+")
@@ -39,6 +39,7 @@ class Blocks:
         self._head: str | None = ""  # a line's start, until it shows whether it is markup
         self._kind = "prose"  # or "item", which may wrap, or "row", which can't
         self._wrapped = self._fenced = False
+        self._joined = False  # the last line went on from the one before it
 
     def write(self, fragment: str) -> str:
         out = []
@@ -75,8 +76,12 @@ class Blocks:
 
     def _begin_line(self, head: str) -> str:
         line, kind, self._head = head.lstrip(), self._kind, None
-        field, self._line = self._clean and _FIELD.fullmatch(self._line.strip()), ""
-        marker = _MARKER.match(line[: _MAX_HEAD - 1]) if self._clean else None
+        above, self._line = self._line.strip(), ""
+        field = self._clean and not (self._joined and above[:1].islower()) and _FIELD.fullmatch(above)
+        # After a full line that stops in mid-sentence, a hyphen is a dash that the wrap put first.
+        dash = kind == "prose" and len(above) >= _FULL_LINE and self._tail[0].isalnum() and re.match("- [a-z]", line)
+        marker = _MARKER.match(line[: _MAX_HEAD - 1]) if self._clean and not (dash and self._wrapped) else None
+        self._joined = False
         # As in CommonMark, only a 1 starts a list inside a paragraph: a wrap may put any number first on a line.
         listed = marker and marker["number"] and (marker["number"] == "1" or kind == "item" or not self._wrapped)
         if self._fenced or (marker and marker["row"]):
@@ -87,6 +92,7 @@ class Blocks:
             self._kind = "prose"
         else:
             line = line[marker.end() :] if marker else line
+            self._joined = self._wrapped and not field
             joined = self._tail[1] in "- " or (_UNSPACED.match(self._tail[1]) and _UNSPACED.match(line))
             return self._say(line if joined else f" {line}")
         return self._say(LINE + (line[marker.end() :] if marker else line))

@@ -6,7 +6,7 @@ import unicodedata
 from cosyserve.text import tags
 from cosyserve.text.addresses import ADDRESS, spell
 from cosyserve.text.numerals import han_cardinal, han_digits, han_number
-from cosyserve.text.quantities import CURRENCIES, CURRENCY, DASH, NUMBER, SIGN, UNIT, UNITS, VULGAR
+from cosyserve.text.quantities import CURRENCIES, CURRENCY, DASH, NUMBER, RAISED, SIGN, UNIT, UNITS, VULGAR
 from cosyserve.text.rules import Match, after, before, keep, table
 
 # What 两, not 二, counts.
@@ -114,6 +114,10 @@ def _number(match: Match) -> str:
     return sign + han_number(match[2], counted or after(match, " ?[月日号时分]"))
 
 
+def _power(match: Match) -> str:
+    return f"的{'负' * bool(match[1])}{han_number(unicodedata.normalize('NFKC', match[2]), True)}次方"
+
+
 def _vulgar(match: Match) -> str:
     top, bottom = unicodedata.normalize("NFKC", match[0]).split("\u2044")
     return f"{han_number(bottom)}分之{han_number(top)}"
@@ -158,6 +162,7 @@ RULES = table(
         rf"/({UNIT})?",
         lambda m: "每" + (UNITS[m[1]].chinese if m[1] else "") if before(m, r"\d ?[^\d/，。]{1,3}") else None,
     ),
+    (rf"(?:(?<=\d)|(?<=(?<![A-Za-z])[a-z]))(?![²³](?![{RAISED}]))(⁻)?([{RAISED}]{{1,3}})", _power),
     (r"(?<=[Cc])\+\+", "加加"),
     (r"==|[!<>]=|[-=]>|[+−*×÷=≈≠≤≥±√∞π&@²³→⇒]", lambda match: _SYMBOLS[match[0]]),
     (r"(?<= )[<>](?= )|[<>](?=\d)", lambda match: "小于" if match[0] == "<" else "大于"),

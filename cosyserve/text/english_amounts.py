@@ -104,7 +104,7 @@ AMOUNTS = table(
     ),
     (r"(?<![\d./])(?:(\d{1,3}) (?=\d/))?(\d{1,3})[/\u2044](\d{1,3})(?![\d/]|[.,]\d)", _slashed),
     (rf"(?:(\d{{1,3}}) ?)?([{VULGAR}])", _vulgar),
-    (rf"(?<=[\d{VULGAR}]) ?({UNIT})", _fractions_unit),
+    (rf"(?<=[\d{VULGAR}]) ?({UNIT})(?:(?<=[a-z])(?=\. [a-z]){DOT})?", _fractions_unit),
     (r"(?<![\w.,])(?:\d{1,3}h ?\d\d?m(?:in)?(?: ?\d\d?s)?|\d{1,3}m(?:in)? ?\d\d?s)\b", _duration),
     (r"\b(\d)['’′] ?(\d\d?)(?:[\"”″]|'')", lambda match: f"{number(match[1])} foot {number(match[2])}"),
     (
