@@ -109,7 +109,7 @@ def measure(engine: Timed, port: int, rounds: int) -> None:
 def main() -> None:
     from cosyserve import Engine
     from cosyserve.cli.options import add_engine_flags, engine_arguments
-        from cosyserve.server.run import create_server
+    from cosyserve.server.run import create_server
     from cosyserve.server.settings import ServerSettings
 
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
@@ -120,7 +120,7 @@ def main() -> None:
         engine = stack.enter_context(Engine(**engine_arguments(args)))
         engine.warm_up()
         listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
-        server = create_server(engine, listener, ServerSettings())
+        server = create_server(timed := Timed(engine), listener, ServerSettings())
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()
         stack.callback(thread.join)

@@ -39,6 +39,9 @@ class Encoder:
     def __init__(self, rate: int, samples: int | None = None) -> None:
         """`samples` is the whole length, where it is known. A rate that the format lacks is refused."""
 
+    def prepare(self) -> None:
+        """Does ahead of time what the first `encode` would have to."""
+
     def encode(self, samples: Samples) -> bytes:
         header, self._header = self._header, b""
         return header + self._body(samples)
@@ -93,6 +96,10 @@ class _CodecEncoder(Encoder):
         context.layout, context.thread_count = "mono", 1
         context.format = "fltp" if self.codec in ("aac", "libmp3lame") else "s16"
         context.bit_rate = min(self.bit_rate, 4 * rate)
+
+    def prepare(self) -> None:
+        if self._container is None:  # a muxer opens its codec itself, with flags of its own
+            self._coder.open(strict=False)
 
     def _coded_rate(self, rate: int) -> int:
         return rate

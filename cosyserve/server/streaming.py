@@ -1,5 +1,6 @@
 """A streamed response that tells the truth: an error status before any audio, a broken connection after."""
 
+import asyncio
 import base64
 import contextlib
 import json
@@ -12,7 +13,7 @@ from anyio import to_thread
 from fastapi import Response
 from starlette.types import Receive, Scope, Send
 
-from cosyserve.audio.encode import ENCODERS
+from cosyserve.audio.encode import ENCODERS, Encoder
 from cosyserve.audio.shape import checked_rate
 from cosyserve.engine.speech import Speech
 from cosyserve.errors import CosyserveError
@@ -27,10 +28,12 @@ QUICK_FORMATS = ("pcm", "wav")  # a cast, which takes less time than the hand-ov
 LEAD_SECONDS = 0.2  # enough for every codec to give its first frames
 
 
-async def _led(chunks: Chunks) -> Chunks:
+async def _led(chunks: Chunks, encoder: Encoder) -> Chunks:
     """With the first chunk in two, so that its start is on its way while the rest is encoded."""
     async with contextlib.aclosing(chunks):
+        ready = asyncio.get_running_loop().run_in_executor(None, encoder.prepare)  # while the engine works
         first = await anext(chunks)
+        await ready
         lead = int(LEAD_SECONDS * first.sample_rate)
         yield Speech(first.samples[:lead], first.sample_rate, [])
         yield replace(first, samples=first.samples[lead:])
@@ -55,7 +58,9 @@ class AudioResponse(Response):
     async def _send_audio(self, scope: Scope, receive: Receive, send: Send) -> None:
         record, started = record_of(scope), False
         try:
-            async with contextlib.aclosing(self._chunks if self._quick else _led(self._chunks)) as chunks:
+            async with contextlib.aclosing(
+                self._chunks if self._quick else _led(self._chunks, self._encoder)
+            ) as chunks:
                 async for chunk in chunks:
                     body = self._encode(chunk) if self._quick else await to_thread.run_sync(self._encode, chunk)
                     if not started:
