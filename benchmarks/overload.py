@@ -67,6 +67,7 @@ def main(flags: list[str]) -> None:
     most = capacity(flags)
     with server_process(flags) as server:
         figures = asyncio.run(flood(server.url, 3 * most))
+    most = (most + capacity(flags)) / 2  # before and after, since a shared machine's speed wanders
     print(json.dumps({"capacity": most, **figures, "share_of_capacity": figures["audio_s_per_s"] / most}))
 
 

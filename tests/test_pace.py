@@ -1,6 +1,7 @@
 """Admission by measured speed, on a simulated device and clock."""
 
 import random
+from collections import Counter
 from dataclasses import replace
 
 import pytest
@@ -18,6 +19,7 @@ class Device:
 
     def __init__(self, limits=LIMITS, slowness=1):
         self.now, self.slowness = 0.0, slowness
+        self.unsent = Counter()
         self.scheduler = Scheduler(limits, lambda: self.now)
         self.counters, self.widest, self.streams = self.scheduler.counters, 0, []
 
@@ -43,7 +45,10 @@ class Device:
             self.scheduler.time(plan)
             for work in plan.work:
                 seconds = 0.52 if work.segment.chunks_done == 0 else 0.48 if work.last else 1
-                self.scheduler.finish_wave(work, seconds * work.emits)
+                self.unsent[work.segment] += seconds * work.emits
+                self.scheduler.finish_wave(
+                    work, 0 if self.scheduler.pace.holds_back(work) else self.unsent.pop(work.segment)
+                )
         return True
 
     def finish(self):
@@ -88,6 +93,18 @@ def test_a_burst_does_not_starve_a_stream_that_has_only_its_first_chunk():
         device.step()
     for number in range(40):
         device.add(live=number % 2 == 0)
+    device.finish()
+    assert device.counters.underruns == 0
+
+
+def test_a_spell_of_wide_batches_does_not_pass_for_a_slow_machine():
+    device = Device().warm()
+    for _ in range(32):
+        device.add(live=False, seconds=12)
+    while device.now < 15:
+        device.step()
+    for _ in range(30):
+        device.add()
     device.finish()
     assert device.counters.underruns == 0
 

@@ -177,7 +177,8 @@ class Loop:
                     job.emit(work, samples)
                     if work.last:
                         del self._jobs[work.segment]
-                    seconds = self._send(self._open[job.request])
+                    if not self.scheduler.pace.holds_back(work):
+                        seconds = self._send(self._open[job.request])
             self.scheduler.finish_wave(work, None if samples is None else seconds)
 
     def _send(self, utterance: Utterance) -> float:

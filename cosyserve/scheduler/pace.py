@@ -4,16 +4,19 @@ import bisect
 import math
 import statistics
 from collections import deque
+from collections.abc import Collection
 
 from cosyserve.models.config import CHUNK_TOKENS
-from cosyserve.scheduler.plans import LmPlan, WavePlan
+from cosyserve.scheduler.plans import LmPlan, WavePlan, WaveWork
 from cosyserve.scheduler.states import Segment, Stream
 
 SAMPLES = 5  # kept of each batch size; their median shrugs off a stall
 FRESH_SECONDS = 10.0  # a size that was last seen this long before the latest step no longer counts
 UNLIMITED = 4096
-ROUND_SECONDS = 0.7  # in which every listener gets a second of audio; the rest is for new inputs and for stalls
-SHORT_ROUND_SECONDS = 0.35  # while someone has only a first chunk to play
+ROUND_SECONDS = 0.8  # in which every listener gets a second of audio; the rest is for new inputs and for stalls
+SHORT_ROUND_SECONDS = 0.3  # while someone has only a first chunk to play
+RESERVE = 1.4  # seconds; a stream that begins in a crowd has a little more
+QUEUED_SECONDS = 1.0
 FAR_AHEAD = 30.0  # seconds of slack, past which a stream only fills up batches
 TOO_SLOW = 0.9  # seconds for one stream's second of audio: no listener could be protected
 
@@ -32,6 +35,11 @@ class StepTimes:
             samples = self._sizes[rows][1] if rows in self._sizes else deque(maxlen=SAMPLES)
             samples.append(seconds)
             self._sizes[rows] = now, samples
+
+    @property
+    def least(self) -> float:
+        """The quickest size's time, however old: under load, only wide steps are fresh."""
+        return min(statistics.median_low(times) for _, times in self._sizes.values())
 
     def typical(self) -> dict[int, float]:
         since = max((seen for seen, _ in self._sizes.values()), default=0) - FRESH_SECONDS
@@ -52,10 +60,16 @@ def is_heard(stream: Stream, now: float) -> bool:
     return stream.live and stream.begun and stream.stopped_at is None and not ahead
 
 
+def _reserve(stream: Stream) -> float:
+    """Its slack just after its latest chunk."""
+    return math.inf if stream.dry_at is None else stream.dry_at - stream.served_at
+
+
 class Pace:
     def __init__(self, enabled: bool) -> None:
         self._enabled, self._lm, self._wave = enabled, StepTimes(), StepTimes()
         self._rooms: dict[float, int] = {}
+        self._crowded = False
 
     def add(self, plan: LmPlan | WavePlan, now: float) -> None:
         if isinstance(plan, LmPlan):
@@ -78,23 +92,37 @@ class Pace:
             def round_time(streams: int) -> float:
                 return CHUNK_TOKENS * _bound(lm, streams) + _bound(wave, streams)
 
-            if self._enabled and lm and wave and round_time(1) < TOO_SLOW:
+            if self._enabled and lm and wave and CHUNK_TOKENS * self._lm.least + self._wave.least < TOO_SLOW:
                 self._rooms[seconds] = max(1, bisect.bisect(range(1, UNLIMITED), seconds, key=round_time))
             else:
                 self._rooms[seconds] = UNLIMITED
         return self._rooms[seconds]
 
+    def holds_back(self, work: WaveWork) -> bool:
+        """A first chunk plays for half a second, and in a crowd a round takes longer. So it leaves with the second.
+
+        A stream that has had to queue also waits for its third: the device is full, and any stall would be heard.
+        """
+        segment, stream = work.segment, work.segment.stream
+        queued = stream.asked_at is not None and stream.served_at > stream.asked_at + QUEUED_SECONDS
+        early = stream.live and stream.dry_at is None and segment.chunks_done <= queued
+        return self._crowded and early and not (work.last or segment.awaits_text)
+
+    def has_time(self, heard: Collection[Stream]) -> bool:
+        """For one more. In a crowd, not while anyone is falling behind, whatever the estimate says."""
+        if len(heard) >= self.room(ROUND_SECONDS):
+            return False
+        return len(heard) < self.room(SHORT_ROUND_SECONDS) or all(_reserve(stream) > RESERVE for stream in heard)
+
     def narrow(self, segments: list[Segment], now: float) -> list[Segment]:
         """Those of the most urgent streams, as many as a step can hold without costing a listener its sound."""
         streams = list(dict.fromkeys(s.stream for s in segments if s.stream.stopped_at is None))
         heard = [stream for stream in streams if is_heard(stream, now)]
-        # A first chunk plays for half a second. Where a round takes longer, the second must be at hand.
-        crowded = len(streams) > self.room(SHORT_ROUND_SECONDS)
-        hurried = [s for s in heard if s.dry_at is not None and s.dry_at - s.served_at < 1]
-        for stream in heard:
-            stream.lead = int(crowded and stream.dry_at is None)
-        room = self.room(SHORT_ROUND_SECONDS if hurried else ROUND_SECONDS)
-        if not (heard and self.keeps_up):
+        self._crowded = len(streams) > self.room(SHORT_ROUND_SECONDS)
+        if not (heard and self._crowded):
             return segments
-        places = {stream: place for place, stream in enumerate(dict.fromkeys([*hurried, *streams])) if place < room}
+        just_begun = any(stream.deliveries == 1 and _reserve(stream) < 1 for stream in heard)
+        room = self.room(SHORT_ROUND_SECONDS if just_begun else ROUND_SECONDS)
+        pressed = [stream for stream in heard if stream.dry_at is not None and stream.dry_at < now + 1]
+        places = {stream: place for place, stream in enumerate(dict.fromkeys([*pressed, *streams])) if place < room}
         return sorted((segment for segment in segments if segment.stream in places), key=lambda s: places[s.stream])

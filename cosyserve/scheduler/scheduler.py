@@ -6,7 +6,7 @@ from dataclasses import replace
 from enum import Enum, auto
 
 from cosyserve.scheduler.lm import LmPlanner
-from cosyserve.scheduler.pace import ROUND_SECONDS, Pace, is_heard
+from cosyserve.scheduler.pace import Pace, is_heard
 from cosyserve.scheduler.plans import Limits, LmPlan, LmWork, Overflow, Plan, WavePlan, WaveWork
 from cosyserve.scheduler.states import Segment, State, Stream
 from cosyserve.scheduler.stats import Counters
@@ -152,10 +152,10 @@ class Scheduler:
             return None
         admitted = [segment for segment in segments if segment.ticket is not None]
         now = self._clock()
-        listeners = len({s.stream for s in segments if is_heard(s.stream, now)})
+        heard = {s.stream for s in segments if is_heard(s.stream, now)}
         for segment in sorted(waiting, key=lambda s: s.rank):
             stream = segment.stream
-            if stream.live and not stream.begun and listeners >= self.pace.room(ROUND_SECONDS):
+            if stream.live and not stream.begun and not self.pace.has_time(heard):
                 continue
             if self.lm.too_long(segment):
                 return Overflow(segment, "LM")
@@ -169,7 +169,8 @@ class Scheduler:
                 segment.ticket = next(self._tickets)
                 admitted.append(segment)
             if not stream.begun:
-                stream.begun, listeners = True, listeners + stream.live
+                stream.begun = True
+                heard |= {stream} if stream.live else set()
                 if self.pace.keeps_up:  # its wait in the queue gives it no claim on those who are playing
                     stream.served_at = now
                 self.queue.discard(stream)
@@ -208,6 +209,7 @@ class Scheduler:
 
     def _count(self, stream: Stream, now: float, seconds: float) -> None:
         self.counters.audio_seconds += seconds
+        stream.deliveries += 1
         if stream.live and stream.dry_at is None:
             self.counters.first_audio.add(now - (stream.asked_at or 0))
         elif stream.live and now > (stream.dry_at or 0):

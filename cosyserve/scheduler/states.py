@@ -56,7 +56,7 @@ class Stream:
     paused: bool = False  # its client isn't reading
     begun: bool = False  # it has left the queue
     asked_at: float | None = None  # when it first had text
-    lead: int = 0  # chunks that the LM must be ahead by before the first is solved
+    deliveries: int = 0
     served_at: float = 0.0  # when it arrived, or last got audio
     dry_at: float | None = None  # when its listener runs out of audio
     stopped_at: float | None = None  # since when it has awaited text

@@ -38,8 +38,7 @@ class WavePlanner:
         if self._solving_prompt(segment):
             prompt = self._prompt_of(segment)
             return not (prompt and prompt.in_flight)
-        lead = 0 if segment.state in (State.STOPPED, State.DRAINING) else segment.stream.lead
-        return segment.has_tokens_for(segment.chunks_done + lead)  # recomputing is of use only if new audio follows
+        return segment.has_tokens_for(segment.chunks_done)  # recomputing is of use only if new audio follows
 
     def plan(self, segments: list[Segment]) -> WavePlan | Overflow | None:
         """One chunk each for the first of these segments that can have one. They are in order of urgency."""
