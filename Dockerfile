@@ -22,6 +22,6 @@ USER cosyserve
 FROM base AS cpu
 ARG TORCH_INDEX
 ARG EXTRAS=ray
-RUN if [ -n "$TORCH_INDEX" ]; then pip install --index-url "$TORCH_INDEX" torch torchaudio; fi \
+RUN if [ -n "$TORCH_INDEX" ]; then pip install --index-url "$TORCH_INDEX" torch; fi \
     && pip install "/src[${EXTRAS}]"
 USER cosyserve

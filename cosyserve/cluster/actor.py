@@ -54,12 +54,15 @@ class EngineActor:
         self._voices = Recent[Voice](MAX_LOADED)  # requests share a prompt's pages only if they hold one object
         self._staged: Update | None = None
 
-    async def start(self, settings: Settings, snapshot: dict[str, str] | None) -> int:
-        """Apart from the constructor, whose errors Ray would turn into an actor's death. Gives the process's id."""
+    async def pid(self) -> int:
+        return os.getpid()
+
+    async def start(self, settings: Settings, snapshot: dict[str, str] | None) -> None:
+        """Apart from the constructor, whose errors Ray would turn into an actor's death."""
         logging.basicConfig(format="%(levelname)s: %(message)s")
+        logging.getLogger("cosyserve").setLevel(logging.INFO)
         self._runtime = await off_event_loop(lambda: Runtime(settings))
         self._runtime.residency.snapshot = snapshot
-        return os.getpid()
 
     async def stats(self) -> Stats | None:
         """None once its loop is dead or stuck."""
@@ -118,9 +121,11 @@ class EngineActor:
 
     async def finish_update(self, commit: bool) -> None:
         def finish() -> None:
-            if commit and self._staged:
-                self._runtime.commit_update(self._staged)
-            self._staged = None
-            self._runtime.platform.release_memory()
+            try:
+                if commit and self._staged:
+                    self._runtime.commit_update(self._staged)
+            finally:
+                self._staged = None
+                self._runtime.platform.release_memory()
 
         await off_event_loop(finish)

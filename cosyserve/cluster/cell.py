@@ -9,13 +9,14 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 
 from cosyserve.engine.settings import Settings
-from cosyserve.errors import GenerationError
+from cosyserve.errors import CheckpointError, ConfigurationError, GenerationError
 from cosyserve.scheduler.stats import Stats
 from cosyserve.voices.cache import Recent
 
 logger = logging.getLogger(__name__)
 
 ANSWER_SECONDS = 60  # for a look at its health; a process that is frozen for longer counts as dead
+PLACE_SECONDS = 120
 WARM_VOICES = 32
 
 
@@ -36,10 +37,32 @@ class Cell:
     def is_allocated(self) -> bool:
         return self.primary_engine is not None
 
-    async def start(self, settings: Settings, snapshot: dict[str, str] | None, warm_up: Callable[[Any], Any]) -> None:
+    async def place(self) -> Any:
+        """An actor with no engine yet. Ray would wait for ever for a node that is gone."""
         engine = self._spawn()
         try:
-            self.pid = await self.result(engine, engine.start.remote(settings, snapshot))
+            self.pid = await asyncio.wait_for(self.result(engine, engine.pid.remote()), PLACE_SECONDS)
+        except TimeoutError:
+            ray.kill(engine)
+            raise ConfigurationError(f"Ray found no place for replica {self.index} in {PLACE_SECONDS} s.") from None
+        return engine
+
+    async def start(
+        self,
+        engine: Any,
+        settings: Settings,
+        snapshot: dict[str, str] | None,
+        like: str | None,
+        warm_up: Callable[[Any], Any],
+    ) -> None:
+        """`like` is the checksum that its weights must have."""
+        try:
+            await self.result(engine, engine.start.remote(settings, snapshot))
+            checksum = (
+                (await self.result(engine, engine.check_weights.remote("checksum")))["checksum"] if like else like
+            )
+            if checksum != like:
+                raise CheckpointError(f"{settings.model} no longer holds the weights that the other replicas have.")
             await warm_up(engine)
             self.stats = await self.result(engine, engine.stats.remote())
         except BaseException:

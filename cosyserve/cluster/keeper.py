@@ -5,7 +5,10 @@ import logging
 import threading
 from collections.abc import Callable, Coroutine, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
+
+import ray
 
 from cosyserve.cluster.cell import Cell, CellLostError
 from cosyserve.cluster.group import CellResult, Group
@@ -18,6 +21,7 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 PROBE_SECONDS = 0.5
+START_SECONDS = 1800  # which may include a download and building plans
 RESTART_SECONDS = 10  # after a replacement that failed
 
 
@@ -29,6 +33,13 @@ def _answers(results: Sequence[CellResult]) -> dict[str, Any]:
         first.args = (" ".join(f"Replica {cell}: {error}" for cell, error in failed),)
         raise first
     return {"cells": [{"cell": r.cell, **({"error": str(r.error)} if r.error else r.value or {})} for r in results]}
+
+
+def _require_one(results: Sequence[CellResult]) -> dict[str, Any]:
+    answers = _answers(results)
+    if all(result.error for result in results):
+        raise EngineUnavailableError("No replica is alive to do that. Try again once one has been replaced.")
+    return answers
 
 
 class Keeper:
@@ -52,8 +63,10 @@ class Keeper:
         return why_unavailable(self._released, self._scrambled)
 
     async def start(self) -> None:
-        await self._start_missing()
-        self._watchers = [asyncio.create_task(self._watch()), asyncio.create_task(self._replace())]
+        for outcome in await asyncio.gather(*map(self._start_first, self.group.cells), return_exceptions=True):
+            if outcome is not None:
+                raise outcome
+        self._watchers = list(map(asyncio.create_task, [self._watch(), *map(self._replace, self.group.cells)]))
 
     def close(self) -> None:
         for task in self._watchers:
@@ -61,34 +74,38 @@ class Keeper:
         self.run(asyncio.sleep(0))
         self._loop.call_soon_threadsafe(self._loop.stop)
 
-    async def _start_missing(self) -> None:
-        missing = [cell for cell in self.group.cells if not cell.is_allocated]
-        starts = (c.start(self._settings, self._snapshot, lambda e, c=c: self._warm_up(c, e)) for c in missing)  # type: ignore[misc]
-        for outcome in await asyncio.gather(*starts, return_exceptions=True):
-            if outcome is not None:
-                raise outcome
+    async def _start_first(self, cell: Cell) -> None:
+        await cell.start(await cell.place(), self._settings, None, None, partial(self._warm_up, cell))
 
     async def _watch(self) -> None:
         while True:
             await self.group.probe()
             await asyncio.sleep(PROBE_SECONDS)
 
-    async def _replace(self) -> None:
+    async def _replace(self, cell: Cell) -> None:
         while True:
-            try:
-                async with self._turn:
-                    if not self.refusal:  # the memory is someone else's for now, or there are no weights to trust
-                        await self._start_missing()
-            except Exception as error:
-                logger.error("A replica can't be replaced; the next try is in %d s. %s", RESTART_SECONDS, error)
-                await asyncio.sleep(RESTART_SECONDS)
             await asyncio.sleep(PROBE_SECONDS)
+            if cell.is_allocated or self.refusal:  # the memory is someone else's, or there are no weights to trust
+                continue
+            try:
+                engine = await cell.place()
+                async with self._turn:
+                    if self.refusal:
+                        ray.kill(engine)
+                        continue
+                    peers = [result.value for result in await self.group.check_weights("checksum") if result.value]
+                    like = peers[0]["checksum"] if peers else None
+                    starting = cell.start(engine, self._settings, self._snapshot, like, partial(self._warm_up, cell))
+                    await asyncio.wait_for(starting, START_SECONDS)
+            except Exception as error:
+                logger.error("Replica %d can't be replaced; next try in %d s. %r", cell.index, RESTART_SECONDS, error)
+                await asyncio.sleep(RESTART_SECONDS)
 
     async def release(self, tags: Iterable[str] | None) -> dict[str, Any]:
         chosen = check_tags(tags)
         async with self._turn:
             results = await self.group.offload(sorted(chosen))
-            self._released |= chosen if results else set()
+            self._released |= chosen if self.group.needs_offload else set()
             return _answers(results)
 
     async def resume(self, tags: Iterable[str] | None) -> dict[str, Any]:
@@ -104,9 +121,7 @@ class Keeper:
             results = await self.group.check_weights(action)
             values = [result.value for result in results if result.value]
             self._scrambled |= action == "reset_tensors" and bool(values)
-            answers = _answers(results)
-            if not values:
-                raise EngineUnavailableError("No replica is alive to check.")
+            answers = _require_one(results)
             if action == "snapshot":
                 self._snapshot = values[0]["tensors"]
             return answers
@@ -115,13 +130,13 @@ class Keeper:
         """Every cell loads and checks the weights before any cell takes them."""
         async with self._turn:
             try:
-                _answers(await self.group.stage_update(model))
+                _require_one(await self.group.stage_update(model))
             except Exception:
                 await self.group.finish_update(commit=False)
                 raise
             results = await self.group.finish_update(commit=True)
             if all(result.error for result in results):
-                _answers(results)  # they all still have the old weights
+                _require_one(results)  # they all still have the old weights
             self._settings, self._scrambled = replace(self._settings, model=model), False
             for result in (result for result in results if result.error):
                 cell = self.group.cells[result.cell]

@@ -71,8 +71,11 @@ async def from_engine(cell: Cell, engine: Any, order: Order, tape: Tape | None =
             if tasks[0].done():
                 tasks[0].result()
             if isinstance(chunk := await reading, Exception):
-                if isinstance(chunk, GenerationError | EngineClosedError) and engine is cell.primary_engine:
-                    await cell.probe()  # it may be the engine that failed, and not the request
+                if isinstance(chunk, GenerationError | EngineClosedError):  # it may be the engine that failed
+                    if engine is cell.primary_engine:
+                        await cell.probe()
+                    if engine is not cell.primary_engine:
+                        raise cell.lose(engine, chunk)
                 raise chunk
             yield chunk
             if chunk.finish_reason:
@@ -106,7 +109,9 @@ async def relay(group: Group, order: Order, tape: Tape | None) -> AsyncGenerator
                             tape.forget()
                     yield chunk
             return
-        except OverloadedError as error:
+        except (OverloadedError, EngineUnavailableError) as error:
+            if heard:
+                raise
             refusal = error
             full.add(cell)
         except CellLostError:

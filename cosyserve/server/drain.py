@@ -18,16 +18,24 @@ QUIET_SECONDS = 0.3  # with nothing under way; a WebSocket's next turn begins so
 
 
 class DrainingServer(uvicorn.Server):
-    def __init__(self, config: uvicorn.Config, under_way: Callable[[], int], seconds: float) -> None:
+    def __init__(self, config: uvicorn.Config, speaking: Callable[[], int], seconds: float) -> None:
         super().__init__(config)
-        self._under_way, self._seconds = under_way, seconds
+        self._speaking, self._seconds, self._responses = speaking, seconds, 0
         self._app, config.app, config.interface = config.app, self._unless_ending, "asgi3"
 
     async def _unless_ending(self, scope: Scope, receive: Receive, send: Send) -> None:
         app = self._app
         if self.should_exit and scope["type"] != "lifespan":  # on a connection that was kept alive
             app = error_response(EngineUnavailableError("The server is shutting down."))
-        await app(scope, receive, send)  # type: ignore[operator, call-arg, arg-type, misc]
+        self._responses += scope["type"] == "http"
+        try:
+            await app(scope, receive, send)  # type: ignore[operator, call-arg, arg-type, misc]
+        finally:
+            self._responses -= scope["type"] == "http"
+
+    def _under_way(self) -> int:
+        """The engine doesn't know of a request whose clip is still being sent or enrolled."""
+        return max(self._responses, self._speaking())
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         for server in self.servers:

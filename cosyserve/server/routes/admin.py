@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field
 
 from cosyserve.engine.tags import ACTIONS, TAGS
 from cosyserve.errors import CheckpointError, InvalidRequestError
+from cosyserve.runner.backends.errors import BackendError
 from cosyserve.server.backend import Backend
 
 
@@ -48,7 +49,7 @@ def admin_routes(engine: Backend) -> APIRouter:
         """All or nothing: weights that don't pass the checks get a 400, and the old ones go on speaking."""
         try:
             return _done(engine.update_weights_from_disk(body.model_path))
-        except CheckpointError as error:
+        except (CheckpointError, BackendError) as error:
             raise InvalidRequestError(str(error), "model_path") from error
 
     return router

@@ -1,0 +1,85 @@
+"""A group's bad days, with stand-in engines."""
+
+import asyncio
+from types import SimpleNamespace
+
+import pytest
+
+from cosyserve import EngineUnavailableError, GenerationError
+from cosyserve.cluster import keeper as keeping
+from cosyserve.cluster.actor import Order
+from cosyserve.cluster.cell import Cell
+from cosyserve.cluster.group import Group
+from cosyserve.cluster.relay import relay
+from cosyserve.engine.settings import Settings
+from tests.support import wait_until
+
+LAST = SimpleNamespace(finish_reason="stop")
+
+
+class Actor:
+    """Answers each call from `answers`: None by default, and never where that is `...`."""
+
+    def __init__(self, **answers):
+        self.answers = {"stats": "sound", "check_weights": {"checksum": "a"}, "read": LAST} | answers
+
+    def __getattr__(self, method):
+        def remote(*_, **__):
+            answer = asyncio.get_running_loop().create_future()
+            if self.answers.get(method) is not ...:
+                answer.set_result(self.answers.get(method))
+            return answer
+
+        return SimpleNamespace(remote=remote)
+
+
+@pytest.fixture
+def kept(monkeypatch):
+    """A keeper of cells that each spawn the given actors in turn."""
+    monkeypatch.setattr("ray.kill", lambda _: None)
+    monkeypatch.setattr(keeping, "PROBE_SECONDS", 0.01)
+    keepers = []
+
+    def start(*lives):
+        cells = [Cell(index, iter(actors).__next__) for index, actors in enumerate(lives)]
+        keepers.append(keeper := keeping.Keeper(Group(cells, True), Settings(), lambda *_: asyncio.sleep(0)))
+        keeper.run(keeper.start())
+        return keeper
+
+    yield start
+    for keeper in keepers:
+        keeper.close()
+
+
+def test_with_no_cell_and_no_place_for_one_a_release_counts_and_an_update_fails(kept):
+    keeper = kept([first := Actor(), Actor(pid=...)])
+    first.answers["stats"] = None
+    wait_until(lambda: not keeper.group.allocated)
+    with pytest.raises(EngineUnavailableError):
+        keeper.run(keeper.update("unchecked"))
+    assert keeper.run(keeper.release(None)) == {"cells": []}
+    assert "released" in keeper.refusal
+
+
+def test_a_replacement_with_other_weights_stays_out(kept, caplog):
+    keeper = kept([first := Actor(), Actor(check_weights={"checksum": "b"})], [Actor()])
+    first.answers["stats"] = None
+    wait_until(lambda: "no longer holds" in caplog.text)
+    assert [cell.index for cell in keeper.group.allocated] == [1]
+
+
+@pytest.mark.parametrize(
+    "answers", [{"read": GenerationError("stuck"), "stats": None}, {"read": EngineUnavailableError()}]
+)
+def test_every_request_of_a_stuck_or_paused_cell_moves(monkeypatch, answers):
+    monkeypatch.setattr("ray.kill", lambda _: None)
+    bad, good = Cell(0, None), Cell(1, None)
+    bad.primary_engine, good.primary_engine, good.load = Actor(**answers), Actor(), 9
+
+    async def hear():
+        return [chunk async for chunk in relay(Group([bad, good], True), Order("Hi.", False, "", None, {}), None)]
+
+    async def three():
+        return await asyncio.gather(hear(), hear(), hear())
+
+    assert asyncio.run(three()) == [[LAST]] * 3
