@@ -153,9 +153,10 @@ class Scheduler:
         admitted = [segment for segment in segments if segment.ticket is not None]
         now = self._clock()
         heard = {s.stream for s in segments if is_heard(s.stream, now)}
+        has_time = self.pace.has_time(heard)
         for segment in sorted(waiting, key=lambda s: s.rank):
             stream = segment.stream
-            if stream.live and not stream.begun and not self.pace.has_time(heard):
+            if stream.live and not stream.begun and not has_time:
                 continue
             if self.lm.too_long(segment):
                 return Overflow(segment, "LM")
@@ -171,6 +172,7 @@ class Scheduler:
             if not stream.begun:
                 stream.begun = True
                 heard |= {stream} if stream.live else set()
+                has_time = self.pace.has_time(heard)
                 if self.pace.keeps_up:  # its wait in the queue gives it no claim on those who are playing
                     stream.served_at = now
                 self.queue.discard(stream)
