@@ -52,7 +52,7 @@ class Platform:
     def release_memory(self) -> None:
         """Hands back what nothing uses any more."""
         gc.collect()  # a runner and its stepper refer to each other
-        if self.name != "cpu":
+        if self.device.type != "cpu":
             torch.get_device_module(self.device).empty_cache()
         if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
             trim(0)  # glibc keeps freed blocks of up to 32 MB, which is most of a network
