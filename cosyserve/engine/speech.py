@@ -1,10 +1,7 @@
 """What the engine gives back."""
 
 import base64
-import contextlib
 import os
-import shutil
-import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,6 +13,7 @@ from numpy.typing import NDArray
 from cosyserve.audio.encode import ENCODERS
 from cosyserve.engine.plot import plot_samples
 from cosyserve.errors import InvalidRequestError
+from cosyserve.files import replacing
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -55,7 +53,11 @@ class Speech:
         name = Path(path).suffix.lower().removeprefix(".")
         if name not in ENCODERS:
             raise InvalidRequestError(f"{path} must end in one of {', '.join(f'.{n}' for n in ENCODERS)}.", "path")
-        _replace_file(Path(path).expanduser(), self._encode(name))
+        try:
+            with replacing(Path(path).expanduser()) as file:
+                file.write(self._encode(name))
+        except OSError as error:  # name the caller's file, not the draft
+            raise OSError(error.errno, error.strerror, str(Path(path).expanduser())) from error
 
     def plot(self) -> "Figure":
         """The waveform above the spectrogram. Needs matplotlib."""
@@ -70,24 +72,6 @@ class Speech:
     def _encode(self, name: str) -> bytes:
         encoder = ENCODERS[name](self.sample_rate, len(self.samples))
         return encoder.encode(self.samples) + encoder.finish()
-
-
-def _replace_file(path: Path, data: bytes) -> None:
-    target = path.resolve()  # a link stays a link
-    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
-        with draft.open("xb") as file:
-            if target.is_file():
-                shutil.copymode(target, draft)
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    except OSError as error:  # name the caller's file, not the draft
-        raise OSError(error.errno, error.strerror, str(path)) from error
-    finally:
-        with contextlib.suppress(OSError):
-            draft.unlink()
 
 
 def join(chunks: Sequence[Speech]) -> Speech:

@@ -4,15 +4,13 @@ import argparse
 import contextlib
 import logging
 import os
-import shutil
-import uuid
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from pathlib import Path
-from typing import BinaryIO
 
 from cosyserve.cli.options import add_engine_flags, engine_arguments
 from cosyserve.cli.text_input import add_text_flags, read_text
 from cosyserve.errors import InvalidRequestError
+from cosyserve.files import replacing
 
 logger = logging.getLogger(__name__)
 
@@ -65,9 +63,9 @@ def run(args: argparse.Namespace) -> None:
         chunks = engine.stream(text, args.voice, live=False, sample_rate=rate, **options)
         stack.enter_context(contextlib.closing(chunks))
         if subtitles:
-            cues = stack.enter_context(_replacing(args.subtitles))
+            cues = stack.enter_context(replacing(args.subtitles))
             cues.write(subtitles.header.encode())
-        audio = stack.enter_context(_replacing(args.output))
+        audio = stack.enter_context(replacing(args.output))
         layout = "{l_bar}{bar}| {elapsed}<{remaining}"
         bar = stack.enter_context(tqdm(total=_letters(text) or 1, bar_format=layout, disable=None))
         length = 0
@@ -98,18 +96,3 @@ def _format(path: Path, formats: Collection[str]) -> str:
     if not usable or not os.access(path.resolve().parent, os.W_OK):
         raise InvalidRequestError(f"{path} can't be written: it must be a file in an existing, writable folder.")
     return name
-
-
-@contextlib.contextmanager
-def _replacing(path: Path) -> Iterator[BinaryIO]:
-    """A draft that takes the path's place only once it is whole."""
-    target = path.resolve()  # a link stays a link
-    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
-        with draft.open("xb") as file:
-            if target.is_file():
-                shutil.copymode(target, draft)
-            yield file
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
