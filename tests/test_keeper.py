@@ -21,7 +21,7 @@ class Actor:
     """Answers each call from `answers`: None by default, and never where that is `...`."""
 
     def __init__(self, **answers):
-        self.answers = {"stats": "sound", "check_weights": {"checksum": "a"}, "read": LAST} | answers
+        self.answers = {"pid": 1, "stats": "sound", "check_weights": {"checksum": "a"}, "read": LAST} | answers
 
     def __getattr__(self, method):
         def remote(*_, **__):

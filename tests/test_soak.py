@@ -72,8 +72,9 @@ class Traffic:
                     pass
 
 
-@pytest.mark.parametrize("count", [120, pytest.param(5000, marks=pytest.mark.heavy)])
-def test_no_hang_no_wrong_audio_and_everything_comes_back(count, tmp_path):
+@pytest.mark.parametrize(("count", "growth"), [(120, 1.5), pytest.param(5000, 1.05, marks=pytest.mark.heavy)])
+def test_no_hang_no_wrong_audio_and_everything_comes_back(count, growth, tmp_path):
+    """The short run is over before memory has warmed up, so it catches only a gross leak."""
     switch, flags = tmp_path / "faults", [*ADMIN_FLAGS, "--cache-gb", "0.04"]  # so small that streams are preempted
     with (
         server_process(flags, {"FAULTS": str(switch)}, "tests.faulty_server") as server,
@@ -90,7 +91,7 @@ def test_no_hang_no_wrong_audio_and_everything_comes_back(count, tmp_path):
         print(dict(outcomes), f"{faults:.0f} NaNs caught; resident MB by quarter:", [round(mb) for mb in resident])
         assert faults > 0
         assert outcomes["whole"] > count / 5
-        assert resident[-1] < 1.1 * resident[1]
+        assert resident[-1] < growth * resident[1]
         switch.unlink()
         assert operator.speak(**REQUESTS[0]).content == traffic.expected[0]
         assert "Request req_" not in server.log(), "an error that nothing expected"
