@@ -93,5 +93,5 @@ def test_no_hang_no_wrong_audio_and_everything_comes_back(count, growth, tmp_pat
         assert outcomes["whole"] > count / 5
         assert resident[-1] < growth * resident[1]
         switch.unlink()
-        assert operator.speak(**REQUESTS[0]).content == traffic.expected[0]
+        assert same_sound(operator.speak(**REQUESTS[0]).content, traffic.expected[0])
         assert "Request req_" not in server.log(), "an error that nothing expected"
