@@ -11,6 +11,7 @@ from pathlib import Path
 def stay_on_loopback() -> None:
     """Call it before Ray is imported. Whoever reaches Ray can run code, so it gets a token too."""
     os.environ.update(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_USAGE_STATS_ENABLED="0")
+    os.environ.setdefault("RAY_worker_niceness", "0")  # or any other process would starve the streams
     os.environ.setdefault("RAY_AUTH_MODE", "token")
     os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
 
