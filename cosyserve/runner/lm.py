@@ -28,6 +28,7 @@ class LmRow:
     blocks: Sequence[int]
     draw: tuple[list[int], list[float]] | None  # from SamplingParams.draw; None samples nothing
     history: Sequence[int] = ()  # every token so far, where the draw's slot doesn't hold them yet
+    copies: Sequence[tuple[int, int]] = ()  # blocks to copy before the step, as (from, to)
 
 
 def block_bytes(config: LmConfig, dtype: torch.dtype) -> int:
@@ -54,6 +55,8 @@ class LmRunner:
     def run(self, rows: Sequence[LmRow]) -> tuple[Tensor, ...]:
         """Tokens and logits on the device, valid until the next step."""
         for row in rows:
+            for source, target in row.copies:
+                self._block(target).copy_(self._block(source))
             if row.draw and row.history:
                 self._restore_history(row.draw[0][Column.SLOT], row.history)
         size = sum(len(row.ids) for row in rows)
@@ -67,6 +70,9 @@ class LmRunner:
             for size in reversed(self._buckets) if self._platform.static and self._platform.is_gpu else ():
                 if self._platform.triton or size <= round_up(self._slots, self._buckets):
                     self.stepper(*self._inputs([], size))
+
+    def _block(self, number: int) -> Tensor:
+        return self.cache.narrow(1, number * BLOCK_SIZE, BLOCK_SIZE)
 
     def _restore_history(self, slot: int, tokens: Sequence[int]) -> None:
         ring = torch.zeros(HISTORY, dtype=torch.int64, pin_memory=self._platform.is_gpu)
