@@ -64,7 +64,7 @@ def test_cuda_gets_the_triton_sampler_and_rocm_the_torch_one(fake):
 def test_missing_triton_is_logged_once_with_the_remedy_and_the_fallback(fake, monkeypatch, caplog):
     fake("cuda", triton=False)
     monkeypatch.setitem(sys.modules, "triton", None)
-    monkeypatch.delitem(sys.modules, "cosyserve.runner.kernels.fused", raising=False)
+    monkeypatch.delitem(sys.modules, "cosyserve.runner.kernels.ops", raising=False)
     chosen = [choose_platform(), choose_platform()]
     assert [(platform.triton, platform.static) for platform in chosen] == [(False, True)] * 2
     (record,) = caplog.records

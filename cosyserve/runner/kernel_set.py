@@ -32,8 +32,8 @@ def kernels_for(platform: Platform) -> KernelSet:
     if not platform.triton:
         return KernelSet(Ops(), ras.sample, PagedLmAttention, PagedFlowContext)
     from cosyserve.runner.kernels.flow_attention import TritonFlowContext
-    from cosyserve.runner.kernels.fused import TritonOps
     from cosyserve.runner.kernels.lm_attention import TritonLmAttention
+    from cosyserve.runner.kernels.ops import TritonOps
     from cosyserve.sampling import kernel
 
     return KernelSet(TritonOps(), kernel.sample, TritonLmAttention, TritonFlowContext)

@@ -28,6 +28,7 @@ class Platform:
     triton: bool = False
     eager: bool = False  # only ever the user's choice
     static: bool = False  # steps are padded to buckets and run on fixed buffers, as graphs where there are any
+    graph_type: type[torch.cuda.CUDAGraph] | None = None
 
     @property
     def is_gpu(self) -> bool:
@@ -46,8 +47,19 @@ class Platform:
 
     def describe(self) -> str:
         dtype = "int8" if self.int8 else str(self.dtype).removeprefix("torch.")
-        mode = "eager" if self.eager else "graphs" if self.static else "no graphs on this device"
+        mode = "eager" if self.eager else "graphs" if self.graph_type else "no graphs on this device"
         return f"{self.name} ({self.device}), {dtype}, {'Triton' if self.triton else 'torch'} kernels, {mode}"
+
+    def wait(self) -> None:
+        """For the current lane's work."""
+        if self.is_gpu:
+            torch.cuda.current_stream(self.device).synchronize()
+
+    def probe(self) -> None:
+        """Raises if the device takes no more work. After an illegal access, every CUDA call of the process fails."""
+        if self.is_gpu:
+            self.wait()
+            torch.cuda.mem_get_info(self.device)  # which needs no memory, as running out of that is no such fault
 
     def release_memory(self) -> None:
         """Hands back what nothing uses any more."""
@@ -88,7 +100,7 @@ def cpu_has_bfloat16() -> bool:
 def triton_works(device: torch.device) -> bool:
     """Tries a launch, since Triton also needs a C compiler at run time. Cached, so that it warns once."""
     try:
-        from cosyserve.runner.kernels.fused import TritonOps
+        from cosyserve.runner.kernels.ops import TritonOps
 
         with torch.cuda.device(device):  # Triton launches on the current one
             TritonOps().swiglu(torch.ones(1, 2, device=device)).item()
@@ -140,4 +152,5 @@ def choose_platform(device: str = "auto", dtype: str = "auto", eager: bool = Fal
         triton=name == "cuda" and triton_works(where),
         eager=eager,
         static=gpu and not eager,
+        graph_type=torch.cuda.CUDAGraph if gpu and not eager else None,
     )

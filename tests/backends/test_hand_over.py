@@ -173,7 +173,7 @@ def test_both_networks_through_the_hand_over_equal_torch(stand_in, small, loop, 
     for pair in zip(*(run_with_mels(which, monkeypatch, *crowd(small)[-2:]) for which in (handed, loop)), strict=True):
         assert_same(*pair)
     assert "synchronize" not in stand_in.methods()
-    assert not handed.wave.flow.stepper._buckets and not handed.wave.vocoder.stepper._buckets, "never captured"
+    assert not handed.wave.flow.stepper.buckets and not handed.wave.vocoder.stepper.buckets, "never captured"
 
 
 @pytest.mark.parametrize("stage", ["vocoder", "flow"])

@@ -51,7 +51,7 @@ def test_the_torch_kernels_match_upstream_in_graphs(cuda, caplog):
 
 def test_graphs_equal_eager_and_the_cpu(small, graphed, monkeypatch):
     for runner in (graphed.lm, graphed.wave.flow, graphed.wave.vocoder):
-        assert {bucket.graph is not None for bucket in runner.stepper._buckets.values()} == {True}
+        assert {bucket.graph is not None for bucket in runner.stepper.buckets.values()} == {True}
     ours = run_with_mels(graphed, monkeypatch, *crowd(small))
     for platform in (choose_platform("cuda", "float32", eager=True), CPU):
         theirs = run_with_mels(build_loop(small, platform, TORCH, ROOMY), monkeypatch, *crowd(small))

@@ -6,10 +6,10 @@ from cosyserve.models.config import CHUNK_FRAMES
 from cosyserve.runner.backends.binding import Binding
 from cosyserve.runner.backends.errors import BackendError
 from cosyserve.runner.backends.graph import ROWS, Graph
+from cosyserve.runner.graphs import ROUNDED_TOLERANCE, worst_row_error
 
 SIZES = {ROWS: 3, "frames": CHUNK_FRAMES, "past": 2 * CHUNK_FRAMES}  # a first, a steady and a last chunk
 EXACT_TOLERANCE = 1e-3
-ROUNDED_TOLERANCE = 5e-2  # TF32 and bfloat16; a wrong layer or binding is off by about 1
 
 
 def self_check(graph: Graph, binding: Binding, device: torch.device, exact: bool) -> str:
@@ -19,8 +19,7 @@ def self_check(graph: Graph, binding: Binding, device: torch.device, exact: bool
     for port, ours, theirs in zip(
         graph.signature.outputs, binding(*inputs), graph.step.to(device)(*inputs), strict=True
     ):
-        difference, expected = (x.flatten(1).norm(dim=1) for x in (ours.float() - theirs.float(), theirs.float()))
-        errors[port.name] = float((difference / expected).max())
+        errors[port.name] = worst_row_error(ours, theirs)
     tolerance = EXACT_TOLERANCE if exact else ROUNDED_TOLERANCE
     figures = ", ".join(f"{name} {error:.1e}" for name, error in errors.items()) + f"; the limit is {tolerance:.0e}"
     if not all(error <= tolerance for error in errors.values()):  # which a NaN fails too
