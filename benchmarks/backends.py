@@ -34,8 +34,8 @@ def vocoder_step(checkpoint: Checkpoint, platform: Platform, binding: Binding | 
 def flow_step(checkpoint: Checkpoint, platform: Platform, binding: Binding | None, most: int) -> Step:
     solver = FlowSolver(checkpoint.load_flow(platform.device, platform.dtype), platform)
     runner = FlowRunner(solver, platform, PAST_CHUNKS + most, most, binding)
-    runner.keys_values.normal_()
-    runner.tails.normal_()
+    for tensor in runner.pages.tensors:
+        tensor.normal_()
     prompt, tokens = synthetic_voice(solver.config).prompt, range((PAST_CHUNKS + 2) * CHUNK_TOKENS)
     rows = [FlowRow(prompt, tokens, PAST_CHUNKS, [*range(PAST_CHUNKS), PAST_CHUNKS + own]) for own in range(most)]
     return lambda streams: runner.run(rows[:streams])

@@ -14,7 +14,7 @@ from cosyserve.voices.library import synthetic_voice
 from tests.support import random_ids, sampling
 
 
-def meta_steps(dtype=torch.bfloat16, config=None, bindings=(None, None), **options):
+def meta_steps(dtype=torch.bfloat16, config=None, bindings=(None, None), int8=False, **options):
     """For each stage, a function that runs one step of it for a number of streams at different positions."""
     config, platform = config or ModelConfig(), Platform("cuda", torch.device("meta"), dtype, **options)
     with torch.device("meta"):
@@ -23,16 +23,16 @@ def meta_steps(dtype=torch.bfloat16, config=None, bindings=(None, None), **optio
     vocoder.pitch.double()
     for network in (lm, flow, vocoder):
         network.requires_grad_(False)
-    lm = LmRunner(lm, platform, 8, 64, 64)
-    flow = FlowRunner(FlowSolver(flow, platform), platform, 64, 8, bindings[1])
+    lm = LmRunner(lm, platform, 96, 256, 512)
+    flow = FlowRunner(FlowSolver(flow, platform), platform, 64, 32, bindings[1], int8)
     vocoder = VocoderRunner(vocoder, platform, bindings[0])
     prompt = synthetic_voice(config.flow).prompt
 
-    def lm_step(streams):
+    def lm_step(streams, inputs=9):
         rows = [
             LmRow([LAST_TOKEN], 40 + i, [2 * i, 2 * i + 1], sampling().draw(i, 0, 3, 6561)) for i in range(1, streams)
         ]
-        return lm.run([LmRow(random_ids(9, 0), 0, [0], sampling().draw(0, 0, 2, 6561), [5, 6]), *rows])[0]
+        return lm.run([LmRow(random_ids(inputs, 0), 0, [0], sampling().draw(0, 0, 2, 6561), [5, 6]), *rows])[0]
 
     def flow_step(streams):
         return flow.run([FlowRow(prompt, random_ids(200, i), i, list(range(i + 1))) for i in range(streams)])[0]

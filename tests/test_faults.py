@@ -77,7 +77,7 @@ def test_nan_left_in_reused_pages_does_no_harm(loop, small, prompt, static):
 
     poisoned = build_loop(small, replace(CPU, static=static), limits=ROOMY)
     with torch.inference_mode():
-        for cache in (poisoned.lm.cache, poisoned.wave.flow.keys_values, poisoned.wave.flow.tails):
+        for cache in (poisoned.lm.cache, *poisoned.wave.flow.pages.tensors):
             cache.fill_(torch.nan)
     for ours, clean in zip(run(poisoned, *requests()), run(loop, *requests()), strict=True):
         assert error(ours.samples, clean.samples) < 1e-3

@@ -1,23 +1,34 @@
 """The GPU's path, checked with no GPU: on the meta device, by compiling, and by counting launches."""
 
+import functools
+import re
+import subprocess
+import tempfile
 from collections import Counter
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from cosyserve.models.config import FlowConfig, LmConfig, ModelConfig
+from cosyserve.runner.graphs import buckets
 from tests.meta import meta_steps
 
 STAGES = ("lm", "flow", "vocoder")
+SHORT = ModelConfig(LmConfig(layers=2), FlowConfig(blocks=2, steps=2))  # at full width
+SHARED_MEMORY = {arch: 1024 * kib for arch, kib in {75: 64, 80: 163, 86: 99, 89: 99, 90: 227, 120: 99}.items()}
+MOST_SPILLED = 64  # bytes a thread
 
 
 @pytest.fixture
 def launches(monkeypatch):
     """Triton launches, recorded instead of run."""
     triton = pytest.importorskip("triton")
-    found = []
+    found, run = [], triton.JITFunction.run
     monkeypatch.setattr(
-        triton.JITFunction, "run", lambda kernel, *args, **options: found.append((kernel, args, options))
+        triton.JITFunction, "run", lambda *args, **options: found.append(functools.partial(run, *args, **options))
     )
     return found
 
@@ -37,9 +48,7 @@ class Operators(TorchDispatchMode):
 
 @pytest.fixture(scope="module")
 def torch_steps():
-    from cosyserve.models.config import FlowConfig, LmConfig, ModelConfig
-
-    return meta_steps(config=ModelConfig(LmConfig(layers=2), FlowConfig(blocks=2, steps=2)), static=True)
+    return meta_steps(config=SHORT, static=True)
 
 
 @pytest.mark.parametrize("stage", STAGES)
@@ -62,38 +71,83 @@ def test_a_batch_takes_as_many_operators_as_two_streams(torch_steps, stage):
     assert counts[0] == counts[1]
 
 
-@pytest.mark.parametrize(("stage", "most"), [("lm", 250), ("flow", 2300), ("vocoder", 480)])
-def test_launches_per_full_size_step(launches, stage, most):
-    step = meta_steps(triton=True, static=True)[stage]
+@pytest.fixture
+def fuse(monkeypatch):
+    """Makes every bucket take the fused kernels, as on a GPU with so much shared memory where they always win."""
+
+    def fuse(shared_memory=SHARED_MEMORY[90]):
+        from cosyserve.runner.kernels.fused import FusedOps
+
+        monkeypatch.setattr("cosyserve.runner.kernels.ops.TritonOps", lambda: FusedOps(shared_memory))
+
+    return fuse
+
+
+def count_launches(launches, step):
+    step(4)  # which makes the constants
     launches.clear()
     with Operators() as operators:
         step(4)
     assert launches
-    assert len(launches) + operators.counts.total() <= most
+    return len(launches) + operators.counts.total()
 
 
-@pytest.mark.parametrize("architecture", [80, 90])
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=str)
-def test_every_kernel_compiles(launches, architecture, dtype):
-    import triton
+@pytest.mark.parametrize(("stage", "plain", "fused"), [("lm", 250, 180), ("flow", 2000, 1500), ("vocoder", 420, 300)])
+def test_launches_per_full_size_step(launches, fuse, stage, plain, fused):
+    assert count_launches(launches, meta_steps(triton=True, static=True)[stage]) <= plain
+    fuse()
+    assert count_launches(launches, meta_steps(triton=True, static=True)[stage]) <= fused
+
+
+def test_a_layer_of_the_lm_is_six_launches(launches, fuse):
+    fuse()
+    steps = (meta_steps(config=ModelConfig(LmConfig(layers=layers), SHORT.flow), triton=True) for layers in (2, 3))
+    two, three = (count_launches(launches, step["lm"]) for step in steps)
+    assert three - two == 6
+
+
+def compile_all(launches, fuse, architecture, streams):
+    """Each kernel as Triton specialises it for the arguments that the runners really pass, with its bytes of stack."""
+    triton = pytest.importorskip("triton")
     from triton.backends.compiler import GPUTarget
-    from triton.compiler import ASTSource
 
-    from cosyserve.models.config import FlowConfig, LmConfig, ModelConfig
+    def record(dtype, **options):
+        steps = meta_steps(dtype, SHORT, triton=True, static=True, **options)
+        for count in streams:
+            steps["lm"](3 * count - 2, inputs=1 + 12 * (count - 1))
+            steps["flow"](count)
+            steps["vocoder"](count)
 
-    for step in meta_steps(dtype, ModelConfig(LmConfig(layers=1), FlowConfig(blocks=1, steps=1)), triton=True).values():
-        step(2)
-    types = {torch.float32: "*fp32", torch.bfloat16: "*bf16", torch.int64: "*i64", torch.int32: "*i32"}
-    variants = {(launch[0].__name__, *(a for a in launch[1] if isinstance(a, bool))): launch for launch in launches}
-    assert len({name for name, *_ in variants}) == 8
-    for kernel, args, options in variants.values():
-        pairs = list(zip(kernel.params, args, strict=True))
-        signature = {
-            p.name: "constexpr" if p.is_constexpr else types[a.dtype] if torch.is_tensor(a) else "i32" for p, a in pairs
-        }
-        aligned = {(p.num,): [["tt.divisibility", 16]] for p, a in pairs if torch.is_tensor(a)}  # as at run time
-        source = ASTSource(kernel, signature, {p.name: a for p, a in pairs if p.is_constexpr}, aligned)
-        settings = {name: value for name, value in options.items() if name.startswith("num_")}
-        compiled = triton.compile(source, GPUTarget("cuda", architecture, 32), settings)
-        assert compiled.asm["cubin"].startswith(b"\x7fELF")
-        assert compiled.metadata.shared <= 99 * 1024, "consumer GPUs have no more shared memory"
+    for dtype in (torch.float32, torch.bfloat16)[: 1 + (architecture >= 80)]:
+        record(dtype, int8=True)
+        record(dtype)
+    if architecture >= 80:
+        fuse(SHARED_MEMORY[architecture])
+        record(torch.bfloat16)
+    driver = SimpleNamespace(
+        get_current_device=lambda: architecture,
+        get_current_stream=lambda _: 0,
+        get_current_target=lambda: GPUTarget("cuda", architecture, 32),
+    )
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(triton.runtime.driver, "_active", driver)
+        found = {launch(warmup=True) for launch in launches}
+    assert len({kernel.name for kernel in found}) == (13 if architecture >= 80 else 9)
+    for kernel in found:
+        with tempfile.NamedTemporaryFile() as cubin:
+            Path(cubin.name).write_bytes(kernel.asm["cubin"])
+            usage = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-res-usage", cubin.name], text=True)
+        yield kernel, int(re.search(r"STACK:(\d+)", usage)[1])
+
+
+@pytest.mark.parametrize("architecture", SHARED_MEMORY)
+@pytest.mark.parametrize(
+    "streams", [pytest.param([32], id="widest"), pytest.param(buckets(32), id="all", marks=pytest.mark.heavy)]
+)
+def test_every_kernel_compiles_within_its_limits(launches, fuse, architecture, streams):
+    beyond = [
+        (kernel.name, kernel.src.constants, stack, kernel.metadata.shared)
+        for kernel, stack in compile_all(launches, fuse, architecture, streams)
+        if stack > MOST_SPILLED or kernel.metadata.shared > SHARED_MEMORY[architecture]
+    ]
+    assert beyond == []

@@ -109,7 +109,7 @@ def test_static_buckets_and_late_results_give_the_eager_result(small, solos, mon
 
 def test_padding_touches_no_live_page(small):
     loop = build_loop(small, replace(CPU, static=True), limits=ROOMY)
-    caches = loop.lm.cache[:, :-32], loop.wave.flow.keys_values[:-2], loop.wave.flow.tails[:-2]
+    caches = loop.lm.cache[:, :-32], *(tensor[:-2] for tensor in loop.wave.flow.pages.tensors)
     with torch.inference_mode():
         for cache in caches:
             cache.fill_(torch.nan)

@@ -4,7 +4,7 @@ import argparse
 from dataclasses import fields
 from typing import Any
 
-from cosyserve.engine.settings import BACKENDS, Settings
+from cosyserve.engine.settings import BACKENDS, FLOW_CACHES, Settings
 
 
 def _alias(text: str) -> tuple[str, str]:
@@ -21,6 +21,7 @@ def add_engine_flags(parser: argparse.ArgumentParser, model: str = "starter") ->
     add("--dtype", default="auto", help="auto, float32, bfloat16, or on a CPU int8")
     add("--eager", action="store_true", help="don't capture GPU graphs")
     add("--cache-gb", type=float, help="memory for the caches (a share of what is free)")
+    add("--flow-cache", default="auto", choices=FLOW_CACHES, help="int8 holds about twice the audio, less exactly")
     add("--no-trim-prompt", dest="trim_prompt", action="store_false", help="give the flow each voice's whole clip")
     add("--flow-steps", type=int, help="steps of the flow's solver (the checkpoint's: 10 for CosyVoice3)")
     add("--guided-steps", type=int, help="how many of the first flow steps use guidance (all)")

@@ -15,7 +15,8 @@ from cosyserve.errors import ConfigurationError
 from cosyserve.models.checkpoint import Checkpoint
 from cosyserve.models.config import ModelConfig
 from cosyserve.runner.backends.choose import Choice, choose, start
-from cosyserve.runner.flow import FlowRunner, FlowSolver, page_bytes
+from cosyserve.runner.flow import FlowRunner, FlowSolver
+from cosyserve.runner.flow_pages import page_bytes
 from cosyserve.runner.linear import TwoDigitInt8Linear, pack_linears
 from cosyserve.runner.lm import LmRunner, block_bytes
 from cosyserve.runner.lm_attention import BLOCK_SIZE
@@ -55,7 +56,10 @@ def choose_limits(networks: Networks, platform: Platform, cache_gb: float | None
             raise ConfigurationError(
                 f"--cache-gb is {cache_gb:g}, and only {free / 1e9:.1f} GB is free for the caches."
             )
-    block, page = block_bytes(networks.lm.config, platform.dtype), page_bytes(networks.solver.config, platform.dtype)
+    block, page = (
+        block_bytes(networks.lm.config, platform.dtype),
+        page_bytes(networks.solver.config, platform.dtype, networks.int8_pages),
+    )
     blocks = min(slots * 32, max(MIN_LM_BLOCKS, int(budget / 20 / block)))
     pages = min(slots * 32, int((budget - blocks * block) / page) - 1)  # one is the runner's scratch
     if pages < MIN_FLOW_PAGES:
@@ -82,7 +86,7 @@ def load_networks(checkpoint: Checkpoint, platform: Platform, settings: Settings
     platform.release_memory()
     lm = checkpoint.load_lm(device, platform.dtype)
     pack_linears(lm.layers, platform, TwoDigitInt8Linear)
-    return Networks(lm, solver, binding, vocoder, (for_vocoder, for_flow))
+    return Networks(lm, solver, binding, vocoder, (for_vocoder, for_flow), settings.flow_cache == "int8")
 
 
 def assemble_loop(
@@ -91,14 +95,17 @@ def assemble_loop(
     """Allocates the caches and captures the graphs."""
     with torch.inference_mode():
         lm = LmRunner(networks.lm, platform, limits.lm_slots, limits.lm_blocks, limits.step_tokens)
-        flow = FlowRunner(networks.solver, platform, limits.flow_pages, limits.wave_batch, networks.flow_binding)
+        flow = FlowRunner(
+            networks.solver, platform, limits.flow_pages, limits.wave_batch, networks.flow_binding, networks.int8_pages
+        )
         wave = WaveRunner(flow, networks.vocoder.afresh(), platform, networks.backends)
     logger.info("Running on %s. The flow's cache holds %d seconds of audio.", platform.describe(), limits.flow_pages)
-    if platform.is_gpu:
-        torch.cuda.synchronize(platform.device)  # the lanes don't wait for the stream that loaded the weights
+    platform.wait()  # the lanes don't wait for the stream that loaded the weights
+    if platform.graph_type:
         lm.warm_up()
         wave.warm_up()
-        torch.cuda.synchronize(platform.device)
+        steppers = lm.stepper, flow.stepper, wave.vocoder.stepper
+        logger.info("Captured. %s.", "; ".join(stepper.describe() for stepper in steppers))
     return Loop(config, Scheduler(limits, time.monotonic, counters), lm, wave)
 
 

@@ -40,6 +40,7 @@ class Engine:
         max_queue: int | None = None,
         step_timeout: float | None = None,
         drain_timeout: float = 120,
+        flow_cache: str = "auto",
     ) -> None:
         settings = Settings(
             model,
@@ -56,6 +57,7 @@ class Engine:
             max_queue,
             step_timeout,
             drain_timeout,
+            flow_cache,
         )
         self._runtime = Runtime(settings)
         self._finalizer = weakref.finalize(self, self._runtime.close)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from cosyserve.errors import ConfigurationError
 
 BACKENDS = ("auto", "torch", "onnxruntime", "tensorrt")
+FLOW_CACHES = ("auto", "int8")
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Settings:
     max_queue: int | None = None
     step_timeout: float | None = None
     drain_timeout: float = 120
+    flow_cache: str = "auto"
 
     def __post_init__(self) -> None:
         for name, value, low in (("flow_steps", self.flow_steps, 1), ("guided_steps", self.guided_steps, 0)):
@@ -34,6 +36,8 @@ class Settings:
         for name, backend in (("vocoder_backend", self.vocoder_backend), ("flow_backend", self.flow_backend)):
             if backend not in BACKENDS:
                 raise ConfigurationError(f"{name} must be one of {', '.join(BACKENDS)}, not {backend!r}.")
+        if self.flow_cache not in FLOW_CACHES:
+            raise ConfigurationError(f"flow_cache must be one of {', '.join(FLOW_CACHES)}, not {self.flow_cache!r}.")
         aliases = self.voice_aliases or {}
         if not (isinstance(aliases, Mapping) and all(isinstance(name, str) for name in (*aliases, *aliases.values()))):
             raise ConfigurationError(f"voice_aliases must map names to voices' names, not {aliases!r:.80}.")

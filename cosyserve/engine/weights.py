@@ -24,6 +24,7 @@ class Networks:
     flow_binding: Binding | None
     vocoder: VocoderRunner
     backends: tuple[Choice, ...]
+    int8_pages: bool
 
     def tensors(self) -> Iterator[tuple[str, Tensor]]:
         solver = self.solver

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from cosyserve.models.config import FRAMES_PER_TOKEN, LOOKAHEAD_TOKENS, MEL_BINS, FlowConfig
 from cosyserve.models.conv import Conv
-from cosyserve.models.ops import Ops
+from cosyserve.models.ops import Branch, Ops
 
 HEAD_SIZE = 64
 CONV_REACH = 30  # frames that each position convolution looks back
@@ -126,16 +126,16 @@ class Dit(nn.Module):
         """
         delta = x = self.project_in(inputs)
         for index, conv in enumerate(self.convs):
-            delta = functional.mish(conv(context.extend(index, delta)))
-        x = x.float()
+            assert isinstance(conv, Conv)
+            delta = ops.conv_mish(conv, context.extend(index, delta))
+        x, branch = x.float(), Branch(delta)
         for index, block in enumerate(self.blocks):
             assert isinstance(block, DitBlock)
-            x, normed = ops.add_layer_norm(x, delta, *modulation[2 * index])
-            delta = block.out(context.attend(index, block.qkv(normed), *rotary))
-            x, normed = ops.add_layer_norm(x, delta, *modulation[2 * index + 1])
-            delta = block.down(functional.gelu(block.up(normed), approximate="tanh"))
-        velocity: Tensor = self.project_out(ops.add_layer_norm(x, delta, *modulation[-1])[1])
-        return velocity
+            x, qkv = ops.layer_bridge(x, branch, modulation[2 * index], block.qkv)
+            branch = Branch(context.attend(index, qkv, *rotary), block.out)
+            x, hidden = ops.layer_bridge(x, branch, modulation[2 * index + 1], block.up, gelu=True)
+            branch = Branch(hidden, block.down)
+        return ops.layer_bridge(x, branch, modulation[-1], self.project_out)[1]
 
 
 class Flow(nn.Module):

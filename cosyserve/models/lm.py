@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from cosyserve.models.config import LmConfig
-from cosyserve.models.ops import Ops
+from cosyserve.models.ops import Branch, Ops
 
 
 class LmAttention(Protocol):
@@ -60,14 +60,14 @@ class Lm(nn.Module):
         exponents = torch.arange(0, config.head_size, 2, device=ids.device) / config.head_size
         angles = positions[..., None] * (1.0 / config.rope_base**exponents)
         cos, sin = angles.cos(), angles.sin()
-        x, delta = nn.functional.embedding(ids, self.embedding).float(), None
+        x, branch = nn.functional.embedding(ids, self.embedding).float(), None
         for index, layer in enumerate(self.layers):
             assert isinstance(layer, LmLayer)
-            x, normed = ops.add_rms_norm(x, delta, layer.attention_norm, config.norm_eps)
-            delta = layer.out(attend(index, layer.qkv(normed), cos, sin))
-            x, normed = ops.add_rms_norm(x, delta, layer.mlp_norm, config.norm_eps)
-            delta = layer.down(ops.swiglu(layer.gate_up(normed)))
-        _, normed = ops.add_rms_norm(x, delta, self.norm, config.norm_eps)
+            x, qkv = ops.rms_bridge(x, branch, layer.attention_norm, config.norm_eps, layer.qkv)
+            branch = Branch(attend(index, qkv, cos, sin), layer.out)
+            x, hidden = ops.rms_bridge(x, branch, layer.mlp_norm, config.norm_eps, layer.gate_up, swiglu=True)
+            branch = Branch(hidden, layer.down)
+        _, normed = ops.add_rms_norm(x, branch.value() if branch else None, self.norm, config.norm_eps)
         logits: Tensor = self.head(normed if wanted is None else normed[wanted])
         return logits
 

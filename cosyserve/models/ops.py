@@ -1,12 +1,53 @@
-"""The steps between matrix products. A platform may replace any of them with a fused kernel."""
+"""The networks' steps, in the sizes that a platform may replace with a kernel of its own."""
+
+from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
+
+from cosyserve.models.conv import Conv
+
+
+class Branch(NamedTuple):
+    """What a block adds to the residual stream. Its last product is put off, so that a kernel can do both at once."""
+
+    inputs: Tensor
+    linear: nn.Linear | None = None
+
+    def value(self) -> Tensor:
+        return self.inputs if self.linear is None else self.linear(self.inputs)
 
 
 class Ops:
-    """The torch versions, which define the result. Residual streams (`x`) are float32 at every dtype."""
+    """The torch versions, which define the result. Residual streams (`x`) are float32 at every dtype.
+
+    A bridge leads from one branch of a transformer to the next: it adds the one to x, and takes the norm of the sum
+    through the first product of the other. It returns the new x, and that product.
+    """
+
+    def rms_bridge(
+        self, x: Tensor, branch: Branch | None, weight: Tensor, eps: float, linear: nn.Linear, swiglu: bool = False
+    ) -> tuple[Tensor, Tensor]:
+        x, normed = self.add_rms_norm(x, branch.value() if branch else None, weight, eps)
+        return x, self.swiglu(linear(normed)) if swiglu else linear(normed)
+
+    def layer_bridge(
+        self, x: Tensor, branch: Branch, modulation: Tensor, linear: nn.Linear, gelu: bool = False
+    ) -> tuple[Tensor, Tensor]:
+        """`modulation` is the gate, gain and shift of `add_layer_norm`."""
+        x, normed = self.add_layer_norm(x, branch.value(), *modulation)
+        return x, functional.gelu(linear(normed), approximate="tanh") if gelu else linear(normed)
+
+    def conv_mish(self, conv: Conv, joined: Tensor) -> Tensor:
+        return functional.mish(conv(joined))
+
+    def conv_extend(
+        self, conv: Conv, joined: Tensor, x: Tensor | None, history: Tensor, advance: Tensor, alpha: Tensor
+    ) -> tuple[Tensor | None, Tensor, Tensor]:
+        """x + conv(joined), and `extend` of that. With no x, `extend` of the convolution alone."""
+        total = None if x is None else x + conv(joined)
+        return total, *self.extend(history, conv(joined) if total is None else total, advance, alpha)
 
     def add_rms_norm(self, x: Tensor, delta: Tensor | None, weight: Tensor, eps: float) -> tuple[Tensor, Tensor]:
         """x + delta, and its RMS norm in the weight's dtype."""

@@ -47,26 +47,26 @@ def harmonics(f0: Tensor, phase: Tensor, noise: Tensor, config: VocoderConfig) -
     return torch.where(f0 > config.voiced_threshold, voiced, (0.1 / 3) * noise)
 
 
-def _window_and_angles(device: torch.device) -> tuple[Tensor, Tensor]:
-    turns = torch.arange(FFT, device=device) * (2 * math.pi / FFT)
-    return 0.5 - 0.5 * turns.cos(), turns[:, None] * torch.arange(BINS, device=device)
+class Fourier:
+    """The STFT and its inverse, with their matrices made once."""
 
+    def __init__(self, device: torch.device) -> None:
+        turns, bins = torch.arange(FFT, device=device) * (2 * math.pi / FFT), torch.arange(BINS, device=device)
+        window, angles = 0.5 - 0.5 * turns.cos(), turns[:, None] * bins
+        inner = bins % (BINS - 1) > 0  # these stand for their mirror bins too
+        self._forward = window[:, None] * torch.cat([angles.cos(), -angles.sin()], 1)
+        self._backward = torch.cat([angles.cos() * (1 + inner), -angles.sin() * (1 + inner)], 1).T * window / FFT
+        self._weight = window.square()
 
-def stft(samples: Tensor) -> Tensor:
-    """[B, columns, 18], real then imaginary, of samples [B, N] that are already padded."""
-    window, angles = _window_and_angles(samples.device)
-    hops = samples.reshape(samples.shape[0], -1, HOP)  # slices of these, since ONNX has no unfold
-    columns = torch.cat([hops[:, :-3], hops[:, 1:-2], hops[:, 2:-1], hops[:, 3:]], 2)
-    return columns @ (window[:, None] * torch.cat([angles.cos(), -angles.sin()], 1))
+    def transform(self, samples: Tensor) -> Tensor:
+        """[B, columns, 18], real then imaginary, of samples [B, N] that are already padded."""
+        hops = samples.reshape(samples.shape[0], -1, HOP)  # slices of these, since ONNX has no unfold
+        return torch.cat([hops[:, :-3], hops[:, 1:-2], hops[:, 2:-1], hops[:, 3:]], 2) @ self._forward
 
-
-def inverse_stft(spectrum: Tensor, present: Tensor) -> Tensor:
-    """Overlap-add of the columns [B, N, 18] that are `present` [B, N]: 4·(N + 3) samples."""
-    window, angles = _window_and_angles(spectrum.device)
-    inner = torch.arange(BINS, device=spectrum.device) % (BINS - 1) > 0  # these stand for their mirror bins too
-    basis = torch.cat([angles.cos() * (1 + inner), -angles.sin() * (1 + inner)], 1).T * window / FFT
-    present = present[..., None]
-    both = torch.where(present, torch.stack([spectrum @ basis, window.square().expand(*present.shape[:2], -1)]), 0)
-    parts = both.split(HOP, 3)
-    signal, weight = torch.stack([functional.pad(part, (0, 0, i, 3 - i)) for i, part in enumerate(parts)]).sum(0)
-    return (signal / weight.clamp(min=1e-6)).flatten(1)
+    def inverse(self, spectrum: Tensor, present: Tensor) -> Tensor:
+        """Overlap-add of the columns [B, N, 18] that are `present` [B, N]: 4·(N + 3) samples."""
+        present = present[..., None]
+        both = torch.stack([spectrum @ self._backward, self._weight.expand(*present.shape[:2], -1)])
+        parts = torch.where(present, both, 0).split(HOP, 3)
+        signal, weight = torch.stack([functional.pad(part, (0, 0, i, 3 - i)) for i, part in enumerate(parts)]).sum(0)
+        return (signal / weight.clamp(min=1e-6)).flatten(1)

@@ -7,6 +7,7 @@ utterance is one chunk that is both first and last.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeVar, cast
 
 import torch
 from torch import Tensor, nn
@@ -23,6 +24,8 @@ COLUMNS_PER_FRAME = SAMPLES_PER_FRAME // source.HOP
 LOOKAHEAD_FRAMES = 4
 DELAY = 4  # a frame's last samples need the next frame's first STFT column
 _EDGE = source.FFT // 2
+
+Residual = TypeVar("Residual", Tensor, None)
 
 
 class Carry:
@@ -53,6 +56,15 @@ class Carry:
         self.after.append(history)
         return joined
 
+    def conv_extend(
+        self, conv: Conv, joined: Tensor, x: Residual, columns: int, per_frame: int, alpha: Tensor
+    ) -> tuple[Residual, Tensor]:
+        """x + conv(joined), and `extend` of that. With no x, `extend` of the convolution alone."""
+        before = self.history(columns, conv.out_channels)
+        total, joined, history = self._ops.conv_extend(conv, joined, x, before, self.advance(per_frame), alpha)
+        self.after.append(history)
+        return cast(Residual, total), joined
+
 
 Synthesize = Callable[[Tensor, Tensor, Carry], Tensor]
 
@@ -79,20 +91,20 @@ class ResidualUnit(nn.Module):
         self.alpha1, self.alpha2 = nn.Parameter(torch.ones(width)), nn.Parameter(torch.ones(width))
         self.conv1, self.conv2 = Conv(width, width, kernel, dilation=dilation), Conv(width, width, kernel)
 
-    def forward(self, x: Tensor, carry: Carry, per_frame: int) -> Tensor:
-        y: Tensor = self.conv1(carry.extend(x, self.conv1.reach, per_frame, self.alpha1))
-        y = self.conv2(carry.extend(y, self.conv2.reach, per_frame, self.alpha2))
-        return x + y
-
 
 class ResidualBlock(nn.ModuleList):
     def __init__(self, width: int, kernel: int, dilations: tuple[int, ...]) -> None:
         super().__init__(ResidualUnit(width, kernel, dilation) for dilation in dilations)
 
     def forward(self, x: Tensor, carry: Carry, per_frame: int) -> Tensor:
-        for unit in self:
-            x = unit(x, carry, per_frame)
-        return x
+        """x += conv2(snake(conv1(snake(x)))) for each unit. A convolution hands the next one its input."""
+        units = cast(list[ResidualUnit], list(self))
+        joined = carry.extend(x, units[0].conv1.reach, per_frame, units[0].alpha1)
+        for unit, following in zip(units, [*units[1:], None], strict=True):
+            _, joined = carry.conv_extend(unit.conv1, joined, None, unit.conv2.reach, per_frame, unit.alpha2)
+            if following:
+                x, joined = carry.conv_extend(unit.conv2, joined, x, following.conv1.reach, per_frame, following.alpha1)
+        return x + units[-1].conv2(joined)
 
 
 class Stage(nn.Module):
@@ -140,6 +152,7 @@ class Vocoder(nn.Module):
         self.conv_pre = Conv(MEL_BINS, config.width, LOOKAHEAD_FRAMES + 1)
         self.stages = nn.ModuleList(Stage(config, index, per_frame) for index, per_frame in enumerate((8, 40, 120)))
         self.conv_post = Conv(config.width >> len(RATES), 2 * source.BINS, 7)
+        self._fouriers: dict[torch.device, source.Fourier] = {}
 
     def forward(
         self, mel: Tensor, phase: Tensor, noise: Tensor, carry: Carry, synthesize: Synthesize | None = None
@@ -160,8 +173,10 @@ class Vocoder(nn.Module):
         return (synthesize or self.synthesize)(mel, excitation, carry).clamp(-0.99, 0.99)
 
     def synthesize(self, mel: Tensor, excitation: Tensor, carry: Carry) -> Tensor:
-        dtype = self.conv_pre.weight.dtype
-        spectrum = source.stft(_pad_source(excitation, carry)).to(dtype)
+        if mel.device not in self._fouriers:
+            self._fouriers[mel.device] = source.Fourier(mel.device)
+        dtype, fourier = self.conv_pre.weight.dtype, self._fouriers[mel.device]
+        spectrum = fourier.transform(_pad_source(excitation, carry)).to(dtype)
         x = self.conv_pre(mel.to(dtype))
         for stage in self.stages:
             x = stage(x, spectrum, carry)
@@ -171,7 +186,7 @@ class Vocoder(nn.Module):
         number = torch.arange(-2, columns.shape[1] - 2, device=mel.device)
         present = (number <= carry.advance(COLUMNS_PER_FRAME)[:, None]) & ((number >= 0) | ~carry.first[:, None])
         # Column -2 is centred 8 samples before the chunk, so the overlap-add starts 16 before it.
-        return source.inverse_stft(columns, present)[:, source.FFT - DELAY : -_EDGE]
+        return fourier.inverse(columns, present)[:, source.FFT - DELAY : -_EDGE]
 
 
 def _pad_source(excitation: Tensor, carry: Carry) -> Tensor:

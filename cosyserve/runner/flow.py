@@ -1,6 +1,5 @@
 """The flow's runner: solves one chunk for each stream of a batch, wherever in its utterance each is."""
 
-import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -14,11 +13,8 @@ from cosyserve.models.config import (
     FRAMES_PER_TOKEN,
     LOOKAHEAD_TOKENS,
     MEL_BINS,
-    FlowConfig,
 )
 from cosyserve.models.flow import (
-    CONV_REACH,
-    HEAD_SIZE,
     LOOKBACK_TOKENS,
     MAX_FRAMES,
     NO_TOKEN,
@@ -29,11 +25,13 @@ from cosyserve.models.flow import (
     starting_noise,
     time_grid,
 )
+from cosyserve.models.ops import Ops
 from cosyserve.models.prompt import Prompt
 from cosyserve.runner.backends.binding import Binding
 from cosyserve.runner.backends.flow import BoundDit, GatheredContext
 from cosyserve.runner.flow_attention import FlowBatch
-from cosyserve.runner.graphs import Stepper, buckets, round_up
+from cosyserve.runner.flow_pages import FlowPages
+from cosyserve.runner.graphs import buckets, round_up
 from cosyserve.runner.kernel_set import kernels_for, table_width
 from cosyserve.runner.linear import pack_convs, pack_linears
 from cosyserve.runner.platforms import Platform
@@ -55,11 +53,6 @@ class FlowRow:
     @property
     def frames(self) -> int:
         return FRAMES_PER_TOKEN * min(CHUNK_TOKENS, self.length - self.chunk * CHUNK_TOKENS)
-
-
-def page_bytes(config: FlowConfig, dtype: torch.dtype) -> int:
-    values = config.steps * 2 * (config.blocks * CHUNK_FRAMES + CONV_REACH) * config.width
-    return (2 if config.guidance else 1) * values * dtype.itemsize
 
 
 class FlowSolver:
@@ -86,6 +79,7 @@ class FlowSolver:
         start: Tensor,
         context: Callable[[int, int], FlowContext],
         bound: BoundDit | None = None,
+        ops: Ops | None = None,
     ) -> tuple[Tensor, ...]:
         """Mel [B, F, 80] from frame `start` [B] on, then `mu` and the first step's velocities.
 
@@ -103,7 +97,7 @@ class FlowSolver:
             size = branches * rows
             inputs = torch.cat([x.to(self._dtype).repeat(branches, 1, 1), given[:size]], 2)
             rotary = cos[:size], sin[:size]
-            velocity = dit(inputs, self.modulations[step], rotary, context(step, size), self._ops).float()
+            velocity = dit(inputs, self.modulations[step], rotary, context(step, size), ops or self._ops).float()
             velocities.append(velocity)
             if branches == 2:
                 velocity = torch.lerp(velocity[rows:], velocity[:rows], 1 + self.config.guidance)
@@ -113,21 +107,22 @@ class FlowSolver:
 
 class FlowRunner:
     def __init__(
-        self, solver: FlowSolver, platform: Platform, pages: int, batch: int, binding: Binding | None = None
+        self,
+        solver: FlowSolver,
+        platform: Platform,
+        pages: int,
+        batch: int,
+        binding: Binding | None = None,
+        int8: bool = False,
     ) -> None:
         """With a `binding`, another back end runs the DiT on chunks, and no step is captured."""
         self.solver, self._platform = solver, platform
         self._bound = BoundDit(binding) if binding else None
         self._context = GatheredContext if binding else kernels_for(platform).flow_context
         self._scratch = pages  # one more page, for padding
-        config = solver.config
-        lead = (pages + 1) * solver.branches, config.steps  # each branch has its half of a page
-        empty = functools.partial(torch.empty, dtype=platform.dtype, device=platform.device)
-        heads = config.width // HEAD_SIZE
-        self.keys_values = empty(*lead, config.blocks, 2, heads, CHUNK_FRAMES, HEAD_SIZE)
-        self.tails = empty(*lead, 2, CONV_REACH, config.width)
+        self.pages = FlowPages(solver.config, pages + 1, platform.dtype, platform.device, int8)
         self.buckets = buckets(batch)
-        self.stepper = Stepper("flow", self._step, platform)
+        self.stepper = kernels_for(platform).stepper("flow", self._step, platform)
 
     def run(self, rows: Sequence[FlowRow], height: int = 0) -> tuple[Tensor, ...]:
         """`FlowSolver.solve` for each row's chunk, valid until the next call. `height` pads the batch."""
@@ -144,6 +139,14 @@ class FlowRunner:
             table[index, : len(row.pages)] = row.pages
         inputs = *self._conditions(rows, height, frames), torch.from_numpy(table), torch.from_numpy(places)
         return self.stepper(*inputs, bucketed=self._bound is None)
+
+    def examples(self, count: int) -> list[FlowRow]:
+        """First chunks in made-up voices, which touch only the scratch page."""
+        config, random = self.solver.config, np.random.RandomState(0)
+        tokens = random.randint(config.speech_vocabulary, size=(count, CHUNK_TOKENS)).tolist()
+        speakers = torch.tensor(random.normal(size=(count, config.speaker_size)), dtype=torch.float32)
+        prompts = (Prompt((), torch.zeros(0, MEL_BINS), speaker) for speaker in speakers)
+        return [FlowRow(prompt, own, 0, [self._scratch]) for prompt, own in zip(prompts, tokens, strict=True)]
 
     def run_whole(self, rows: Sequence[FlowRow]) -> Tensor:
         """Mel [B, F, 80], prompts included, with full attention: every frame sees every other."""
@@ -168,7 +171,9 @@ class FlowRunner:
             speakers[index] = row.prompt.speaker.numpy()
         return [torch.from_numpy(array) for array in (tokens, cond, speakers)]
 
-    def _step(self, tokens: Tensor, cond: Tensor, speaker: Tensor, table: Tensor, places: Tensor) -> tuple[Tensor, ...]:
+    def _step(
+        self, ops: Ops, tokens: Tensor, cond: Tensor, speaker: Tensor, table: Tensor, places: Tensor
+    ) -> tuple[Tensor, ...]:
         branches = self.solver.branches
         halves = torch.cat([table * branches + branch for branch in range(branches)])
         batch = FlowBatch(halves, places[:, 0].repeat(branches), places[:, 1].repeat(branches))
@@ -176,8 +181,8 @@ class FlowRunner:
 
         def context(step: int, rows: int) -> FlowContext:
             if rows not in contexts:
-                contexts[rows] = self._context(self.keys_values, self.tails, batch.first(rows))
+                contexts[rows] = self._context(self.pages, batch.first(rows))
             contexts[rows].step = step
             return contexts[rows]
 
-        return self.solver.solve(tokens, cond, speaker, places[:, 0] * CHUNK_FRAMES, context, self._bound)
+        return self.solver.solve(tokens, cond, speaker, places[:, 0] * CHUNK_FRAMES, context, self._bound, ops)

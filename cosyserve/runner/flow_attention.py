@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from cosyserve.models.config import CHUNK_FRAMES
 from cosyserve.models.flow import CONV_REACH, HEAD_SIZE, split_heads
+from cosyserve.runner.flow_pages import FlowPages
 
 
 @dataclass(frozen=True)
@@ -24,18 +25,24 @@ class FlowBatch:
 
 
 class PagedFlowContext:
-    """A page holds all that a chunk leaves behind, so a stream's whole state is its list of pages."""
-
-    def __init__(self, keys_values: Tensor, tails: Tensor, batch: FlowBatch) -> None:
-        """keys_values is [pages, steps, blocks, 2, heads, 50, 64], and tails [pages, steps, 2, 30, width]."""
+    def __init__(self, pages: FlowPages, batch: FlowBatch) -> None:
         self.step = 0
-        self._keys_values, self._tails, self._batch = keys_values, tails, batch
-        self._current = batch.table.gather(1, batch.chunks[:, None])[:, 0]
-        self._previous = batch.table.gather(1, (batch.chunks[:, None] - 1).clamp(min=0))[:, 0]
-        self._has_previous = (batch.chunks > 0)[:, None, None]
+        self._pages, self._batch = pages, batch
+
+    @cached_property
+    def _current(self) -> Tensor:
+        return self._batch.table.gather(1, self._batch.chunks[:, None])[:, 0]
+
+    @cached_property
+    def _previous(self) -> Tensor:
+        return self._batch.table.gather(1, (self._batch.chunks[:, None] - 1).clamp(min=0))[:, 0]
+
+    @cached_property
+    def _has_previous(self) -> Tensor:
+        return (self._batch.chunks > 0)[:, None, None]
 
     def extend(self, conv: int, x: Tensor) -> Tensor:
-        tails = self._tails[:, self.step, conv]
+        tails = self._pages.tails[:, self.step, conv]
         joined = torch.cat([torch.where(self._has_previous, tails.index_select(0, self._previous), 0), x], 1)
         tails[self._current] = joined[:, -CONV_REACH:]
         return joined
@@ -45,28 +52,31 @@ class PagedFlowContext:
         batch = self._batch
         at = torch.arange(batch.table.shape[1] * CHUNK_FRAMES, device=batch.table.device)
         hidden = (at >= (batch.chunks * CHUNK_FRAMES + batch.frames)[:, None])[:, None, None]
-        return torch.zeros_like(hidden, dtype=self._keys_values.dtype).masked_fill(hidden, -torch.inf)
+        return torch.zeros_like(hidden, dtype=self._pages.tails.dtype).masked_fill(hidden, -torch.inf)
 
     @cached_property
     def _reads(self) -> Tensor:
         """Tiles of one head and one page, in an order that makes each head's keys contiguous."""
-        table, cache = self._batch.table, self._keys_values
+        table, cache = self._batch.table, self._pages.keys_values
         heads = torch.arange(2 * cache.shape[4], device=table.device).view(2, 1, -1, 1)
         return (table[:, None] * (cache.stride(0) // cache.stride(4)) + heads).flatten()
 
     @cached_property
     def _gathered(self) -> Tensor:
         """One buffer for every block and step: a fresh one would be paged in each time."""
-        return self._keys_values.new_empty(len(self._reads), CHUNK_FRAMES * HEAD_SIZE)
+        return self._pages.tails.new_empty(len(self._reads), CHUNK_FRAMES * HEAD_SIZE)
 
     def attend(self, block: int, qkv: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-        heads, cache = split_heads(qkv, cos, sin), self._keys_values
+        heads, cache = split_heads(qkv, cos, sin), self._pages.keys_values
         rows, _, count, frames, _ = heads.shape
         new = heads[:, 1:]
         if frames < CHUNK_FRAMES:  # fill the page: a mask can't hide a NaN that an earlier owner left
             new = functional.pad(new, (0, 0, 0, CHUNK_FRAMES - frames))
-        cache[self._current, self.step, block] = new
-        tiles = cache.view(-1, cache.stride(4))[(self.step * cache.shape[2] + block) * 2 * count :]
-        keys, values = torch.index_select(tiles, 0, self._reads, out=self._gathered).view(2, rows, count, -1, HEAD_SIZE)
+        self._pages.write((self._current, self.step, block), new)
+        seen = self._pages.read(self._reads, (self.step * cache.shape[2] + block) * 2 * count, self._gathered)
+        if self._pages.scales is not None:  # a chunk sees itself unrounded
+            own = torch.arange(rows, device=qkv.device)
+            seen.view(2, rows, count, -1, CHUNK_FRAMES, HEAD_SIZE)[:, own, :, self._batch.chunks] = new
+        keys, values = seen.view(2, rows, count, -1, HEAD_SIZE)
         out = functional.scaled_dot_product_attention(heads[:, 0], keys, values, self._bias)
         return out.transpose(1, 2).flatten(2)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -10,6 +11,7 @@ from cosyserve.models.config import LmConfig
 from cosyserve.models.lm import LmAttention
 from cosyserve.models.ops import Ops
 from cosyserve.runner.flow_attention import PagedFlowContext
+from cosyserve.runner.graphs import Step, Stepper
 from cosyserve.runner.kernels.host import HostOps, host_lm_attention
 from cosyserve.runner.lm_attention import LmBatch, PagedLmAttention
 from cosyserve.runner.platforms import Platform
@@ -22,6 +24,12 @@ class KernelSet:
     sample: Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]
     lm_attention: Callable[[LmConfig, Tensor, LmBatch], LmAttention]
     flow_context: type[PagedFlowContext]
+    fused: Ops | None = None  # on offer in place of `ops`
+
+    def stepper(self, name: str, step: Step, platform: Platform, fuse: bool = True) -> Stepper:
+        """For a step that takes the ops first."""
+        fused = partial(step, self.fused) if self.fused and fuse else None
+        return Stepper(name, partial(step, self.ops), platform, fused)
 
 
 def kernels_for(platform: Platform) -> KernelSet:
@@ -32,11 +40,16 @@ def kernels_for(platform: Platform) -> KernelSet:
     if not platform.triton:
         return KernelSet(Ops(), ras.sample, PagedLmAttention, PagedFlowContext)
     from cosyserve.runner.kernels.flow_attention import TritonFlowContext
+    from cosyserve.runner.kernels.fused import FusedOps
     from cosyserve.runner.kernels.lm_attention import TritonLmAttention
     from cosyserve.runner.kernels.ops import TritonOps
     from cosyserve.sampling import kernel
 
-    return KernelSet(TritonOps(), kernel.sample, TritonLmAttention, TritonFlowContext)
+    # They need tensor cores, and float32, where it is asked for or is all that there is, must not become TF32.
+    fused = None
+    if platform.is_gpu and platform.dtype == torch.bfloat16:
+        fused = FusedOps(torch.cuda.get_device_properties(platform.device).shared_memory_per_block_optin)
+    return KernelSet(TritonOps(), kernel.sample, TritonLmAttention, TritonFlowContext, fused)
 
 
 def table_width(needed: int, usual: int, largest: int, platform: Platform) -> int:

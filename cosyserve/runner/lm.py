@@ -9,7 +9,8 @@ from torch import Tensor
 
 from cosyserve.models.config import LmConfig
 from cosyserve.models.lm import Lm
-from cosyserve.runner.graphs import Stepper, buckets, round_up
+from cosyserve.models.ops import Ops
+from cosyserve.runner.graphs import buckets, round_up
 from cosyserve.runner.kernel_set import kernels_for, table_width
 from cosyserve.runner.lane import Lane, Pending
 from cosyserve.runner.lm_attention import BLOCK_SIZE, LmBatch
@@ -45,7 +46,7 @@ class LmRunner:
         self._history = torch.zeros(slots + 1, HISTORY, dtype=torch.int64, device=platform.device)
         self._buckets = buckets(step_tokens)
         self._lane = Lane(platform, urgent=True)  # its kernels are short, and every chunk waits for 25 steps
-        self.stepper = Stepper("LM", self._step, platform)
+        self.stepper = self._kernels.stepper("LM", self._step, platform)
 
     def submit(self, rows: Sequence[LmRow]) -> Pending:
         """Starts a step. Its result begins with the sampler's answer for each row."""
@@ -62,14 +63,22 @@ class LmRunner:
         size = sum(len(row.ids) for row in rows)
         # torch's attention pads every row to the longest, which a bucket would make far too long.
         bucketed = self._platform.triton or size == len(rows)
-        return self.stepper(*self._inputs(rows, size, bucketed), bucketed=bucketed)
+        logits, tokens = self.stepper(*self._inputs(rows, size, bucketed), bucketed=bucketed)
+        return tokens, logits
 
     def warm_up(self) -> None:
-        """Captures a graph for every bucket, on padding alone."""
+        """Captures a graph for every bucket, on made-up inputs. No request may hold a block yet."""
+        random, triton = np.random.RandomState(0), self._platform.triton
         with self._lane.active():
-            for size in reversed(self._buckets) if self._platform.static and self._platform.is_gpu else ():
-                if self._platform.triton or size <= round_up(self._slots, self._buckets):
-                    self.stepper(*self._inputs([], size))
+            for size in reversed(self._buckets):
+                if triton or size <= round_up(self._slots, self._buckets):
+                    count = min(size, self._slots, self._blocks)
+                    ids = random.randint(
+                        self.lm.config.logits, size=(count, min(size // count, BLOCK_SIZE) if triton else 1)
+                    )
+                    rows = [LmRow(own, 0, [block], None) for block, own in enumerate(ids.tolist())]
+                    self.stepper(*self._inputs(rows, size))
+            self._platform.wait()
 
     def _block(self, number: int) -> Tensor:
         return self.cache.narrow(1, number * BLOCK_SIZE, BLOCK_SIZE)
@@ -104,7 +113,7 @@ class LmRunner:
         return [torch.from_numpy(np.ascontiguousarray(array)) for array in arrays]
 
     def _step(
-        self, tokens: Tensor, queries: Tensor, table: Tensor, integers: Tensor, floats: Tensor
+        self, ops: Ops, tokens: Tensor, queries: Tensor, table: Tensor, integers: Tensor, floats: Tensor
     ) -> tuple[Tensor, ...]:
         ids, positions, rows, offsets = tokens
         previous = self._history[integers[:, Column.SLOT], (integers[:, Column.POSITION] - 1) % HISTORY]
@@ -113,5 +122,5 @@ class LmRunner:
             self.lm.config, self.cache, LmBatch(positions, rows, offsets, queries, table)
         )
         with np.errstate(all="ignore"):  # for NumPy's kernels: it is the sampler that reports a NaN
-            logits = self.lm(ids, positions, attend, self._kernels.ops, queries[:, -1])
-        return self._kernels.sample(logits, self._history, integers, floats), logits
+            logits = self.lm(ids, positions, attend, ops, queries[:, -1])
+        return logits, self._kernels.sample(logits, self._history, integers, floats)

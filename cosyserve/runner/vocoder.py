@@ -62,7 +62,7 @@ class VocoderRunner:
     def __init__(self, vocoder: Vocoder, platform: Platform, binding: Binding | None = None) -> None:
         """With a `binding`, another back end runs all that follows the source, and no step is captured."""
         self._synthesize = BoundSynthesizer(binding) if binding else None
-        self.vocoder, self._platform, self._ops = vocoder, platform, kernels_for(platform).ops
+        self.vocoder, self._platform = vocoder, platform
         device = platform.device
         self._noise = source.noise_table().to(device)
         self._shapes = [(LOOKAHEAD_FRAMES, MEL_BINS), *self._history_shapes()]
@@ -72,13 +72,16 @@ class VocoderRunner:
         self.start = VocoderState(
             torch.zeros(self._size, device=device), torch.zeros((), dtype=torch.int64, device=device)
         )
-        self.stepper = Stepper("vocoder", self._step, platform)
+        self.stepper = self._new_stepper()
 
     def afresh(self) -> Self:
         """The same weights with graphs of its own, which go when it does."""
         runner = copy.copy(self)
-        runner.stepper = Stepper("vocoder", runner._step, self._platform)
+        runner.stepper = runner._new_stepper()
         return runner
+
+    def _new_stepper(self) -> Stepper:
+        return kernels_for(self._platform).stepper("vocoder", self._step, self._platform, fuse=not self._synthesize)
 
     def _history_shapes(self) -> list[tuple[int, int]]:
         one = torch.ones(1, dtype=torch.int64, device=self._platform.device)
@@ -108,7 +111,9 @@ class VocoderRunner:
         ]
         return VocoderResult(samples, states, f0, excitation)
 
-    def _step(self, mel: Tensor, columns: Tensor, places: Tensor, memory: Tensor, phase: Tensor) -> tuple[Tensor, ...]:
+    def _step(
+        self, ops: Ops, mel: Tensor, columns: Tensor, places: Tensor, memory: Tensor, phase: Tensor
+    ) -> tuple[Tensor, ...]:
         count, position, last = places
         sizes = [columns * width for columns, width in self._shapes]
         *parts, spare = memory.split([*sizes, self._size - sum(sizes)], 1)
@@ -116,7 +121,7 @@ class VocoderRunner:
         taken = take_columns(functional.pad(torch.cat([tail, mel], 1), (0, 0, 1, 0)), columns)
         window, tail = taken[:, :-LOOKAHEAD_FRAMES], taken[:, -LOOKAHEAD_FRAMES:]
         frames = position[:, None] + torch.arange(window.shape[1] - LOOKAHEAD_FRAMES + 1, device=mel.device)
-        carry = Carry(histories, count, position == 0, last > 0, self._ops)
+        carry = Carry(histories, count, position == 0, last > 0, ops)
         out = self.vocoder(window, phase, self._noise[frames % source.NOISE_FRAMES], carry, self._synthesize)
         # The clamps and the voicing test would turn some infinities and NaNs into plausible sound.
         sound = (window.sum((1, 2)) + out.f0.sum(1) + out.samples.sum(1)).isfinite()

@@ -75,10 +75,12 @@ class WaveRunner:
             return PendingWave(states, Pending(result.samples[: len(rows)]), spans)
 
     def warm_up(self) -> None:
-        """Captures graphs for every bucket, on padding alone."""
+        """Captures graphs for every bucket, on made-up streams."""
         with self._lane.active():
-            for height in reversed(self.flow.buckets) if self._platform.static and self._platform.is_gpu else ():
-                self.vocoder.run([], self.flow.run([], height)[0])
+            for height in reversed(self.flow.buckets):
+                mel = self.flow.run(self.flow.examples(height))[0]
+                self.vocoder.run([VocoderRow(self.vocoder.start, 0, CHUNK_FRAMES, False)] * height, mel)
+            self._platform.wait()
 
     def _vocoder_row(self, row: WaveRow) -> VocoderRow:
         skip = min(row.flow.frames, max(0, len(row.flow.prompt.mel) - row.flow.chunk * CHUNK_FRAMES))

@@ -51,7 +51,7 @@ def test_the_graphs_match_upstream_at_full_size():
 
 def test_streams_at_different_positions_equal_torch(small, loop, exported, monkeypatch):
     with torch.inference_mode():
-        for cache in (exported.wave.flow.keys_values, exported.wave.flow.tails):
+        for cache in exported.wave.flow.pages.tensors:
             cache.fill_(torch.nan)  # as an earlier owner may leave a page
     batches = record_calls(monkeypatch, exported.wave.flow, "run", lambda rows: {row.chunk for row in rows})
     ours, theirs = (run_with_mels(which, monkeypatch, *crowd(small)[3:]) for which in (exported, loop))

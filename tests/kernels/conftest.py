@@ -44,3 +44,9 @@ def platform():
 def dtype(request):
     """The interpreter has no bfloat16 arithmetic."""
     return request.param
+
+
+@pytest.fixture
+def randn(platform, dtype):
+    generator = torch.Generator().manual_seed(0)
+    return lambda *shape, dtype=dtype: torch.randn(shape, generator=generator).to(platform.device, dtype)

@@ -1,13 +1,15 @@
 """Each kernel equals its torch twin, at the real model's widths."""
 
+import copy
 from dataclasses import replace
 
 import pytest
 import torch
 
-from cosyserve.models.config import LmConfig
+from cosyserve.models.config import FlowConfig, LmConfig
 from cosyserve.models.flow import rotary_angles
 from cosyserve.runner.flow_attention import FlowBatch
+from cosyserve.runner.flow_pages import FlowPages
 from cosyserve.runner.kernel_set import kernels_for
 from cosyserve.runner.lm_attention import LmBatch
 from tests.parity import beyond_tolerance, measure
@@ -17,20 +19,14 @@ pytestmark = pytest.mark.kernels
 
 
 @pytest.fixture
-def randn(platform, dtype):
-    generator = torch.Generator().manual_seed(0)
-    return lambda *shape, dtype=dtype: torch.randn(shape, generator=generator).to(platform.device, dtype)
-
-
-@pytest.fixture
 def agree(platform, dtype):
     """Runs a function with each set of kernels, and compares the tensors that it returns."""
 
-    def check(function):
+    def check(function, tolerance=1e-5):
         results = [function(kernels_for(replace(platform, triton=triton))) for triton in (True, False)]
         for ours, twin in zip(*results, strict=True):
             assert ours.dtype == twin.dtype
-            assert error(ours, twin) < (1e-5 if dtype == torch.float32 else 1e-2)
+            assert error(ours, twin) < (tolerance if dtype == torch.float32 else 1e-2)
 
     return check
 
@@ -69,21 +65,29 @@ def test_lm_attention_over_scattered_blocks_with_nan_past_the_ends(platform, agr
     agree(attend)
 
 
+@pytest.mark.parametrize("int8", [False, True], ids=["", "int8"])
 @pytest.mark.parametrize("frames", [50, 22])
-def test_flow_attention_over_shared_and_own_pages(platform, agree, randn, frames):
+def test_flow_context_over_shared_and_own_pages(platform, dtype, agree, randn, frames, int8):
     parts = [[4, 1, 0], [4, 2, 2], [3, 3, 3]], [2, 1, 0], [frames, 6, frames]
     batch = FlowBatch(*(torch.tensor(part, device=platform.device) for part in parts))
-    start, qkv = randn(5, 2, 2, 2, 16, 50, 64), randn(3, frames, 3 * 1024)
-    start[[0, 2, 3]] = torch.nan
+    start = FlowPages(FlowConfig(blocks=2, steps=2, guidance=0), 5, dtype, platform.device, int8)
+    start.write((slice(None),), randn(*start.keys_values.shape))
+    start.tails.copy_(randn(*start.tails.shape))
+    for tensor in (start.scales if int8 else start.keys_values, start.tails):
+        tensor[[0, 2, 3]] = torch.nan
+    qkv, x = randn(3, frames, 3 * 1024), randn(3, frames, 1024)
     rotary = rotary_angles(50 * batch.chunks[:, None] + torch.arange(frames, device=platform.device))
 
-    def attend(kernels):
-        cache = start.clone()
-        context = kernels.flow_context(cache, cache, batch)
+    def run(kernels):
+        pages = copy.deepcopy(start)
+        context = kernels.flow_context(pages, batch)
         context.step = 1
-        return context.attend(1, qkv.clone(), *rotary), cache.nan_to_num(3)
+        results = context.attend(1, qkv.clone(), *rotary), context.extend(1, x)
+        stored = pages.read(torch.arange(pages.keys_values.shape[:5].numel(), device=platform.device))
+        return *results, pages.tails.nan_to_num(3), stored.nan_to_num(3)
 
-    agree(attend)
+    agree(lambda kernels: run(kernels)[:3])
+    agree(lambda kernels: run(kernels)[3:], 1e-4 if int8 else 1e-5)  # a value may round to the next integer
 
 
 def test_the_small_reference_passes_through_the_kernels(platform):

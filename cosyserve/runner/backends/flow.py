@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from cosyserve.models import conv, flow
+from cosyserve.models import conv, flow, ops
 from cosyserve.models.checkpoint import Checkpoint
 from cosyserve.models.config import CHUNK_FRAMES, MEL_BINS, FlowConfig
 from cosyserve.models.flow import CONV_REACH, HEAD_SIZE, Dit, FlowContext, rotary_angles, rotate
@@ -96,7 +96,7 @@ def flow_graph(checkpoint: Checkpoint, dtype: torch.dtype) -> Graph:
         seen, own = kind * sizes["past"] // 2, torch.where(kind == 2, (sizes["frames"] + 1) // 2, sizes["frames"])
         return [x, modulation, *rotary_angles(seen[:, None] + torch.arange(sizes["frames"])), seen, own, *state]
 
-    sources = sys.modules[__name__], plain_ops, conv, flow
+    sources = sys.modules[__name__], plain_ops, conv, flow, ops
     return Graph(
         Signature("flow", dtype, inputs, outputs, PROFILE), FlowStep(network.dit, config), example, (), sources
     )
@@ -107,23 +107,24 @@ class GatheredContext(PagedFlowContext):
 
     def read(self, rows: slice) -> tuple[Tensor, ...]:
         """The graph's inputs from `seen` on."""
-        batch, cache = self._batch, self._keys_values
+        batch, cache = self._batch, self._pages.keys_values
         # A table is padded with its current page. A mask can't hide a NaN that an earlier owner left there.
-        cache[:, self.step].index_fill_(0, self._current[rows], 0)
+        scales = self._pages.scales
+        (cache if scales is None else scales)[:, self.step].index_fill_(0, self._current[rows], 0)
         table, (blocks, _, heads) = batch.table[rows, : max(1, batch.table.shape[1] - 1)], cache.shape[2:5]
         tiles = 2 * blocks * heads  # a tile is one head of one page
         within = torch.arange(self.step * tiles, (self.step + 1) * tiles, device=cache.device).view(-1, 1, heads, 1)
         reads = table[:, None] * (cache.shape[1] * tiles) + within
-        past = cache.view(-1, CHUNK_FRAMES * HEAD_SIZE).index_select(0, reads.flatten())
-        tails = self._tails[:, self.step].index_select(0, self._previous[rows])
+        past = self._pages.read(reads.flatten())
+        tails = self._pages.tails[:, self.step].index_select(0, self._previous[rows])
         tails = torch.where(self._has_previous[rows, None], tails, 0)
         seen = batch.chunks[rows] * CHUNK_FRAMES
         return seen, batch.frames[rows], tails, *past.view(2 * blocks, len(table), heads, -1, HEAD_SIZE)
 
     def write(self, rows: slice, tails: Tensor, keys_values: Tensor) -> None:
         page = functional.pad(keys_values, (0, 0, 0, CHUNK_FRAMES - keys_values.shape[3])).unflatten(1, (-1, 2))
-        self._keys_values[self._current[rows], self.step] = page.to(self._keys_values.dtype)
-        self._tails[self._current[rows], self.step] = tails.to(self._tails.dtype)
+        self._pages.write((self._current[rows], self.step), page)
+        self._pages.tails[self._current[rows], self.step] = tails.to(self._pages.tails.dtype)
 
 
 class BoundDit:
@@ -133,7 +134,7 @@ class BoundDit:
         self._binding = binding
 
     def __call__(
-        self, inputs: Tensor, modulation: Tensor, rotary: tuple[Tensor, Tensor], context: FlowContext, ops: Ops
+        self, inputs: Tensor, modulation: Tensor, rotary: tuple[Tensor, Tensor], context: FlowContext, _: Ops
     ) -> Tensor:
         assert isinstance(context, GatheredContext)
         velocities, most = [], PROFILE.most[ROWS]

@@ -1,27 +1,62 @@
 """The flow's chunk attention in one launch: rotate, fill the chunk's page, and attend over shared and own pages."""
 
+import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
 from cosyserve.models.config import CHUNK_FRAMES
-from cosyserve.models.flow import HEAD_SIZE
+from cosyserve.models.flow import CONV_REACH, HEAD_SIZE
 from cosyserve.runner.flow_attention import PagedFlowContext
 from cosyserve.runner.kernels.softmax import absorb
 
 
 @triton.jit
-def _rotated(x: tl.tensor, cos: tl.tensor, sin: tl.tensor) -> tl.tensor:
-    even, odd = tl.split(tl.reshape(x.to(tl.float32), (x.shape[0], x.shape[1] // 2, 2)))
-    return tl.reshape(tl.join(even * cos - odd * sin, odd * cos + even * sin), x.shape).to(x.dtype)
+def _head(
+    qkv_at: tl.tensor,
+    cos_at: tl.tensor,
+    sin_at: tl.tensor,
+    token: tl.tensor,
+    given: tl.tensor,
+    turns: tl.tensor,
+    width: tl.constexpr,
+    size: tl.constexpr,
+) -> tl.tensor:
+    """One head's queries or keys [T, size] for the tokens [T, 1] that are `given`, rotated if it `turns`."""
+    x = tl.load(qkv_at + token * 3 * width + tl.arange(0, size)[None, :], given, other=0.0)
+    if turns:
+        angles = token * (size // 2) + tl.arange(0, size // 2)[None, :]
+        cos, sin = tl.load(cos_at + angles, given, other=0.0), tl.load(sin_at + angles, given, other=0.0)
+        even, odd = tl.split(tl.reshape(x.to(tl.float32), (x.shape[0], size // 2, 2)))
+        x = tl.reshape(tl.join(even * cos - odd * sin, odd * cos + even * sin), x.shape).to(x.dtype)
+    return x
 
 
 @triton.jit
+def _store(cache_at: tl.tensor, scales_at: tl.tensor, frame: tl.tensor, inside: tl.tensor, x: tl.tensor) -> None:
+    """x [T, size] to the cache's frames [T, 1]."""
+    if scales_at is not None:
+        scale = tl.maximum(tl.max(tl.abs(x.to(tl.float32)), 1, keep_dims=True), 1e-30) / 127
+        tl.store(scales_at + frame, scale, inside)
+        x = tl.floor(x / scale + 0.5)
+    tl.store(cache_at + frame * x.shape[1] + tl.arange(0, x.shape[1])[None, :], x, inside)
+
+
+@triton.jit
+def _load(cache_at: tl.tensor, scales_at: tl.tensor, frame: tl.tensor, inside: tl.tensor, like: tl.tensor) -> tl.tensor:
+    x = tl.load(cache_at + frame * like.shape[1] + tl.arange(0, like.shape[1])[None, :], inside, other=0)
+    if scales_at is not None:
+        x = (x.to(tl.float32) * tl.load(scales_at + frame, inside, other=0.0)).to(like.dtype)
+    return x
+
+
+@triton.jit(do_not_specialize=["table_width", "length"], do_not_specialize_on_alignment=["scales_at"])
 def flow_attend_kernel(
     qkv_at: tl.tensor,
     cos_at: tl.tensor,
     sin_at: tl.tensor,
     cache_at: tl.tensor,
+    scales_at: tl.tensor,
     table_at: tl.tensor,
     chunks_at: tl.tensor,
     frames_at: tl.tensor,
@@ -32,45 +67,84 @@ def flow_attend_kernel(
     width: tl.constexpr,
     size: tl.constexpr,
     page_frames: tl.constexpr,
-    tile: tl.constexpr,
+    queries: tl.constexpr,
+    keys: tl.constexpr,
 ) -> None:
-    head, row = tl.program_id(0), tl.program_id(1)
-    frames, channels = tl.arange(0, tile), head * size + tl.arange(0, size)[None, :]
-    given, in_page = (frames < length)[:, None], (frames < page_frames)[:, None]
-    token = (row * length + frames)[:, None]
-    at = qkv_at + token * 3 * width + channels
-    q, k = tl.load(at, given, other=0.0), tl.load(at + width, given, other=0.0)
-    v = tl.load(at + 2 * width, given, other=0.0)
-    if head == 0:
-        angles = token * (size // 2) + tl.arange(0, size // 2)[None, :]
-        cos, sin = tl.load(cos_at + angles, given, other=0.0), tl.load(sin_at + angles, given, other=0.0)
-        q, k = _rotated(q, cos, sin), _rotated(k, cos, sin)
-
+    """A program takes so many `queries` of one head, and so many `keys` at a time. `page_stride` counts frames."""
+    head, row, part = tl.program_id(0), tl.program_id(1), tl.program_id(2)
+    asking, channels = part * queries + tl.arange(0, queries)[:, None], tl.arange(0, size)[None, :]
+    qkv_at += head * size
+    q = _head(qkv_at, cos_at, sin_at, row * length + asking, asking < length, head == 0, width, size)
     chunk, pages_at = tl.load(chunks_at + row).to(tl.int32), table_at + row * table_width
-    within = (head * page_frames + frames[:, None]) * size + tl.arange(0, size)[None, :]
-    own_at = cache_at + tl.load(pages_at + chunk) * page_stride + within
-    tl.store(own_at, k, in_page)
-    tl.store(own_at + page_frames * width, v, in_page)
+    values: tl.constexpr = page_frames * width // size  # frames from a head's keys to its values
+    stretches: tl.constexpr = (page_frames + keys - 1) // keys
 
-    out = tl.zeros((tile, size), tl.float32)
-    peak, total = tl.full((tile,), float("-inf"), tl.float32), tl.zeros((tile,), tl.float32)
-    out, peak, total = absorb(q, k, v, frames < tl.load(frames_at + row), out, peak, total)
-    for earlier in range(chunk):
-        page_at = cache_at + tl.load(pages_at + earlier) * page_stride + within
-        past_k = tl.load(page_at, in_page, other=0.0)
-        past_v = tl.load(page_at + page_frames * width, in_page, other=0.0)
-        out, peak, total = absorb(q, past_k, past_v, frames < page_frames, out, peak, total)
-    tl.store(out_at + token * width + channels, out / total[:, None], given)
+    out = tl.zeros((queries, size), tl.float32)
+    peak, total = tl.full((queries,), float("-inf"), tl.float32), tl.zeros((queries,), tl.float32)
+    for stretch in range(stretches):
+        frames = stretch * keys + tl.arange(0, keys)
+        token, given = (row * length + frames)[:, None], (frames < length)[:, None]
+        k = _head(qkv_at + width, cos_at, sin_at, token, given, head == 0, width, size)
+        v = tl.load(qkv_at + token * 3 * width + 2 * width + channels, given, other=0.0)
+        if part == 0:
+            at = tl.load(pages_at + chunk) * page_stride + head * page_frames + frames[:, None]
+            _store(cache_at, scales_at, at, (frames < page_frames)[:, None], k)
+            _store(cache_at, scales_at, at + values, (frames < page_frames)[:, None], v)
+        out, peak, total = absorb(q, k, v, frames < tl.load(frames_at + row), out, peak, total)
+    for stretch in range(chunk * stretches):
+        frames = stretch % stretches * keys + tl.arange(0, keys)
+        at = tl.load(pages_at + stretch // stretches) * page_stride + head * page_frames + frames[:, None]
+        k = _load(cache_at, scales_at, at, (frames < page_frames)[:, None], q)
+        v = _load(cache_at, scales_at, at + values, (frames < page_frames)[:, None], q)
+        out, peak, total = absorb(q, k, v, frames < page_frames, out, peak, total)
+    tl.store(out_at + (row * length + asking) * width + head * size + channels, out / total[:, None], asking < length)
+
+
+@triton.jit(do_not_specialize=["table_width", "length"])
+def flow_extend_kernel(
+    x_at: tl.tensor,
+    tails_at: tl.tensor,
+    table_at: tl.tensor,
+    chunks_at: tl.tensor,
+    joined_at: tl.tensor,
+    table_width: int,
+    length: int,
+    page_stride: tl.constexpr,
+    reach: tl.constexpr,
+    width: tl.constexpr,
+    block: tl.constexpr,
+) -> None:
+    row, at = tl.program_id(1), tl.program_id(0) * block + tl.arange(0, block)
+    chunk, pages_at = tl.load(chunks_at + row), table_at + row * table_width
+    held, total = reach * width, (reach + length) * width
+    before_at = tails_at + tl.load(pages_at + tl.maximum(chunk - 1, 0)) * page_stride
+    x = tl.load(x_at + row * length * width + at - held, (at >= held) & (at < total), other=0.0)
+    x = tl.where(at < held, tl.load(before_at + at, (at < held) & (chunk > 0), other=0.0), x)
+    tl.store(joined_at + row * total + at, x, at < total)
+    kept = at - length * width
+    tl.store(tails_at + tl.load(pages_at + chunk) * page_stride + kept, x, (kept >= 0) & (kept < held))
 
 
 class TritonFlowContext(PagedFlowContext):
+    def extend(self, conv: int, x: Tensor) -> Tensor:
+        batch, tails, (rows, length, width) = self._batch, self._pages.tails[:, self.step, conv], x.shape
+        joined = x.new_empty(rows, CONV_REACH + length, width)
+        flow_extend_kernel[triton.cdiv((CONV_REACH + length) * width, 2048), rows](
+            *(x.contiguous(), tails, batch.table, batch.chunks, joined, batch.table.shape[1], length),
+            *(tails.stride(0), CONV_REACH, width, 2048),
+        )
+        return joined
+
     def attend(self, block: int, qkv: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-        batch, cache = self._batch, self._keys_values[:, self.step, block]
+        batch, cache, scales = self._batch, self._pages.keys_values[:, self.step, block], self._pages.scales
         rows, length, width = len(qkv), qkv.shape[1], qkv.shape[2] // 3
         out = qkv.new_empty(rows, length, width)
-        flow_attend_kernel[(width // HEAD_SIZE, rows)](
-            *(qkv, cos, sin, cache, batch.table, batch.chunks, batch.frames, out, batch.table.shape[1], length),
-            *(cache.stride(0), width, HEAD_SIZE, CHUNK_FRAMES, triton.next_power_of_2(CHUNK_FRAMES)),
-            num_stages=6 // qkv.element_size(),
+        # Exact float32 products get no tensor cores, and keep their operands in registers.
+        queries, keys, stages = (16, 32, 1) if qkv.dtype == torch.float32 else (64, 64, 3)
+        flow_attend_kernel[width // HEAD_SIZE, rows, triton.cdiv(length, queries)](
+            *(qkv, cos, sin, cache, None if scales is None else scales[:, self.step, block]),
+            *(batch.table, batch.chunks, batch.frames, out, batch.table.shape[1], length),
+            *(cache.stride(0) // HEAD_SIZE, width, HEAD_SIZE, CHUNK_FRAMES, queries, keys),
+            num_stages=stages,
         )
         return out

@@ -67,6 +67,17 @@ def add_layer_norm_kernel(
 
 
 @triton.jit
+def snake(x: tl.tensor, alpha: tl.tensor) -> tl.tensor:
+    """sin² repeats every π, and within that a series is exact to float32. The library's sine needs a stack."""
+    turns = x * alpha * 0.3183098861837907
+    angle = (turns - tl.floor(turns + 0.5)) * 3.141592653589793
+    square = angle * angle
+    tail = 1 / 120 + square * (-1 / 5040 + square * (1 / 362880 + square * (-1 / 39916800)))
+    sine = angle + angle * square * (-1 / 6 + square * tail)
+    return x + sine * sine * (1 / (alpha + 1e-9))
+
+
+@triton.jit
 def extend_kernel(
     history_at: tl.tensor,
     x_at: tl.tensor,
@@ -83,11 +94,9 @@ def extend_kernel(
 ) -> None:
     row, at = tl.program_id(1), tl.program_id(0) * block + tl.arange(0, block)
     held, total = reach * width, (reach + length) * width
-    x = tl.load(x_at + row * length * width + at - held, (at >= held) & (at < total), other=0.0).to(tl.float32)
+    x = tl.load(x_at + row * length * width + at - held, (at >= held) & (at < total), other=0.0)
     if has_alpha:
-        alpha = tl.load(alpha_at + at % width).to(tl.float32)
-        sine = tl.sin(x * alpha)
-        x += sine * sine / (alpha + 1e-9)
+        x = snake(x.to(tl.float32), tl.load(alpha_at + at % width).to(tl.float32))
     x = tl.where(at < held, tl.load(history_at + row * history_stride + at, at < held, other=0.0), x)
     tl.store(joined_at + row * total + at, x, at < total)
     kept = at - tl.load(advance_at + row).to(tl.int32) * width
@@ -127,8 +136,6 @@ class TritonOps(Ops):
         return total, normed
 
     def extend(self, history: Tensor, x: Tensor, advance: Tensor, alpha: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        if x.dtype == torch.float64:  # F0's network, which is too small to matter
-            return super().extend(history, x, advance, alpha)
         (rows, length, width), reach = x.shape, history.shape[1]
         joined, following = x.new_empty(rows, reach + length, width), history.new_empty(history.shape)
         extend_kernel[(triton.cdiv((reach + length) * width, 2048), rows)](
