@@ -106,7 +106,7 @@ def assemble_loop(
         wave.warm_up()
         steppers = lm.stepper, flow.stepper, wave.vocoder.stepper
         logger.info("Captured. %s.", "; ".join(stepper.describe() for stepper in steppers))
-    return Loop(config, Scheduler(limits, time.monotonic, counters), lm, wave)
+    return Loop(config, Scheduler(limits, time.monotonic, counters), lm, wave, platform)
 
 
 def build_loop(

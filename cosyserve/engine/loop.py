@@ -9,8 +9,10 @@ from cosyserve.engine.request import Part, Request
 from cosyserve.engine.utterance import Utterance
 from cosyserve.errors import CapacityError, GenerationError, InvalidAudioError, InvalidLogitsError
 from cosyserve.models.config import ModelConfig
+from cosyserve.runner.graphs import CaptureError
 from cosyserve.runner.lane import Pending
 from cosyserve.runner.lm import LmRunner
+from cosyserve.runner.platforms import Platform
 from cosyserve.runner.wave import PendingWave, WaveRunner
 from cosyserve.sampling.params import INVALID, REDRAWN
 from cosyserve.scheduler.plans import LmPlan, LmWork, Overflow, WavePlan, WaveWork
@@ -24,9 +26,11 @@ PARTS_AHEAD = 3  # of a live request: one in the flow, one in the LM, and one at
 
 
 class Loop:
-    def __init__(self, config: ModelConfig, scheduler: Scheduler, lm: LmRunner, wave: WaveRunner) -> None:
+    def __init__(
+        self, config: ModelConfig, scheduler: Scheduler, lm: LmRunner, wave: WaveRunner, platform: Platform
+    ) -> None:
         self.scheduler, self.lm, self.wave = scheduler, lm, wave
-        self._config = config
+        self._config, self._platform = config, platform
         self._open: dict[Request, Utterance] = {}
         self._jobs: dict[Segment, Job] = {}
         self._lm_flights: deque[tuple[LmPlan, Pending]] = deque()
@@ -119,8 +123,14 @@ class Loop:
             self.close(self._jobs[segment].request, error)
 
     def _fail_step(self, stage: str, work: Iterable[LmWork | WaveWork], cause: Exception) -> None:
-        """An error in a step, such as running out of memory, costs the requests in it and no others."""
+        """An error in a step, such as running out of memory, costs the requests in it and no others.
+
+        But if it has left the device unfit for the next step, the loop dies, so that the health check says so.
+        """
+        if isinstance(cause, CaptureError):
+            raise cause
         logger.error("A %s step failed.", stage, exc_info=cause)
+        self._platform.probe()
         cause.__traceback__ = None  # whose frames would keep the step's tensors alive
         for item in work:
             error = GenerationError(f"The {stage} step failed: {type(cause).__name__}: {cause}")

@@ -65,7 +65,10 @@ class Platform:
         """Hands back what nothing uses any more."""
         gc.collect()  # a runner and its stepper refer to each other
         if self.device.type != "cpu":
-            torch.get_device_module(self.device).empty_cache()
+            try:
+                torch.get_device_module(self.device).empty_cache()
+            except RuntimeError as error:  # so that an engine whose device has failed can still be closed
+                logger.warning("%s can't give its memory back: %s", self.device, str(error))
         if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
             trim(0)  # glibc keeps freed blocks of up to 32 MB, which is most of a network
 

@@ -5,24 +5,22 @@ from dataclasses import replace
 import pytest
 import torch
 
+from benchmarks.gpu_check.journal import rehearsing
 from cosyserve import Engine, GenerationError
 from cosyserve.engine.build import build_loop
 from cosyserve.engine.settings import Settings
-from cosyserve.runner.graphs import Stepper
-from cosyserve.runner.lane import Lane
-from cosyserve.runner.platforms import choose_platform
 from tests.crowd import assert_same, crowd, run_with_mels
 from tests.parity import beyond_tolerance, measure, measure_full
 from tests.support import CPU, ROOMY, SMALL, error, generating, run, spoil
 
-pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")]
+pytestmark = pytest.mark.gpu
 
 TORCH = Settings(vocoder_backend="torch")  # where TensorRT is installed, auto would take it
 
 
 @pytest.fixture(scope="module")
-def cuda():
-    return choose_platform("cuda", "float32")
+def cuda(gpu):
+    return gpu("float32")
 
 
 @pytest.fixture(scope="module")
@@ -30,36 +28,39 @@ def graphed(small, cuda):
     return build_loop(small, cuda, TORCH, ROOMY)
 
 
-def test_float32_matches_upstream_at_full_size(cuda):
-    errors = measure_full(cuda, TORCH)
+def against_upstream(platform):
+    return measure(SMALL, platform, TORCH) if rehearsing() else measure_full(platform, TORCH)
+
+
+def test_float32_matches_upstream_at_full_size(cuda, noted):
+    errors = noted(against_upstream(cuda))
     assert beyond_tolerance(errors) == {}
 
 
-def test_the_default_dtype_stays_close_at_full_size():
-    errors = measure_full(choose_platform("cuda"), TORCH)
+def test_the_default_dtype_stays_close_at_full_size(gpu, noted):
+    errors = noted(against_upstream(gpu()))
     assert errors["lm_logits"] < 3e-2
     assert errors["flow_mel_chunked"] < 1e-2
     assert errors["vocoder_source"] < 1e-3
     assert errors["vocoder_wav"] < 1e-2
 
 
-def test_the_torch_kernels_match_upstream_in_graphs(cuda, caplog):
-    errors = measure(SMALL, replace(cuda, triton=False), TORCH)
+def test_the_torch_kernels_match_upstream_in_graphs(cuda, noted):
+    errors = noted(measure(SMALL, replace(cuda, triton=False), TORCH))
     assert beyond_tolerance(errors) == {}
-    assert "can't be captured" not in caplog.text
 
 
-def test_graphs_equal_eager_and_the_cpu(small, graphed, monkeypatch):
+def test_graphs_equal_eager_and_the_cpu(gpu, small, graphed, monkeypatch):
     for runner in (graphed.lm, graphed.wave.flow, graphed.wave.vocoder):
         assert {bucket.graph is not None for bucket in runner.stepper.buckets.values()} == {True}
     ours = run_with_mels(graphed, monkeypatch, *crowd(small))
-    for platform in (choose_platform("cuda", "float32", eager=True), CPU):
+    for platform in (gpu("float32", eager=True), CPU):
         theirs = run_with_mels(build_loop(small, platform, TORCH, ROOMY), monkeypatch, *crowd(small))
         for pair in zip(ours, theirs, strict=True):
             assert_same(*pair)
 
 
-def test_no_step_makes_the_host_wait_except_for_its_result(small, graphed):
+def test_no_step_makes_the_host_wait_except_for_its_result(real_cuda, small, graphed):
     torch.cuda.set_sync_debug_mode("error")  # which lets a wait on an event pass
     try:
         assert len(run(graphed, *crowd(small))) == 8
@@ -69,23 +70,15 @@ def test_no_step_makes_the_host_wait_except_for_its_result(small, graphed):
         torch.cuda.set_sync_debug_mode("default")
 
 
-def test_a_failed_capture_is_logged_and_the_step_runs_eagerly(cuda, caplog):
-    stepper = Stepper("test", lambda x: (x + (x.sum().item() if len(x) == 2 else 1),), cuda)
-    with Lane(cuda).active():
-        results = [stepper(torch.full((size,), value))[0].tolist() for size in (2, 1) for value in (1.0, 2.0)]
-    assert results == [[3, 3], [6, 6], [2], [3]]
-    assert caplog.text.count("can't be captured") == 1
-
-
-def test_running_out_of_memory_costs_one_step(small, prompt, monkeypatch):
-    loop = build_loop(small, choose_platform("cuda", eager=True), TORCH, ROOMY)
+def test_running_out_of_memory_costs_one_step(real_cuda, gpu, small, prompt, monkeypatch):
+    loop = build_loop(small, gpu(eager=True), TORCH, ROOMY)
     spoil(monkeypatch, loop.wave.flow.solver.dit, lambda _, call: call == 0 and torch.empty(1 << 42, device="cuda"))
     with pytest.raises(GenerationError, match="OutOfMemoryError"):
         run(loop, generating(prompt, 20))
     assert len(run(loop, generating(prompt, 20))[0].tokens) == 20
 
 
-def test_the_starter_speaks_as_on_a_cpu(engine):
+def test_the_starter_speaks_as_on_a_cpu(real_cuda, engine):
     pytest.importorskip("onnxruntime")
     text = "The next bus to the airport leaves at noon."
     expected = engine.speak(text, temperature=0)

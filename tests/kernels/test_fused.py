@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import math
 from dataclasses import replace
 
 import pytest
@@ -52,7 +53,7 @@ def agree(platform, fused, record_property):
 
     worst = []
     yield check
-    record_property("errors", {"worst": max(worst, default=None)})
+    record_property("error", max(worst, default=math.nan))
 
 
 @pytest.fixture

@@ -1,0 +1,52 @@
+"""Faults that leave CUDA unfit for the rest of its process, so each is made in a process of its own."""
+
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+
+import pytest
+import torch
+
+from cosyserve import GenerationError
+from cosyserve.engine.build import build_loop
+from cosyserve.engine.settings import Settings
+from cosyserve.engine.worker import Worker
+from cosyserve.models.checkpoint import seeded_checkpoint
+from cosyserve.runner.graphs import CaptureError, Stepper
+from cosyserve.runner.lane import Lane
+from tests.crowd import voice
+from tests.support import ROOMY, SMALL, generating, spoil
+
+pytestmark = pytest.mark.gpu
+
+
+def apart(function, platform):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, platform).result()
+
+
+def capture_a_host_wait(platform):
+    with Lane(platform).active():
+        Stepper("test", lambda x: (x + x.sum().item(),), platform)(torch.ones(2))
+
+
+def test_a_failed_capture_names_its_first_error_and_the_remedy(gpu):
+    with pytest.raises(CaptureError, match=r"(?s)not permitted when stream is capturing.*--eager"):
+        apart(capture_a_host_wait, gpu("float32"))
+
+
+def read_out_of_bounds(platform):
+    small = seeded_checkpoint(SMALL)
+    loop = build_loop(small, platform, Settings(vocoder_backend="torch"), ROOMY)
+    with pytest.MonkeyPatch.context() as patch:
+        spoil(patch, loop.lm.lm.head, lambda logits, _: logits[torch.full((1,), 99, device="cuda")].sum().item())
+        worker = Worker(loop)
+        with pytest.raises(GenerationError):
+            list(worker.stream(generating(voice(small, 0), 20)))
+    stopped = worker.stopped
+    worker.close()
+    platform.release_memory()
+    return stopped
+
+
+def test_a_sticky_error_stops_the_engine(real_cuda, gpu):
+    assert "device-side assert" in apart(read_out_of_bounds, gpu(eager=True))
