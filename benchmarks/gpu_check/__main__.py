@@ -108,7 +108,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except OSError as error:
         parser.error(f"can't write {file}: {error.strerror}. Choose another --out")
     Journal(Run(file, "machine", 0, args.rehearse)).write(machine)
-    print(title := ", ".join(f"{name} {value}" for name, value in machine.items() if value), flush=True)
+    versions = (f"{name} {machine[name]}" for name in ("python", "torch", "triton") if machine[name])
+    print(title := f"{machine['gpu'] or 'A rehearsal on the CPU'}: {', '.join(versions)}", flush=True)
 
     chosen = [name for name in known if name in args.groups or not args.groups]
     runs = [Run(file, name, args.limit or known[name].seconds, args.rehearse) for name in chosen]

@@ -23,6 +23,10 @@ class RecordedGraph(TorchDispatchMode):
         self._calls: list[tuple[Any, Sequence[Any], dict[str, Any], list[tuple[int, Tensor]]]] = []
         self._spoiled = False
 
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # which saves importing the compiler
+
     def capture_begin(self, pool: object, capture_error_mode: str) -> None:
         self.__enter__()
 

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-import torch
 from torch.profiler import ProfilerActivity, profile
 
 from benchmarks.gpu_check.journal import FAILED, PASSED, Journal, Run
 from benchmarks.gpu_check.rehearsal import stand_in
+from cosyserve.bench.floor import measure_floor
 from cosyserve.bench.local import LocalBench
 from cosyserve.cli.commands.bench import describe
 from cosyserve.engine.settings import Settings
@@ -26,6 +26,7 @@ from cosyserve.runner.lane import Lane
 from cosyserve.runner.lm import LmRow
 from cosyserve.runner.lm_attention import BLOCK_SIZE
 from cosyserve.runner.vocoder import VocoderRow
+from cosyserve.scheduler.plans import Limits
 
 # Streams, the requests that each sends, and the tokens of a request.
 LOADS = ((1, 10, 150), (8, 5, 150), (32, 5, 150), (64, 5, 150), (64, 2, 500))
@@ -41,12 +42,7 @@ Finding = tuple[str, dict[str, Any]]  # a line for the summary, and the figures
 
 class Speed:
     def __init__(self, rehearse: bool) -> None:
-        with contextlib.ExitStack() as stack:
-            if rehearse:
-                small = seeded_checkpoint(Path("tests/data/reference"))
-                stack.enter_context(mock.patch("cosyserve.engine.model.open_checkpoint", lambda _: small))
-                stack.enter_context(mock.patch("cosyserve.engine.runtime.choose_platform", lambda *_: stand_in()))
-            self.bench = LocalBench(Settings("seeded", "cuda", flow_steps=2 if rehearse else None))
+        self.bench = LocalBench(Settings("seeded", "cuda", flow_steps=2 if rehearse else None))
         self._platform, self._loop = self.bench.runtime.platform, self.bench.runtime.loop
         self._steppers = self._loop.lm.stepper, self._loop.wave.flow.stepper, self._loop.wave.vocoder.stepper
 
@@ -102,13 +98,16 @@ class Speed:
                 times = f"plain {1000 * trial.plain_seconds:.2f}, fused {1000 * trial.fused_seconds:.2f}"
                 line += f"   at start-up: {times}, {trial.error:.1e} apart"
             print(line)
-        return ", ".join(f"{stage} {1000 * sizes[1]['seconds']:.2f} ms" for stage, sizes in figures.items()), figures
+        alone = (f"{stage} {1000 * sizes[1]['seconds']:.2f} ms" for stage, sizes in figures.items())
+        return f"for one stream, {', '.join(alone)}", figures
 
     def kernels(self) -> Finding:
         figures, gpu = {}, self._platform.is_gpu
         for stage, size, _, replay in self._graphs():
             if size in PROFILED[stage]:
-                with profile(activities=[ProfilerActivity.CUDA if gpu else ProfilerActivity.CPU]) as profiler:
+                with profile(
+                    activities=[ProfilerActivity.CUDA if gpu else ProfilerActivity.CPU], acc_events=True
+                ) as profiler:
                     replay()
                     self._platform.wait()
                 events = profiler.key_averages()
@@ -132,9 +131,20 @@ def check(journal: Journal, name: str, work: Callable[[], Finding]) -> bool:
     return True
 
 
-def main() -> None:
-    logging.basicConfig(level=logging.INFO, format="%(message)s")
-    run = Run.of_this_process()
+@contextlib.contextmanager
+def on_a_small_stage() -> Iterator[None]:
+    """For a rehearsal: the small model on the stand-in, with few buckets, and the floor measured once."""
+    small, limits = seeded_checkpoint(Path("tests/data/reference")), Limits(4, 64, BLOCK_SIZE, 256, 32, 3, paced=True)
+    with (
+        mock.patch("cosyserve.engine.model.open_checkpoint", return_value=small),
+        mock.patch("cosyserve.engine.runtime.choose_platform", return_value=stand_in()),
+        mock.patch("cosyserve.engine.residency.choose_limits", return_value=limits),
+        mock.patch("cosyserve.bench.local.measure_floor", functools.cache(measure_floor)),
+    ):
+        yield
+
+
+def measure(run: Run) -> None:
     journal, speed = Journal(run), functools.cache(lambda: Speed(run.rehearse))
     done = journal.results()
     if done.get(START, {}).get("outcome") == FAILED or not check(journal, START, lambda: speed().started()):
@@ -143,9 +153,15 @@ def main() -> None:
     checks = {f"{load[0]} at once, {load[2]} tokens": functools.partial(speed().load, *load) for load in loads}
     for name, work in (checks | {"replays": speed().replays, "profile": speed().kernels}).items():
         if name not in done:
-            with torch.inference_mode():
-                check(journal, name, work)
+            check(journal, name, work)
     speed().bench.runtime.close()
+
+
+def main() -> None:
+    logging.basicConfig(level=logging.INFO, format="%(message)s")
+    run = Run.of_this_process()
+    with on_a_small_stage() if run.rehearse else contextlib.nullcontext():
+        measure(run)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -48,7 +49,8 @@ def kernels_for(platform: Platform) -> KernelSet:
     # They need tensor cores, and float32, where it is asked for or is all that there is, must not become TF32.
     fused = None
     if platform.is_gpu and platform.dtype == torch.bfloat16:
-        fused = FusedOps(torch.cuda.get_device_properties(platform.device).shared_memory_per_block_optin)
+        gpu: Any = torch.cuda.get_device_properties(platform.device)  # whose stub lacks this field
+        fused = FusedOps(gpu.shared_memory_per_block_optin)
     return KernelSet(TritonOps(), kernel.sample, TritonLmAttention, TritonFlowContext, fused)
 
 

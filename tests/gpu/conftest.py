@@ -1,6 +1,7 @@
 """These tests run on CUDA; or, in a rehearsal, on a CPU that stands in for it, with the small model."""
 
 import functools
+from dataclasses import replace
 
 import pytest
 import torch
@@ -28,7 +29,8 @@ def gpu(request):
 
 @pytest.fixture(scope="session")
 def full(small):
-    return small if rehearsing() else open_checkpoint("seeded")
+    brief = replace(small, config=replace(small.config, flow=replace(small.config.flow, steps=2)))
+    return brief if rehearsing() else open_checkpoint("seeded")
 
 
 @pytest.fixture

@@ -70,9 +70,9 @@ def flow_attend_kernel(
     queries: tl.constexpr,
     keys: tl.constexpr,
 ) -> None:
-    """A program takes so many `queries` of one head, and so many `keys` at a time. `page_stride` counts frames."""
-    head, row, part = tl.program_id(0), tl.program_id(1), tl.program_id(2)
-    asking, channels = part * queries + tl.arange(0, queries)[:, None], tl.arange(0, size)[None, :]
+    """A program takes one head of one row, and so many `keys` at a time. `page_stride` counts frames."""
+    head, row = tl.program_id(0), tl.program_id(1)
+    asking, channels = tl.arange(0, queries)[:, None], tl.arange(0, size)[None, :]
     qkv_at += head * size
     q = _head(qkv_at, cos_at, sin_at, row * length + asking, asking < length, head == 0, width, size)
     chunk, pages_at = tl.load(chunks_at + row).to(tl.int32), table_at + row * table_width
@@ -86,10 +86,9 @@ def flow_attend_kernel(
         token, given = (row * length + frames)[:, None], (frames < length)[:, None]
         k = _head(qkv_at + width, cos_at, sin_at, token, given, head == 0, width, size)
         v = tl.load(qkv_at + token * 3 * width + 2 * width + channels, given, other=0.0)
-        if part == 0:
-            at = tl.load(pages_at + chunk) * page_stride + head * page_frames + frames[:, None]
-            _store(cache_at, scales_at, at, (frames < page_frames)[:, None], k)
-            _store(cache_at, scales_at, at + values, (frames < page_frames)[:, None], v)
+        at = tl.load(pages_at + chunk) * page_stride + head * page_frames + frames[:, None]
+        _store(cache_at, scales_at, at, (frames < page_frames)[:, None], k)
+        _store(cache_at, scales_at, at + values, (frames < page_frames)[:, None], v)
         out, peak, total = absorb(q, k, v, frames < tl.load(frames_at + row), out, peak, total)
     for stretch in range(chunk * stretches):
         frames = stretch % stretches * keys + tl.arange(0, keys)
@@ -140,11 +139,12 @@ class TritonFlowContext(PagedFlowContext):
         rows, length, width = len(qkv), qkv.shape[1], qkv.shape[2] // 3
         out = qkv.new_empty(rows, length, width)
         # Exact float32 products get no tensor cores, and keep their operands in registers.
-        queries, keys, stages = (16, 32, 1) if qkv.dtype == torch.float32 else (64, 64, 3)
-        flow_attend_kernel[width // HEAD_SIZE, rows, triton.cdiv(length, queries)](
+        keys, warps, stages = (16, 8, 1) if qkv.dtype == torch.float32 else (64, 4, 3)
+        flow_attend_kernel[width // HEAD_SIZE, rows](
             *(qkv, cos, sin, cache, None if scales is None else scales[:, self.step, block]),
             *(batch.table, batch.chunks, batch.frames, out, batch.table.shape[1], length),
-            *(cache.stride(0) // HEAD_SIZE, width, HEAD_SIZE, CHUNK_FRAMES, queries, keys),
+            *(cache.stride(0) // HEAD_SIZE, width, HEAD_SIZE, CHUNK_FRAMES, triton.next_power_of_2(CHUNK_FRAMES), keys),
+            num_warps=warps,
             num_stages=stages,
         )
         return out
