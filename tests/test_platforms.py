@@ -2,12 +2,14 @@
 
 import logging
 import sys
+from types import SimpleNamespace
 
 import pytest
 import torch
 
 from cosyserve import ConfigurationError
-from cosyserve.runner import platforms
+from cosyserve.cli.main import main
+from cosyserve.runner import driver, platforms
 from cosyserve.runner.kernel_set import kernels_for
 from cosyserve.runner.platforms import choose_platform
 
@@ -22,6 +24,7 @@ def fake(monkeypatch):
         monkeypatch.setattr(torch.backends.mps, "is_available", lambda: kind == "mps")
         monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: True)
         monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: cpu_bfloat16)
+        monkeypatch.setattr(driver, "_library", lambda: None)
         if triton:
             monkeypatch.setattr(platforms, "triton_works", lambda _: True)
 
@@ -94,3 +97,54 @@ def test_what_is_not_there_is_named(fake, kind, options, named):
     fake(kind)
     with pytest.raises(ConfigurationError, match=named):
         choose_platform(**options)
+
+
+@pytest.fixture
+def unusable(fake, monkeypatch):
+    """A driver for CUDA 12.8 that torch has no use of."""
+
+    def tell_version(pointer):
+        pointer.contents.value = 12080
+
+    def init():
+        raise RuntimeError("Error 803: system has unsupported display driver")
+
+    def unusable(built_for, status=0, visible=None):
+        fake("cpu")
+        library = SimpleNamespace(cuInit=lambda flags: status, cuDriverGetVersion=tell_version)
+        monkeypatch.setattr(driver, "_library", lambda: library)
+        monkeypatch.setattr(torch.version, "cuda", built_for)
+        monkeypatch.setattr(torch.cuda, "init", init)
+        monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+        if visible is not None:
+            monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+
+    return unusable
+
+
+@pytest.mark.parametrize(
+    ("machine", "cause", "remedy"),
+    [
+        ({"built_for": "13.0"}, "too old: it runs CUDA up to 12.8", "Update the driver"),
+        ({"built_for": "13.0", "visible": "1,0"}, "needs 13.0", "torch for CUDA 12.8 or older"),
+        ({"built_for": None}, "built without CUDA", "torch for CUDA 12.8 or older"),
+        ({"built_for": "12.9", "status": 803}, "Error 803", "nvidia-smi"),
+    ],
+)
+def test_a_gpu_that_torch_cannot_use_is_explained(unusable, caplog, capsys, machine, cause, remedy):
+    unusable(**machine)
+    assert choose_platform().name == choose_platform("cpu").name == "cpu"
+    (record,) = caplog.records
+    assert record.levelno == logging.WARNING
+    with pytest.raises(ConfigurationError) as refusal:
+        choose_platform("cuda")
+    assert main(["doctor"]) == 0
+    for words in (record.message, str(refusal.value), capsys.readouterr().out):
+        assert cause in words and remedy in words
+
+
+@pytest.mark.parametrize("machine", [{"status": 100}, {"status": 34}, {"visible": ""}, {"visible": "-1"}])
+def test_no_gpu_or_a_hidden_one_gets_no_warning(unusable, caplog, machine):
+    unusable("13.0", **machine)
+    assert choose_platform().name == "cpu"
+    assert not caplog.records

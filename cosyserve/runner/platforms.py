@@ -13,6 +13,7 @@ from pathlib import Path
 import torch
 
 from cosyserve.errors import ConfigurationError
+from cosyserve.runner.driver import why_no_cuda
 
 logger = logging.getLogger(__name__)
 
@@ -121,13 +122,16 @@ def triton_works(device: torch.device) -> bool:
 def _choose_device(name: str) -> torch.device:
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+        if name == "cpu" and (cause := why_no_cuda()):
+            logger.warning("The CPU is used, which is much slower than a GPU. %s", cause)
     if not (match := re.fullmatch(r"cpu|mps|(?:cuda|rocm)(?::(\d+))?", name)):
         raise ConfigurationError(f"Unknown device {name!r}. Use auto, cpu, mps, cuda or cuda:N (also for ROCm).")
     if name == "cpu" or (name == "mps" and torch.backends.mps.is_available()):
         return torch.device(name)
     index, count = int(match[1] or 0), torch.cuda.device_count() if torch.cuda.is_available() else 0
     if name == "mps" or index >= count:
-        raise ConfigurationError(f"The device {name} isn't available to torch {torch.__version__}. Try --device auto.")
+        remedy = (name.startswith("cuda") and why_no_cuda()) or "Try --device auto."
+        raise ConfigurationError(f"The device {name} isn't available to torch {torch.__version__}. {remedy}")
     return torch.device("cuda", index)
 
 

@@ -38,8 +38,7 @@ def _folder(folder: Path) -> str:
 
 
 def advice(platform: "Platform") -> Iterator[str]:
-    import torch
-
+    from cosyserve.runner.driver import why_no_cuda
     from cosyserve.runner.trt import library
 
     if platform.name == "cuda":
@@ -48,8 +47,8 @@ def advice(platform: "Platform") -> Iterator[str]:
         if not library.installed():
             yield "pip install 'cosyserve[tensorrt]' gives the vocoder to TensorRT."
     if platform.name == "cpu":
-        if Path("/dev/nvidiactl").exists() and not torch.cuda.is_available():
-            yield "There is an NVIDIA GPU that torch can't use: install a build of torch for your driver's CUDA."
+        if cause := why_no_cuda():
+            yield cause
         if not platform.int8 and system.machine() in ("x86_64", "AMD64"):
             yield "--dtype int8 and --flow-steps trade accuracy for the full-size model's speed."
         huge_pages = Path("/sys/kernel/mm/transparent_hugepage/enabled")
