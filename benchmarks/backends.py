@@ -10,25 +10,17 @@ import torch
 
 from cosyserve.engine.build import plan_folder
 from cosyserve.models.checkpoint import Checkpoint, open_checkpoint
-from cosyserve.models.config import CHUNK_FRAMES, CHUNK_TOKENS, MEL_BINS
+from cosyserve.models.config import CHUNK_TOKENS
 from cosyserve.runner.backends.binding import Binding
 from cosyserve.runner.backends.choose import NETWORKS, choose, start
+from cosyserve.runner.backends.timing import vocoder_step
 from cosyserve.runner.flow import FlowRow, FlowRunner, FlowSolver
 from cosyserve.runner.lane import Lane
 from cosyserve.runner.platforms import Platform, choose_platform
-from cosyserve.runner.vocoder import VocoderRow, VocoderRunner
 from cosyserve.voices.library import synthetic_voice
 
 PAST_CHUNKS = 5  # a voice's prompt and a second or two of speech
 Step = Callable[[int], object]
-
-
-def vocoder_step(checkpoint: Checkpoint, platform: Platform, binding: Binding | None, most: int) -> Step:
-    network = checkpoint.load_vocoder(platform.device, platform.vocoder_dtype, platform.pitch_dtype)
-    runner = VocoderRunner(network, platform, binding)
-    mel = torch.randn(most, CHUNK_FRAMES, MEL_BINS, device=platform.device) - 5
-    (state,) = runner.run([VocoderRow(runner.start, 0, CHUNK_FRAMES, False)], mel[:1]).states
-    return lambda streams: runner.run([VocoderRow(state, 0, CHUNK_FRAMES, False)] * streams, mel[:streams])
 
 
 def flow_step(checkpoint: Checkpoint, platform: Platform, binding: Binding | None, most: int) -> Step:
@@ -76,6 +68,7 @@ def main() -> None:
     with Lane(platform).active():
         for network in args.networks:
             compare(network, args.backend, checkpoint, platform, args.streams, args.rounds)
+            platform.release_memory()  # destroyed later, its graphs could spoil the next network's
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """The vocoder's runner: advances each stream of a batch by its own number of frames."""
 
 import copy
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -15,6 +16,7 @@ from cosyserve.models.config import CHUNK_FRAMES, MEL_BINS, SAMPLES_PER_FRAME
 from cosyserve.models.ops import Ops, take_columns
 from cosyserve.models.vocoder import DELAY, LOOKAHEAD_FRAMES, Carry, Vocoder
 from cosyserve.runner.backends.binding import Binding
+from cosyserve.runner.backends.stepper import BoundStepper
 from cosyserve.runner.backends.vocoder import BoundSynthesizer
 from cosyserve.runner.graphs import Stepper
 from cosyserve.runner.kernel_set import kernels_for
@@ -60,9 +62,9 @@ class VocoderResult:
 
 class VocoderRunner:
     def __init__(self, vocoder: Vocoder, platform: Platform, binding: Binding | None = None) -> None:
-        """With a `binding`, another back end runs all that follows the source, and no step is captured."""
+        """With a `binding`, another back end runs all that follows the source."""
         self._synthesize = BoundSynthesizer(binding) if binding else None
-        self.vocoder, self._platform = vocoder, platform
+        self.vocoder, self._platform, self._binding = vocoder, platform, binding
         device = platform.device
         self._noise = source.noise_table().to(device)
         self._shapes = [(LOOKAHEAD_FRAMES, MEL_BINS), *self._history_shapes()]
@@ -81,7 +83,10 @@ class VocoderRunner:
         return runner
 
     def _new_stepper(self) -> Stepper:
-        return kernels_for(self._platform).stepper("vocoder", self._step, self._platform, fuse=not self._synthesize)
+        kernels = kernels_for(self._platform)
+        if self._binding:
+            return BoundStepper("vocoder", functools.partial(self._step, kernels.ops), self._platform, self._binding)
+        return kernels.stepper("vocoder", self._step, self._platform)
 
     def _history_shapes(self) -> list[tuple[int, int]]:
         one = torch.ones(1, dtype=torch.int64, device=self._platform.device)
@@ -104,7 +109,7 @@ class VocoderRunner:
         places = np.array([(row.count, row.state.position, row.last) for row in padded]).T.copy()
         memory, phase = torch.stack([row.state.memory for row in padded]), torch.stack([r.state.phase for r in padded])
         inputs = mel, torch.from_numpy(columns), torch.from_numpy(places), memory, phase
-        samples, memory, phase, f0, excitation = self.stepper(*inputs, bucketed=self._synthesize is None)
+        samples, memory, phase, f0, excitation = self.stepper(*inputs)
         states = [
             VocoderState(kept, turned, row.state.position + row.count, row.state.held + row.frames - row.count)
             for row, kept, turned in zip(rows, memory.clone(), phase.clone(), strict=False)

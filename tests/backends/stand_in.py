@@ -9,8 +9,11 @@ import types
 from collections import namedtuple
 
 import torch
+from torch.utils._python_dispatch import _get_current_dispatch_mode
 
+from cosyserve.runner.trt import library
 from cosyserve.runner.trt.plans import Builder
+from tests.recorded import RecordedGraph
 
 Call = namedtuple("Call", "owner method arguments result")
 Memory = namedtuple("Memory", "address shape dtype")
@@ -32,6 +35,7 @@ class StandIn:
     def __init__(self, *graphs, device="cpu"):
         self.graphs, self.device = graphs, torch.device(device)
         self.calls, self.failing, self.dims = [], {}, tuple
+        self.compiled = 0  # shapes that no runtime cache had
         self.before_run = lambda: None
         self.after_run = lambda outputs: None
 
@@ -47,9 +51,15 @@ class StandIn:
         module = types.ModuleType("tensorrt")
         module.__spec__, module.__version__ = importlib.machinery.ModuleSpec("tensorrt", None), "11.0.stand-in"
         module.ILogger, module.Runtime = type("ILogger", (), {}), self.runtime
+        module.ExecutionContextAllocationStrategy = types.SimpleNamespace(USER_MANAGED="user-managed")
         monkeypatch.setitem(sys.modules, "tensorrt", module)
         monkeypatch.setattr(Builder, "build", lambda _, graph: plan_of(graph))
         return self
+
+    def replace_runtime(self, monkeypatch, flavour):
+        """In a real wheel, which is then the only one installed."""
+        monkeypatch.setattr(importlib.import_module(flavour), "Runtime", self.runtime)
+        monkeypatch.setattr(library, "installed", lambda: [flavour])
 
 
 def plan_of(graph):
@@ -62,8 +72,8 @@ def noted(method):
         if isinstance(result, BaseException):
             raise result
         result = method(self, *arguments) if result is method else result
-        kept = type(result) if isinstance(result, Part) else result  # which must stay free to be dropped
-        self.owner.calls.append(Call(type(self).__name__, method.__name__, arguments, kept))
+        *given, kept = (type(x) if isinstance(x, Part) else x for x in (*arguments, result))  # parts stay droppable
+        self.owner.calls.append(Call(type(self).__name__, method.__name__, tuple(given), kept))
         return result
 
     return call
@@ -85,14 +95,77 @@ class Runtime(Part):
 
 
 class ICudaEngine(Part):
+    device_memory_size_v2 = 512
+
     @noted
-    def create_execution_context(self):
-        return IExecutionContext(self.owner, self.graph)
+    def create_runtime_config(self):
+        return IRuntimeConfig(self.owner)
+
+    @noted
+    def create_execution_context(self, settings):
+        context = IExecutionContext(self.owner, self.graph)
+        context.kernels = getattr(settings, "kernels", set())
+        return context
+
+
+def noted_setter(name):
+    return property(fset=lambda self, value: self.owner.calls.append(Call(type(self).__name__, name, (value,), None)))
+
+
+class IRuntimeConfig(Part):
+    dynamic_shapes_kernel_specialization_strategy = noted_setter("dynamic_shapes_kernel_specialization_strategy")
+    cuda_graph_strategy = noted_setter("cuda_graph_strategy")
+
+    @noted
+    def set_execution_context_allocation_strategy(self, strategy):
+        return None
+
+    @noted
+    def create_runtime_cache(self):
+        cache = IRuntimeCache(self.owner)
+        cache.kernels = set()
+        return cache
+
+    @noted
+    def set_runtime_cache(self, cache):
+        self.kernels = cache.kernels
+        return True
+
+
+class IHostMemory(bytes):
+    pass
+
+
+class IRuntimeCache(Part):
+    """A line for each shape that has run."""
+
+    @noted
+    def serialize(self):
+        return IHostMemory(b"\n".join(sorted(self.kernels)))
+
+    @noted
+    def deserialize(self, blob):
+        self.kernels.update(blob.splitlines())
+        return True
 
 
 class IExecutionContext(Part):
+    """It fails where a real one is undefined: with no scratch, captured before a run, or reshaped after a capture."""
+
+    device_memory, warm, captured = None, False, False
+
+    @noted
+    def set_device_memory(self, address, size):
+        self.device_memory = address
+
+    @noted
+    def is_stream_capturable(self, handle):
+        return True
+
     @noted
     def set_input_shape(self, name, shape):
+        assert not self.captured
+        self.warm = False
         signature = self.graph.signature
         least, _, most = ({p.name: p.shape(sizes) for p in signature.inputs}[name] for sizes in signature.profile)
         self.shapes[name] = shape
@@ -114,7 +187,11 @@ class IExecutionContext(Part):
             [tensor_at(Memory(self.addresses[p.name], shapes[p.name], p.dtype), owner.device) for p in ports]
             for ports in (signature.inputs, signature.outputs)
         )
-        on_gpu = owner.device.type == "cuda"
+        on_gpu, capturing = owner.device.type == "cuda", torch.cuda.is_current_stream_capturing()
+        assert self.device_memory and (self.warm or not capturing)
+        self.warm, self.captured = True, self.captured or capturing
+        owner.compiled += (kernel := repr(shapes).encode()) not in self.kernels
+        self.kernels.add(kernel)
         with torch.cuda.stream(torch.cuda.ExternalStream(handle)) if on_gpu else contextlib.nullcontext():
             owner.before_run()
             for output, result in zip(outputs, self.graph.step(*inputs), strict=True):
@@ -131,6 +208,10 @@ class IExecutionContext(Part):
             if not isinstance(axis, int)
         }
         return {port.name: port.shape(sizes) for port in signature.outputs}
+
+
+def is_recording():
+    return isinstance(_get_current_dispatch_mode(), RecordedGraph)
 
 
 def pretend_cuda(monkeypatch, calls):
@@ -154,5 +235,8 @@ def pretend_cuda(monkeypatch, calls):
     monkeypatch.setattr(torch.cuda, "Stream", Stream)
     monkeypatch.setattr(torch.cuda, "current_stream", lambda device=None: caller)
     monkeypatch.setattr(torch.cuda, "device", contextlib.nullcontext)
+    monkeypatch.setattr(torch.cuda, "stream", contextlib.nullcontext)
+    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", is_recording)
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda device=None: "a stand-in")
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device=None: (8, 9))
     monkeypatch.setattr(torch.Tensor, "record_stream", record_stream)

@@ -16,23 +16,16 @@ from cosyserve.engine.build import build_loop, choose_backends
 from cosyserve.engine.settings import Settings
 from cosyserve.runner.backends.binding import Binding
 from cosyserve.runner.backends.errors import BackendError
+from cosyserve.runner.backends.store import Entry
 from cosyserve.runner.trt import library
 from cosyserve.runner.trt.session import TensorRtSession
-from tests.backends.stand_in import StandIn, plan_of, pretend_cuda
+from tests.backends.stand_in import Call, ICudaEngine, plan_of
 from tests.crowd import assert_same, crowd, run_with_mels
 from tests.meta import meta_steps
 from tests.support import CPU, ROOMY, error, generating, run
 
 CUDA = replace(CPU, name="cuda", static=True)  # chooses as a GPU does, and computes on the CPU
 CALLER, ENGINE = 1, 2  # the streams' handles
-
-
-@pytest.fixture
-def stand_in(graphs, monkeypatch, tmp_path):
-    stand_in = StandIn(*graphs.values()).install(monkeypatch)
-    pretend_cuda(monkeypatch, stand_in.calls)
-    monkeypatch.setenv("COSYSERVE_PLAN_DIR", str(tmp_path))
-    return stand_in
 
 
 @pytest.fixture
@@ -45,8 +38,8 @@ def inputs(graph):
     return graph.example({"rows": 3, "frames": 4})
 
 
-def bind(graph, flavour="tensorrt"):
-    return Binding(graph.signature, TensorRtSession(library.Library(flavour), plan_of(graph), CPU.device))
+def bind(graph, flavour="tensorrt", *options):
+    return Binding(graph.signature, TensorRtSession(library.Library(flavour), plan_of(graph), CPU.device, *options))
 
 
 def test_the_order_of_binds_waits_and_records(stand_in, graph, inputs):
@@ -114,8 +107,18 @@ def test_dropping_waits_for_the_stream_and_frees_in_order(stand_in, graph, input
     assert [call.owner for call in stand_in.calls] == ["Stream", "IExecutionContext", "ICudaEngine", "Runtime"]
 
 
+def test_version_10_0_gets_its_scratch_memory_in_the_older_way(stand_in, graph, inputs, monkeypatch):
+    monkeypatch.delattr(ICudaEngine, "device_memory_size_v2")
+    monkeypatch.setattr(ICudaEngine, "device_memory_size", 512, raising=False)
+    assert error(bind(graph)(*inputs)[0], graph.step(*inputs)[0]) < 1e-5
+    assert "set_device_memory" not in stand_in.methods()
+
+
 def overloads(function):
     """From pybind11's docstring: each signature's parameters after self, as (type, has a default), and its result."""
+    if isinstance(function, property):  # whose setter's result Python drops
+        yield [(re.search(r"arg1: ([\w.]+)", function.fset.__doc__)[1], False)], "None"
+        return
     for parameters, result in re.findall(rf"{function.__name__}\(self: [\w.]+(.*)\) -> (\S+)", function.__doc__):
         yield [(kind, bool(default)) for kind, default in re.findall(r", \w+: ([^,=]+)(=[^,]+)?", parameters)], result
 
@@ -130,7 +133,8 @@ def fits(value, kind, api):
         "Buffer": bytes,
         "buffer": bytes,
     }
-    name = kind.split("|")[0].strip().split(".")[-1]
+    name = re.split("[.:]", kind.split("|")[0].strip())[-1]
+    value = type(value) if name == "IHostMemory" else value
     if isinstance(value, type):  # a part of the stand-in, named after the real one
         return value.__name__ == name
     return (
@@ -151,23 +155,26 @@ def is_real(call, api):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the wheels are for Linux")
-@pytest.mark.parametrize("flavour", ["tensorrt_rtx", "tensorrt_lean"])
-def test_every_call_fits_the_real_signatures(stand_in, graph, inputs, monkeypatch, flavour):
+@pytest.mark.parametrize(("flavour", "methods"), [("tensorrt_rtx", 17), ("tensorrt_lean", 8)])
+def test_every_call_fits_the_real_signatures(stand_in, graph, inputs, monkeypatch, tmp_path, flavour, methods):
     """The stand-in has no method that it doesn't note. tensorrt-lean is the standard flavour's runtime."""
     api = importlib.import_module(flavour)
     stand_in.dims = api.Dims
+    kernels = Entry(tmp_path, "vocoder", ".kernels", ())
+    kernels.write(b"an earlier start's")
     with monkeypatch.context() as patch:
-        patch.setattr(api, "Runtime", stand_in.runtime)
-        binding = bind(graph, flavour)
+        stand_in.replace_runtime(patch, flavour)
+        binding = bind(graph, flavour, True, kernels)
     binding(*inputs)
     calls = [call for call in stand_in.calls if call.owner not in ("Stream", "Tensor")]
-    assert len({call.method for call in calls}) == 7
+    assert len({call.method for call in calls}) == methods
+    assert hasattr(api.ICudaEngine, "device_memory_size_v2")
     assert [call for call in calls if not is_real(call, api)] == []
     for wrong in ((), ("1",), (1, 2)):
-        assert not is_real(calls[-1]._replace(arguments=wrong), api)
+        assert not is_real(Call("IExecutionContext", "execute_async_v3", wrong, True), api)
 
 
-def test_both_networks_through_the_hand_over_equal_torch(stand_in, small, loop, monkeypatch):
+def test_both_networks_through_the_hand_over_equal_torch(stand_in, times, small, loop, monkeypatch):
     handed = build_loop(small, CUDA, Settings(flow_backend="tensorrt"), ROOMY)
     assert [choice.backend for choice in handed.wave.backends.values()] == ["tensorrt", "tensorrt"]
     for pair in zip(*(run_with_mels(which, monkeypatch, *crowd(small)[-2:]) for which in (handed, loop)), strict=True):
@@ -181,7 +188,9 @@ def test_the_torch_around_an_engine_runs_on_the_meta_device(small, graphs, stage
     """Which raises at any host wait or stray CPU tensor."""
     devices = set()
     session = SimpleNamespace(
-        alignment=256, execute=lambda *both: devices.update(x.device for b in both for x in b.values())
+        alignment=256,
+        capturable=False,
+        execute=lambda *both: devices.update(x.device for b in both for x in b.values()),
     )
     steps = meta_steps(
         config=small.config, bindings=[Binding(g.signature, session) for g in graphs.values()], static=True
@@ -190,7 +199,7 @@ def test_the_torch_around_an_engine_runs_on_the_meta_device(small, graphs, stage
     assert {steps[stage](3).device} == devices == {torch.device("meta")}
 
 
-def test_auto_gives_it_the_vocoder_and_a_failed_run_costs_one_step(stand_in, small, prompt):
+def test_auto_gives_it_the_vocoder_and_a_failed_run_costs_one_step(stand_in, times, small, prompt):
     loop = build_loop(small, CUDA, limits=ROOMY)
     assert {name: choice.backend for name, choice in loop.wave.backends.items()} == {
         "vocoder": "tensorrt",

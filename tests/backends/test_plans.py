@@ -84,19 +84,30 @@ def test_four_processes_that_start_together_build_each_plan_once(built):
         assert all(name in result.out for result in results)
 
 
-def test_an_engine_finds_and_loads_what_the_command_built(folder, monkeypatch):
-    import tensorrt_rtx
-
+def test_an_engine_finds_and_loads_what_the_command_built(folder, times, monkeypatch):
     starter = open_checkpoint("starter")
     stand_in = StandIn(*(graph_of(network, starter, torch.bfloat16) for network in ("vocoder", "flow")))
     pretend_cuda(monkeypatch, stand_in.calls)
-    monkeypatch.setattr(library, "installed", lambda: ["tensorrt_rtx"])
-    monkeypatch.setattr(tensorrt_rtx, "Runtime", stand_in.runtime)
+    stand_in.replace_runtime(monkeypatch, "tensorrt_rtx")
     monkeypatch.setenv("COSYSERVE_PLAN_DIR", str(folder))
     before = contents(folder)
     build_loop(starter, replace(CPU, name="cuda", dtype=torch.bfloat16), Settings(flow_backend="tensorrt"), ROOMY)
     loaded = {call.arguments[0] for call in stand_in.calls if call.method == "deserialize_cuda_engine"}
-    assert loaded == set(before.values()) and contents(folder).keys() == before.keys()
+    assert loaded == set(before.values())
+    assert {name for name in contents(folder) if not name.endswith(".kernels")} == before.keys()
+
+
+def test_only_the_vocoders_plan_is_built_for_capture(graphs, monkeypatch):
+    rtx, flags = library.Library("tensorrt_rtx"), []
+
+    def build(builder, network, config):
+        flags.append(config.get_flag(rtx.api.BuilderFlag.REQUIRE_USER_ALLOCATION))
+        return b"a plan"
+
+    monkeypatch.setattr(rtx.api.Builder, "build_serialized_network", build)
+    for network in ("vocoder", "flow"):
+        plans.Builder(rtx, 89, False).build(graphs[network])
+    assert flags == [True, False]
 
 
 def test_a_process_killed_in_mid_build_leaves_nothing_that_loads(tmp_path, capsys, monkeypatch):

@@ -1,9 +1,8 @@
-"""The hand-over on real CUDA streams, with the stand-in engine. It needs neither TensorRT nor ONNX."""
+"""The hand-over and its capture on real CUDA streams, with the stand-in engine. It needs neither TensorRT nor ONNX."""
 
 import pytest
 import torch
 
-from cosyserve.engine.build import build_loop
 from cosyserve.engine.settings import Settings
 from cosyserve.runner.backends.binding import Binding
 from cosyserve.runner.backends.choose import NETWORKS, graph_of
@@ -12,8 +11,8 @@ from cosyserve.runner.platforms import choose_platform
 from cosyserve.runner.trt.library import Library
 from cosyserve.runner.trt.session import TensorRtSession
 from tests.backends.stand_in import StandIn, plan_of
-from tests.crowd import assert_same, crowd, run_with_mels
-from tests.support import CPU, ROOMY, error, run
+from tests.gpu.handed import TENSORRT, check_a_crowd
+from tests.support import error
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")]
 
@@ -57,14 +56,9 @@ def delay(output):
     output.neg_()
 
 
-def test_a_crowd_equals_the_cpu_and_no_step_makes_the_host_wait(stand_in, small, monkeypatch):
-    settings = Settings(vocoder_backend="tensorrt", flow_backend="tensorrt")
-    handed = build_loop(small, choose_platform("cuda", "float32"), settings, ROOMY)
-    loops = handed, build_loop(small, CPU, limits=ROOMY)
-    for pair in zip(*(run_with_mels(loop, monkeypatch, *crowd(small)) for loop in loops), strict=True):
-        assert_same(*pair)
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        assert len(run(handed, *crowd(small))) == 8
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
+def test_a_crowd_equals_the_cpu_with_the_vocoders_engine_in_graphs(stand_in, small, monkeypatch):
+    check_a_crowd(small, monkeypatch, TENSORRT)
+
+
+def test_the_graphs_of_autos_trial_go_without_harm_to_those_that_serve(stand_in, small, monkeypatch):
+    assert "ms on tensorrt" in check_a_crowd(small, monkeypatch, Settings()).wave.backends["vocoder"].reason

@@ -45,7 +45,7 @@ def advice(platform: "Platform") -> Iterator[str]:
         if not platform.triton:
             yield "Install triton and a C compiler, for the fused kernels."
         if not library.installed():
-            yield "pip install 'cosyserve[tensorrt]' gives the vocoder to TensorRT."
+            yield "pip install 'cosyserve[tensorrt]' gives the vocoder to TensorRT, if that is faster at start-up."
     if platform.name == "cpu":
         if cause := why_no_cuda():
             yield cause

@@ -13,6 +13,7 @@ from cosyserve.runner.backends.graph import ROWS, Axis, Port, Signature
 
 class Session(Protocol):
     alignment: int  # bytes
+    capturable: bool  # in a CUDA graph
 
     def execute(self, inputs: Mapping[str, Tensor], outputs: Mapping[str, Tensor]) -> None:
         """Fills `outputs`. Every tensor is contiguous, aligned, of its port's dtype, and inside the profile."""
@@ -22,7 +23,7 @@ class Binding:
     """Called like the graph's torch step. Too many rows are split, and any other shape it can't take is refused."""
 
     def __init__(self, signature: Signature, session: Session) -> None:
-        self.signature, self._session = signature, session
+        self.signature, self.capturable, self._session = signature, session.capturable, session
 
     def __call__(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         sizes, most = self._sizes(inputs), self.signature.profile.most[ROWS]

@@ -17,6 +17,7 @@ logger = logging.getLogger(__name__)
 
 class OnnxRuntimeSession:
     alignment = 8
+    capturable = False
 
     def __init__(self, model: bytes) -> None:
         import onnxruntime

@@ -73,6 +73,19 @@ class Entry:
                 f"Can't write to {self.folder} ({error.strerror or error}). Make room there, or choose another --out."
             ) from error
 
+    def read(self, use: Callable[[bytes], T]) -> T | None:
+        """`use` of the stored file, or None if that is missing, damaged or rejected by `use`."""
+        return next((result for _, result in self._usable(use, set())), None)
+
+    def write(self, data: bytes) -> bool:
+        """Replaces the stored file, unless someone else is doing so. It never waits, and may raise OSError."""
+        from filelock import Timeout
+
+        with contextlib.suppress(Timeout), self._locked(wait=False):
+            self._publish(data)
+            return True
+        return False
+
     def _files(self) -> list[Path]:
         with contextlib.suppress(OSError):
             return sorted(self.folder.glob(f"{self.stem}-*{self.suffix}"))
@@ -98,7 +111,7 @@ class Entry:
                 yield path, result
 
     @contextlib.contextmanager
-    def _locked(self) -> Iterator[None]:
+    def _locked(self, wait: bool = True) -> Iterator[None]:
         """The system releases the lock when its holder dies."""
         from filelock import FileLock, Timeout
 
@@ -107,6 +120,8 @@ class Entry:
         try:
             lock.acquire(blocking=False)
         except Timeout:
+            if not wait:
+                raise
             logger.info("Waiting for another process that is building the %s.", self.name)
             lock.acquire()
         try:

@@ -17,6 +17,8 @@ from cosyserve.runner.trt.progress import progress
 
 logger = logging.getLogger(__name__)
 
+CAPTURED = "vocoder"  # the flow's shapes grow with each chunk, so they are too many for graphs
+
 
 def architecture_of(device: torch.device) -> int:
     """89 for sm_89."""
@@ -39,7 +41,12 @@ class Builder:
     def entry(self, graph: Graph, folder: Path) -> Entry:
         """The graph's digest covers its weights, code, dtype and shape profile."""
         key = graph.digest(), self.exact, self.library.flavour, self.library.version, self.architecture
-        return Entry(folder, f"{graph.signature.network}-sm_{self.architecture}", ".plan", key)
+        name = f"{graph.signature.network}-sm_{self.architecture}"
+        return Entry(folder, name, ".plan", (*key, self._for_capture(graph)))
+
+    def _for_capture(self, graph: Graph) -> bool:
+        """TensorRT for RTX must be told at the build, which then fails for a graph that can't be captured."""
+        return self.library.flavour == RTX and graph.signature.network == CAPTURED
 
     def build(self, graph: Graph) -> bytes:
         network, began = graph.signature.network, time.monotonic()
@@ -72,6 +79,8 @@ class Builder:
         (config.clear_flag if self.exact else config.set_flag)(trt.BuilderFlag.TF32)
         if self.library.flavour == RTX:
             self._aim(config)
+        if self._for_capture(graph):
+            config.set_flag(trt.BuilderFlag.REQUIRE_USER_ALLOCATION)
         with progress(trt, signature.network) as monitor:
             config.progress_monitor = monitor
             plan = builder.build_serialized_network(network, config)
