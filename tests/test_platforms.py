@@ -20,6 +20,8 @@ def fake(monkeypatch):
         monkeypatch.setattr(torch.cuda, "is_available", lambda: kind in ("cuda", "rocm"))
         monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
         monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
+        memory = SimpleNamespace(shared_memory_per_block_optin=232448)
+        monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: memory)
         monkeypatch.setattr(torch.version, "hip", "6.4" if kind == "rocm" else None)
         monkeypatch.setattr(torch.backends.mps, "is_available", lambda: kind == "mps")
         monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: True)

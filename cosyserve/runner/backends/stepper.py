@@ -2,10 +2,11 @@
 
 import weakref
 
+import torch
 from torch import Tensor
 
 from cosyserve.runner.backends.binding import Binding
-from cosyserve.runner.graphs import CaptureError, Step, Stepper
+from cosyserve.runner.graphs import Bucket, CaptureError, Step, Stepper
 from cosyserve.runner.platforms import Platform
 
 
@@ -16,11 +17,15 @@ class BoundStepper(Stepper):
         super().__init__(name, step, platform)
         self._capturable = binding.capturable
         # If one collection found them both, the engine's finalizer would run before any graph was destroyed.
-        graphs, buckets = self._graphs, self.buckets
-        weakref.finalize(self, lambda _kept: (buckets.clear(), graphs.clear()), binding)
+        weakref.finalize(self, _destroy, self.buckets, self._graphs, binding)
 
     def __call__(self, *inputs: Tensor, bucketed: bool = True) -> tuple[Tensor, ...]:
         try:
             return super().__call__(*inputs, bucketed=bucketed and self._capturable)
         except CaptureError as error:
             raise CaptureError(f"{error} Or use --{self.name}-backend torch, which keeps the graphs.") from error
+
+
+def _destroy(buckets: dict[tuple[torch.Size, ...], Bucket], graphs: list[torch.cuda.CUDAGraph], _kept: Binding) -> None:
+    buckets.clear()
+    graphs.clear()

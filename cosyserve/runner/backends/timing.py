@@ -22,9 +22,8 @@ def vocoder_step(
     """A function that runs a steady chunk for up to `most` streams. Make it and call it in one lane."""
     network = checkpoint.load_vocoder(platform.device, platform.vocoder_dtype, platform.pitch_dtype)
     runner = VocoderRunner(network, platform, binding)
-    mel = (torch.randn(most, CHUNK_FRAMES, MEL_BINS, generator=torch.Generator().manual_seed(0)) - 5).to(
-        platform.device
-    )
+    random = torch.Generator().manual_seed(0)
+    mel = torch.randn(most, CHUNK_FRAMES, MEL_BINS, generator=random).to(platform.device) - 5
     (state,) = runner.run([VocoderRow(runner.start, 0, CHUNK_FRAMES, False)], mel[:1]).states
     return lambda streams: runner.run([VocoderRow(state, 0, CHUNK_FRAMES, False)] * streams, mel[:streams])
 
