@@ -7,16 +7,19 @@ import math
 import sys
 import types
 from collections import namedtuple
+from dataclasses import replace
 
 import torch
 from torch.utils._python_dispatch import _get_current_dispatch_mode
 
+from benchmarks.gpu_check.rehearsal import RecordedGraph
 from cosyserve.runner.trt import library
 from cosyserve.runner.trt.plans import Builder
-from tests.recorded import RecordedGraph
+from tests.support import CPU
 
 Call = namedtuple("Call", "owner method arguments result")
 Memory = namedtuple("Memory", "address shape dtype")
+GRAPHS = replace(CPU, name="cuda", static=True, graph_type=RecordedGraph)  # chooses and captures as a GPU does
 
 
 def tensor_at(memory, device):

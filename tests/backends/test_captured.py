@@ -8,17 +8,16 @@ from dataclasses import replace
 import pytest
 import torch
 
+from benchmarks.gpu_check.rehearsal import RecordedGraph
 from cosyserve.engine.build import build_loop, choose_backends, load_networks
 from cosyserve.engine.settings import Settings
 from cosyserve.runner.backends import timing
 from cosyserve.runner.graphs import CaptureError
 from cosyserve.runner.vocoder import VocoderRow, VocoderRunner
-from tests.backends.stand_in import IExecutionContext, is_recording
+from tests.backends.stand_in import GRAPHS, IExecutionContext, is_recording
 from tests.crowd import assert_same, crowd, run_with_mels
-from tests.recorded import RECORDING, RecordedGraph
 from tests.support import ROOMY, record_calls
 
-GRAPHS = replace(RECORDING, name="cuda")  # chooses as a GPU does
 NAMED = Settings(vocoder_backend="tensorrt")
 CALLER = 1  # its stream's handle
 

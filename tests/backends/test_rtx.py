@@ -12,12 +12,10 @@ from cosyserve import ConfigurationError
 from cosyserve.runner.backends.choose import choose, start
 from cosyserve.runner.backends.store import Entry
 from cosyserve.runner.trt import runtime_cache
-from tests.recorded import RECORDING
+from tests.backends.stand_in import GRAPHS
 from tests.support import CPU
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="tensorrt-rtx's wheels are for Linux")
-
-GRAPHS = replace(RECORDING, name="cuda")
 
 
 @pytest.fixture
