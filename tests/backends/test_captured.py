@@ -122,6 +122,7 @@ def test_an_engine_that_fails_in_the_trial_is_passed_over(stand_in, small, alive
         if len(outputs[0]) == 8:
             raise torch.OutOfMemoryError("out of memory")
 
+    caplog.set_level(logging.WARNING, "cosyserve")
     stand_in.after_run = fail_at_a_batch
     monkeypatch.setattr(timing, "least_seconds", lambda *_, repeats: 1)
     assert load_networks(small, GRAPHS, Settings()).backends[0].backend == "torch"

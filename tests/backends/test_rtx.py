@@ -1,6 +1,7 @@
 """TensorRT for RTX's runtime settings and its cache of kernels, with the stand-in inside the real wheel."""
 
 import gc
+import logging
 import sys
 from dataclasses import replace
 from types import SimpleNamespace
@@ -19,7 +20,8 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="tensorrt-rtx's 
 
 
 @pytest.fixture
-def started(stand_in, small, monkeypatch, tmp_path):
+def started(stand_in, small, monkeypatch, tmp_path, caplog):
+    caplog.set_level(logging.WARNING, "cosyserve")
     stand_in.replace_runtime(monkeypatch, "tensorrt_rtx")
 
     def started(network="vocoder", asked="tensorrt", platform=GRAPHS):
