@@ -27,9 +27,9 @@ class KernelSet:
     flow_context: type[PagedFlowContext]
     fused: Ops | None = None  # on offer in place of `ops`
 
-    def stepper(self, name: str, step: Step, platform: Platform, fuse: bool = True) -> Stepper:
+    def stepper(self, name: str, step: Step, platform: Platform) -> Stepper:
         """For a step that takes the ops first."""
-        fused = partial(step, self.fused) if self.fused and fuse else None
+        fused = partial(step, self.fused) if self.fused else None
         return Stepper(name, partial(step, self.ops), platform, fused)
 
 

@@ -13,7 +13,8 @@ from cosyserve.models.conv import Conv
 from cosyserve.models.ops import Branch, Ops
 from cosyserve.runner.kernel_set import kernels_for
 from cosyserve.runner.lane import Lane
-from tests.support import error
+from tests.parity import beyond_tolerance, measure
+from tests.support import SMALL, error
 
 pytestmark = pytest.mark.kernels
 
@@ -115,3 +116,11 @@ def test_the_vocoders_convolutions(platform, agree, randn, layer, width, per_fra
         x, history = exact(rows, length, width) if adds else None, exact(rows, 64, width)[:, 5 : 5 + reach]
         joined, alpha = exact(rows, conv.reach + length, width), exact(width).abs() + 0.5
         agree("conv_extend", conv, joined, x, history, advance, alpha, rounded=3e-3)
+
+
+def test_the_small_reference_passes_through_them(platform, fused, monkeypatch):
+    """On a GPU, test_served and the trial at start-up show this, at full size."""
+    if platform.is_gpu:
+        pytest.skip("only the interpreter runs them in exact float32")
+    monkeypatch.setattr("cosyserve.runner.kernels.ops.TritonOps", lambda: fused)
+    assert beyond_tolerance(measure(SMALL, replace(platform, static=True))) == {}

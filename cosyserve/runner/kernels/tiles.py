@@ -24,7 +24,7 @@ class Tile(NamedTuple):
 
 def for_product(kind: str, rows: int, width: int, depth: int) -> Tile:
     if kind == "extend":
-        return Tile(64, 64, 32, 4, 4) if rows * width < 2e6 else Tile(128, 128, 32, 8, 3)
+        return Tile(64, 64, 32, 4, 4) if rows * width < 2e6 else Tile(128, 64, 32, 8, 4)
     if kind == "mish":
         return Tile(64, 32, 64, 4, 4) if rows < 500 else Tile(128, 64, 64, 4, 4)
     if rows <= 16:
@@ -33,4 +33,4 @@ def for_product(kind: str, rows: int, width: int, depth: int) -> Tile:
         return Tile(64, 32 if kind == "close" else 64, 128, 4, 4)
     if rows <= 1000:
         return Tile(64, 64, 64, 4, 5) if kind == "close" else Tile(128, 64, 64, 4, 4)
-    return Tile(128, 128, 64, 8, 3)
+    return Tile(128, 64, 64, 8, 4) if kind == "close" else Tile(128, 128, 64, 8, 3)
