@@ -11,7 +11,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 from cosyserve import CheckpointError
 from cosyserve.assets import ASSETS
 from cosyserve.text.segment import close
-from cosyserve.text.tokenizer import TextTokenizer
+from cosyserve.text.tokenizer import BYTE_ALPHABET, TextTokenizer
 from tests.support import DATA
 
 ADDED = (ASSETS / "special_tokens.txt").read_text(encoding="utf-8").split()
@@ -51,6 +51,10 @@ def test_the_tokenizer_equals_transformers(bpe_folder, which):
     agree()
     for text in [*TRICKY, *(DATA / "sentences.txt").read_text().splitlines()]:
         assert ours.encode(text) == theirs.encode(text)
+
+
+def test_the_bytes_are_spelt_as_the_library_spells_them():
+    assert set(pre_tokenizers.ByteLevel.alphabet()) == BYTE_ALPHABET
 
 
 def test_merges_are_applied_with_any_header_or_line_end_and_words_are_not_looked_up(bpe_folder, tmp_path):

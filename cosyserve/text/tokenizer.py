@@ -1,10 +1,13 @@
 """Qwen2's byte-level BPE, from a model folder's own `vocab.json` and `merges.txt`."""
 
+import itertools
 import json
 import re
+from functools import partial
 from pathlib import Path
+from typing import Any
 
-from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers
+from tokenizers import Tokenizer
 
 from cosyserve.assets import ASSETS
 from cosyserve.errors import CheckpointError
@@ -13,15 +16,19 @@ END_OF_PROMPT = "<|endofprompt|>"
 _PIECES = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
+# A printable byte stands for itself, and the other 68 for the characters from 256 on.
+BYTE_ALPHABET = frozenset(map(chr, [*range(33, 127), *range(161, 173), *range(174, 256 + 68)]))
 
 
-def _read_bpe(folder: Path) -> models.BPE:
+def _read_bpe(folder: Path) -> tuple[dict[str, int], list[tuple[str, str]]]:
     vocab_file, merges_file = folder / "vocab.json", folder / "merges.txt"
     try:
         vocabulary = json.loads(vocab_file.read_bytes())
-        if missing := set(pre_tokenizers.ByteLevel.alphabet()) - vocabulary.keys():
+        if not isinstance(vocabulary, dict) or not all(type(n) is int and 0 <= n < 2**31 for n in vocabulary.values()):
+            raise ValueError("it doesn't map tokens to ids")
+        if missing := BYTE_ALPHABET - vocabulary.keys():
             raise ValueError(f"it lacks {len(missing)} of the 256 bytes")
-    except (OSError, ValueError, AttributeError) as error:
+    except (OSError, ValueError) as error:
         raise CheckpointError(f"{vocab_file} can't be read: {error}") from error
     try:
         lines = merges_file.read_text(encoding="utf-8-sig").split("\n")
@@ -35,27 +42,46 @@ def _read_bpe(folder: Path) -> models.BPE:
                 raise ValueError(f"{left!r} and {right!r} don't merge into a token of vocab.json")
     except (OSError, ValueError) as error:
         raise CheckpointError(f"{merges_file} is cut off, or isn't this model's: {error}") from error
-    return models.BPE(vocabulary, merges)
+    return vocabulary, merges
+
+
+def _specification(vocabulary: dict[str, int], merges: list[tuple[str, str]], added: dict[str, int]) -> dict[str, Any]:
+    """A `tokenizer.json`. The library's releases 0 and 1 share this format, but few of their classes."""
+    plain = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
+    return {
+        "version": "1.0",
+        "added_tokens": [
+            {"id": number, "content": token, "special": token.startswith("<|"), **plain}
+            for token, number in added.items()
+        ],
+        "normalizer": {"type": "NFC"},
+        "pre_tokenizer": {
+            "type": "Sequence",
+            "pretokenizers": [
+                {"type": "Split", "pattern": {"Regex": _PIECES}, "behavior": "Isolated", "invert": False},
+                {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": False},
+            ],
+        },
+        "model": {"type": "BPE", "vocab": vocabulary, "merges": merges},
+    }
 
 
 class TextTokenizer:
     def __init__(self, folder: Path) -> None:
-        self._tokenizer = tokenizer = Tokenizer(_read_bpe(folder))
-        tokenizer.normalizer = normalizers.NFC()
-        tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
-            [
-                pre_tokenizers.Split(Regex(_PIECES), "isolated"),
-                pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
-            ]
-        )
-        added = (ASSETS / "special_tokens.txt").read_text(encoding="utf-8").split()
-        tokenizer.add_tokens([AddedToken(token, normalized=False, special=token.startswith("<|")) for token in added])
-        tokenizer.encode_special_tokens = True  # that is, as the text that spells them
-        ids = {token.content: number for number, token in tokenizer.get_added_tokens_decoder().items()}
-        self.end_of_prompt: int = ids[END_OF_PROMPT]
-        self.size: int = max(ids.values()) + 1
+        vocabulary, merges = _read_bpe(folder)
+        tokens = (ASSETS / "special_tokens.txt").read_text(encoding="utf-8").split()
+        fresh = itertools.count(len(vocabulary))
+        added = {token: vocabulary[token] if token in vocabulary else next(fresh) for token in tokens}
+        self.end_of_prompt, self.size = added[END_OF_PROMPT], max(added.values()) + 1
+        tokenizer = Tokenizer.from_str(json.dumps(_specification(vocabulary, merges, added)))
+        # Special tokens are encoded as the text that spells them.
+        if hasattr(tokenizer, "compile"):  # from release 1
+            self._encode = partial(tokenizer.compile().encode, encode_special_tokens=True)
+        else:
+            tokenizer.encode_special_tokens = True
+            self._encode = tokenizer.encode
 
     def encode(self, text: str) -> list[int]:
         """Tags such as `[breath]` become their ids. Control markers such as `<|endofprompt|>` stay text."""
-        ids: list[int] = self._tokenizer.encode(text, add_special_tokens=False).ids
+        ids: list[int] = self._encode(text, add_special_tokens=False).ids
         return ids

@@ -11,7 +11,6 @@ import onnx
 import soundfile
 import torch
 import yaml
-from tokenizers import pre_tokenizers
 from torch import Tensor, nn
 
 from cosyserve.assets import ASSETS
@@ -22,6 +21,7 @@ from cosyserve.models.lm import Lm
 from cosyserve.models.settings import FORMAT, SETTINGS_FILE, TEXT_FOLDER
 from cosyserve.models.tensor_names import Network, parts
 from cosyserve.models.vocoder import Vocoder
+from cosyserve.text.tokenizer import BYTE_ALPHABET
 from recipes.starter.enrolment import SpeakerEncoder, SpeechTokenizer
 from recipes.starter.language import Language, Word
 from recipes.starter.record import record
@@ -89,7 +89,7 @@ def settings(config: ModelConfig) -> dict[str, Any]:
 
 def write_text_folder(folder: Path, config: ModelConfig) -> None:
     """A byte's id is its value. Printable bytes stand for themselves, and the rest take the remaining symbols."""
-    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    alphabet = sorted(BYTE_ALPHABET)
     stand_ins = (symbol for symbol in alphabet if ord(symbol) > 255)
     vocabulary = {chr(byte) if chr(byte) in alphabet else next(stand_ins): byte for byte in range(256)}
     lm = config.lm
