@@ -11,6 +11,10 @@ from tests.serving import server  # noqa: F401
 from tests.support import CPU, ROOMY, SMALL
 
 
+def pytest_configure():
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # for the tests that import ONNX Runtime themselves
+
+
 @pytest.fixture(scope="session", autouse=True)
 def cache_home(tmp_path_factory):
     """Keeps the tests out of the user's voices and cache, and leaves the hub's cache where it is."""

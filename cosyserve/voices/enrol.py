@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from cosyserve.audio import features
 from cosyserve.audio.clips import Samples, read_wav
-from cosyserve.audio.packages import need
+from cosyserve.audio.packages import need_onnxruntime
 from cosyserve.errors import CheckpointError, InvalidRequestError
 from cosyserve.models.checkpoint import Checkpoint
 from cosyserve.models.config import FRAMES_PER_TOKEN, SAMPLE_RATE
@@ -99,7 +99,7 @@ class Enroller:
 
     def _run(self, path: Path, *inputs: NDArray[Any]) -> NDArray[Any]:
         """Output 0, flat."""
-        onnxruntime = need("onnxruntime", "Enrolling a voice")
+        onnxruntime = need_onnxruntime("Enrolling a voice")
         try:
             if (session := self._sessions.get(path)) is None:
                 options = onnxruntime.SessionOptions()

@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from cosyserve.audio.packages import need_onnxruntime
 from cosyserve.runner.backends.errors import BackendError
 from cosyserve.runner.backends.export import export
 from cosyserve.runner.backends.graph import Graph
@@ -20,8 +21,7 @@ class OnnxRuntimeSession:
     capturable = False
 
     def __init__(self, model: bytes) -> None:
-        import onnxruntime
-
+        onnxruntime = need_onnxruntime("This back end")
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4  # what fails is raised
         options.intra_op_num_threads = torch.get_num_threads()
