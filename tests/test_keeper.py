@@ -69,6 +69,51 @@ def test_a_replacement_with_other_weights_stays_out(kept, caplog):
 
 
 @pytest.mark.parametrize(
+    ("change", "argument"), [("update", "new"), ("release", None), ("resume", None), ("check_weights", "reset_tensors")]
+)
+def test_stats_are_fresh_as_soon_as_a_change_has_answered(kept, monkeypatch, change, argument):
+    monkeypatch.setattr(keeping, "PROBE_SECONDS", 3600)
+    keeper = kept([actor := Actor()])
+    (cell,) = keeper.group.cells
+    actor.answers["stats"] = "in its midst"
+    keeper.run(cell.probe())
+    actor.answers["stats"] = "after it"
+    keeper.run(getattr(keeper, change)(argument))
+    assert cell.stats == "after it"
+
+
+@pytest.mark.parametrize("lost", [False, True])
+def test_a_late_answer_brings_no_old_stats_back(monkeypatch, lost):
+    monkeypatch.setattr("ray.kill", lambda _: None)
+
+    async def overtake():
+        cell, slow = Cell(0, None), asyncio.get_running_loop().create_future()
+        cell.primary_engine = actor = Actor()
+        actor.stats = SimpleNamespace(remote=lambda: (delattr(actor, "stats"), slow)[1])
+        first = asyncio.create_task(cell.probe())
+        while "stats" in vars(actor):
+            await asyncio.sleep(0)
+        if lost:
+            cell.lose(actor, "it is gone.")
+        else:
+            await cell.probe()
+        slow.set_result("old")
+        await first
+        return cell.stats
+
+    assert asyncio.run(overtake()) == (None if lost else "sound")
+
+
+def test_a_frozen_cell_keeps_no_other_cells_stats_old(kept, monkeypatch):
+    monkeypatch.setattr("cosyserve.cluster.cell.ANSWER_SECONDS", 3600)
+    keeper = kept([frozen := Actor()], [other := Actor()])
+    frozen.answers["stats"] = ...
+    for news in ("one", "two"):
+        other.answers["stats"] = news
+        wait_until(lambda news=news: keeper.group.cells[1].stats == news)
+
+
+@pytest.mark.parametrize(
     "answers", [{"read": GenerationError("stuck"), "stats": None}, {"read": EngineUnavailableError()}]
 )
 def test_every_request_of_a_stuck_or_paused_cell_moves(monkeypatch, answers):

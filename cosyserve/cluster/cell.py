@@ -30,6 +30,7 @@ class Cell:
         self.primary_engine: Any = None  # an EngineActor's handle, while it is started and alive
         self.pid: int | None = None
         self.stats: Stats | None = None
+        self._probes = self._freshest = 0  # how many were sent, and which of them `stats` is from
         self.load = 0  # requests under way
         self.voices = Recent[bool](WARM_VOICES)  # those whose prompts it is likely to hold
 
@@ -95,14 +96,16 @@ class Cell:
 
     async def probe(self) -> None:
         """Refreshes `stats`, or raises CellLostError."""
-        engine = self.primary_engine
+        self._probes += 1
+        engine, number = self.primary_engine, self._probes
         try:
             stats = await asyncio.wait_for(self._call("stats"), ANSWER_SECONDS)
         except TimeoutError:
             raise self.lose(engine, f"it didn't answer in {ANSWER_SECONDS} s.") from None
         if stats is None:
             raise self.lose(engine, "its loop is dead or stuck.")
-        self.stats = stats
+        if engine is self.primary_engine and number > self._freshest:  # answers may overtake each other
+            self.stats, self._freshest = stats, number
 
     # No defaults: a forgotten `tags` must not come to mean all of them.
 

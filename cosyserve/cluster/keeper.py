@@ -1,9 +1,10 @@
 """Keeps a group's cells alive and alike: it replaces the dead, and remembers what a newcomer must be told."""
 
 import asyncio
+import contextlib
 import logging
 import threading
-from collections.abc import Callable, Coroutine, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
@@ -66,7 +67,9 @@ class Keeper:
         for outcome in await asyncio.gather(*map(self._start_first, self.group.cells), return_exceptions=True):
             if outcome is not None:
                 raise outcome
-        self._watchers = list(map(asyncio.create_task, [self._watch(), *map(self._replace, self.group.cells)]))
+        self._watchers = [
+            asyncio.create_task(duty(cell)) for cell in self.group.cells for duty in (self._watch, self._replace)
+        ]
 
     def close(self) -> None:
         for task in self._watchers:
@@ -77,9 +80,11 @@ class Keeper:
     async def _start_first(self, cell: Cell) -> None:
         await cell.start(await cell.place(), self._settings, None, None, partial(self._warm_up, cell))
 
-    async def _watch(self) -> None:
+    async def _watch(self, cell: Cell) -> None:
+        """Each on its own, so that a frozen cell doesn't keep the others' stats old."""
+        alone = replace(self.group, cells=[cell])
         while True:
-            await self.group.probe()
+            await alone.probe()
             await asyncio.sleep(PROBE_SECONDS)
 
     async def _replace(self, cell: Cell) -> None:
@@ -101,23 +106,32 @@ class Keeper:
                 logger.error("Replica %d can't be replaced; next try in %d s. %r", cell.index, RESTART_SECONDS, error)
                 await asyncio.sleep(RESTART_SECONDS)
 
+    @contextlib.asynccontextmanager
+    async def _change(self) -> AsyncIterator[None]:
+        """Once a change has answered, no cell's stats are from before it, or from its midst."""
+        async with self._turn:
+            try:
+                yield
+            finally:
+                await self.group.probe()
+
     async def release(self, tags: Iterable[str] | None) -> dict[str, Any]:
         chosen = check_tags(tags)
-        async with self._turn:
+        async with self._change():
             results = await self.group.offload(sorted(chosen))
             self._released |= chosen if self.group.needs_offload else set()
             return _answers(results)
 
     async def resume(self, tags: Iterable[str] | None) -> dict[str, Any]:
         chosen = check_tags(tags)
-        async with self._turn:
+        async with self._change():
             answers = _answers(await self.group.onload(sorted(chosen)))
             self._released -= chosen
             return answers
 
     async def check_weights(self, action: str) -> dict[str, Any]:
         check_action(action)
-        async with self._turn:
+        async with self._change():
             results = await self.group.check_weights(action)
             values = [result.value for result in results if result.value]
             self._scrambled |= action == "reset_tensors" and bool(values)
@@ -128,7 +142,7 @@ class Keeper:
 
     async def update(self, model: str) -> dict[str, Any]:
         """Every cell loads and checks the weights before any cell takes them."""
-        async with self._turn:
+        async with self._change():
             try:
                 _require_one(await self.group.stage_update(model))
             except Exception:
