@@ -4,6 +4,7 @@ import io
 import itertools
 import logging
 import os
+import wave
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ import numpy as np
 
 from cosyserve.audio.clips import Samples
 from cosyserve.audio.packages import need
+from cosyserve.blame import rule_out_library, rule_out_shortage
 from cosyserve.errors import InvalidRequestError
 
 logger = logging.getLogger(__name__)
@@ -56,28 +58,43 @@ def decode(data: bytes, max_seconds: float, param: str = "audio") -> tuple[Sampl
     """Mono samples and their rate, one of KEPT_RATES. Stops as soon as the clip is known to be too long."""
     check_bytes(data, param)
     av, soxr = need("av", "Reading a clip"), need("soxr", "Reading a clip")
+    try:
+        return _decode(av, soxr, data, max_seconds, param)
+    except Exception as error:  # a damaged file fails in whichever way its damage leads to
+        if not isinstance(error, av.FFmpegError):  # which is "out of memory" at a damaged length too
+            rule_out_shortage(error, "the clip")
+        rule_out_library(lambda: _decode(av, soxr, _sound_clip(), 1, param), "av", "soxr")
+        if isinstance(error, InvalidRequestError | AttributeError | TypeError):  # no damage leads to the last two
+            raise
+        raise InvalidRequestError(f"The clip isn't audio, or is damaged. Give a {FORMATS} file.", param) from error
+
+
+def _sound_clip() -> bytes:
+    """10 ms that have to be mixed down and resampled."""
+    with wave.open(data := io.BytesIO(), "wb") as file:
+        file.setparams((2, 2, 9000, 0, "NONE", ""))
+        file.writeframes(bytes(4 * 90))
+    return data.getvalue()
+
+
+def _decode(av: Any, soxr: Any, data: bytes, max_seconds: float, param: str) -> tuple[Samples, int]:
     pieces, rate, seconds, mix = [], 0, 0.0, _Downmix()
     lenient = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}  # 18 fails on a Latin-1 tag
-    try:
-        with av.open(io.BytesIO(data), "r", options=_OPTIONS, **lenient) as container:
-            # Files that were joined end to end can change their rate on the way.
-            for source, frames in itertools.groupby(_frames(av, container, max_seconds, param), lambda f: f.rate):
-                rate = rate or next((kept for kept in KEPT_RATES if kept >= source), KEPT_RATES[-1])
-                resampler = soxr.ResampleStream(source, rate, 1) if source != rate else None
-                for frame in frames:
-                    seconds += frame.samples / source
-                    if seconds > max_seconds + CODEC_PADDING:
-                        raise InvalidRequestError(
-                            f"The clip is longer than the limit of {max_seconds:g} s. Cut it at a pause.", param
-                        )
-                    mono = mix(_channels(frame, param))
-                    pieces.append(resampler.resample_chunk(mono) if resampler else mono)
-                if resampler:
-                    pieces.append(resampler.resample_chunk(np.zeros(0, np.float32), last=True))
-    except InvalidRequestError:
-        raise
-    except Exception as error:  # a damaged file fails in whichever way its damage leads to
-        raise InvalidRequestError(f"The clip isn't audio, or is damaged. Give a {FORMATS} file.", param) from error
+    with av.open(io.BytesIO(data), "r", options=_OPTIONS, **lenient) as container:
+        # Files that were joined end to end can change their rate on the way.
+        for source, frames in itertools.groupby(_frames(av, container, max_seconds, param), lambda f: f.rate):
+            rate = rate or next((kept for kept in KEPT_RATES if kept >= source), KEPT_RATES[-1])
+            resampler = soxr.ResampleStream(source, rate, 1) if source != rate else None
+            for frame in frames:
+                seconds += frame.samples / source
+                if seconds > max_seconds + CODEC_PADDING:
+                    raise InvalidRequestError(
+                        f"The clip is longer than the limit of {max_seconds:g} s. Cut it at a pause.", param
+                    )
+                mono = mix(_channels(frame, param))
+                pieces.append(resampler.resample_chunk(mono) if resampler else mono)
+            if resampler:
+                pieces.append(resampler.resample_chunk(np.zeros(0, np.float32), last=True))
     if not any(map(len, pieces)):
         raise InvalidRequestError("The clip is empty: it has a header but no audio.", param)
     return np.concatenate(pieces), rate
@@ -87,6 +104,8 @@ def _frames(av: Any, container: Any, max_seconds: float, param: str) -> Iterator
     if not container.streams.audio:
         raise InvalidRequestError("The clip has no audio track.", param)
     stream, bad = container.streams.audio[0], 0
+    if stream.codec_context is None:
+        raise InvalidRequestError(f"av {av.__version__} has no decoder for the clip. Give a {FORMATS} file.", param)
     stream.codec_context.thread_count = 1
     for count, packet in enumerate(container.demux(stream)):
         try:

@@ -40,6 +40,10 @@ def download(repo: str, files: list[str]) -> Path:
     try:
         huggingface_hub.hf_hub_download(repo, SETTINGS_FILE)  # small: fail on it before fetching gigabytes
         return Path(huggingface_hub.snapshot_download(repo, allow_patterns=files))
+    except (AttributeError, ImportError, TypeError) as error:  # which no name and no connection leads to
+        raise ConfigurationError(
+            f"huggingface_hub {huggingface_hub.__version__} has failed ({error!r}). Try another release of it."
+        ) from error
     except Exception as error:  # the hub's client raises its own errors, its HTTP library's, and the disk's
         cause = " ".join(str(error.__cause__ or error).split())
         raise CheckpointError(

@@ -9,6 +9,8 @@ from typing import Any
 
 import yaml
 
+from cosyserve.assets import ASSETS
+from cosyserve.blame import rule_out_library, rule_out_shortage
 from cosyserve.errors import CheckpointError
 from cosyserve.models import config as sizes
 from cosyserve.models.config import FlowConfig, LmConfig, ModelConfig, SamplingDefaults, SpeechRules, VocoderConfig
@@ -85,15 +87,21 @@ class _Settings:
         raise CheckpointError(f"{self.path}: {dotted} is {value!r}, where something like {like!r} belongs.")
 
 
-def _read(path: Path) -> _Settings:
+def _parse(path: Path) -> Any:
     class PlainLoader(yaml.SafeLoader):
         """Drops `!new:`, `!name:`, `!apply:` and `!ref` tags, and keeps what they hold."""
 
     PlainLoader.add_multi_constructor("!", _plain)
+    data = path.read_bytes()
+    return json.loads(data) if path.suffix == ".json" else yaml.load(data, PlainLoader)
+
+
+def _read(path: Path) -> _Settings:
     try:
-        data = path.read_bytes()
-        return _Settings(path, json.loads(data) if path.suffix == ".json" else yaml.load(data, PlainLoader))
+        return _Settings(path, _parse(path))
     except (OSError, ValueError, yaml.YAMLError) as error:
+        rule_out_shortage(error, path)
+        rule_out_library(lambda: _parse(ASSETS / "starter" / SETTINGS_FILE), "PyYAML")
         raise CheckpointError(f"{path} can't be read: {error}") from error
 
 

@@ -2,12 +2,16 @@
 
 import pickle
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from cosyserve.errors import CheckpointError
+from cosyserve.assets import ASSETS
+from cosyserve.blame import rule_out_library, rule_out_shortage
+from cosyserve.errors import CheckpointError, ConfigurationError
 from cosyserve.models.tensor_names import Network, Part, parts
 
 _WEIGHT_NORM = (
@@ -16,10 +20,25 @@ _WEIGHT_NORM = (
 )
 
 
+def load_plain(path: Path, mmap: bool) -> Any:
+    """Runs nothing in the file. Any error but a ConfigurationError is the file's fault."""
+    load = partial(torch.load, map_location="cpu", weights_only=True, mmap=mmap)
+    try:
+        return load(path)
+    except Exception as error:
+        rule_out_shortage(error, path)
+        rule_out_library(lambda: load(ASSETS / "starter" / "hift.pt"), "torch")
+        raise
+
+
 def read_tensors(path: Path) -> dict[str, Tensor]:
     """The tensors of a state dict, mapped rather than read. Nothing in the file is run."""
     try:
-        stored = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
+        stored = load_plain(path, mmap=True)
+    except ConfigurationError:
+        raise
+    except PermissionError as error:
+        raise CheckpointError(f"{path} can't be read: {error.strerror}.") from error
     except pickle.UnpicklingError as error:
         raise CheckpointError(
             f"{path} is not a plain state dict: it holds code or other objects. "

@@ -3,6 +3,7 @@
 import itertools
 import json
 import re
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 from tokenizers import Tokenizer
 
 from cosyserve.assets import ASSETS
+from cosyserve.blame import rule_out_library, rule_out_shortage
 from cosyserve.errors import CheckpointError
 
 END_OF_PROMPT = "<|endofprompt|>"
@@ -41,6 +43,7 @@ def _read_bpe(folder: Path) -> tuple[dict[str, int], list[tuple[str, str]]]:
             if not {left, right, left + right} <= vocabulary.keys():
                 raise ValueError(f"{left!r} and {right!r} don't merge into a token of vocab.json")
     except (OSError, ValueError) as error:
+        rule_out_shortage(error, merges_file)
         raise CheckpointError(f"{merges_file} is cut off, or isn't this model's: {error}") from error
     return vocabulary, merges
 
@@ -66,6 +69,15 @@ def _specification(vocabulary: dict[str, int], merges: list[tuple[str, str]], ad
     }
 
 
+def _encoder(specification: dict[str, Any]) -> Callable[..., Any]:
+    """It encodes a special token as the text that spells it."""
+    tokenizer = Tokenizer.from_str(json.dumps(specification))
+    if hasattr(tokenizer, "compile"):  # from release 1
+        return partial(tokenizer.compile().encode, encode_special_tokens=True)
+    tokenizer.encode_special_tokens = True
+    return tokenizer.encode
+
+
 class TextTokenizer:
     def __init__(self, folder: Path) -> None:
         vocabulary, merges = _read_bpe(folder)
@@ -73,13 +85,13 @@ class TextTokenizer:
         fresh = itertools.count(len(vocabulary))
         added = {token: vocabulary[token] if token in vocabulary else next(fresh) for token in tokens}
         self.end_of_prompt, self.size = added[END_OF_PROMPT], max(added.values()) + 1
-        tokenizer = Tokenizer.from_str(json.dumps(_specification(vocabulary, merges, added)))
-        # Special tokens are encoded as the text that spells them.
-        if hasattr(tokenizer, "compile"):  # from release 1
-            self._encode = partial(tokenizer.compile().encode, encode_special_tokens=True)
-        else:
-            tokenizer.encode_special_tokens = True
-            self._encode = tokenizer.encode
+        try:
+            self._encode = _encoder(_specification(vocabulary, merges, added))
+        except Exception as error:  # the library has no type of its own
+            rule_out_shortage(error, folder)
+            bytes_alone = {symbol: number for number, symbol in enumerate(BYTE_ALPHABET)}
+            rule_out_library(lambda: _encoder(_specification(bytes_alone, [], {END_OF_PROMPT: 256})), "tokenizers")
+            raise CheckpointError(f"vocab.json and merges.txt in {folder} make no tokenizer: {error}") from error
 
     def encode(self, text: str) -> list[int]:
         """Tags such as `[breath]` become their ids. Control markers such as `<|endofprompt|>` stay text."""

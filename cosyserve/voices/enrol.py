@@ -4,7 +4,7 @@ import contextlib
 import os
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,9 +12,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from cosyserve.assets import ASSETS
 from cosyserve.audio import features
 from cosyserve.audio.clips import Samples, read_wav
 from cosyserve.audio.packages import need_onnxruntime
+from cosyserve.blame import rule_out_library, rule_out_shortage
 from cosyserve.errors import CheckpointError, InvalidRequestError
 from cosyserve.models.checkpoint import Checkpoint
 from cosyserve.models.config import FRAMES_PER_TOKEN, SAMPLE_RATE
@@ -27,6 +29,20 @@ T = TypeVar("T")
 IDLE_SECONDS = 120.0  # the real tokenizer holds a gigabyte, and takes seconds to load
 MAX_THREADS = 4
 NICENESS = 10
+
+
+def _open(onnxruntime: Any, path: Path) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = max(1, min(MAX_THREADS, torch.get_num_threads() // 2))
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.enable_cpu_mem_arena = options.enable_mem_pattern = False  # both grow with each new length
+    return onnxruntime.InferenceSession(str(path), options, ["CPUExecutionProvider"])
+
+
+def _output(session: Any, inputs: Sequence[NDArray[Any]]) -> NDArray[Any]:
+    """Output 0, flat."""
+    names = [value.name for value in session.get_inputs()]
+    return np.ravel(session.run(None, dict(zip(names, inputs, strict=True)))[0])
 
 
 class Enroller:
@@ -98,19 +114,14 @@ class Enroller:
         return Prompt(tokens, mel, torch.tensor(speaker, dtype=torch.float32))
 
     def _run(self, path: Path, *inputs: NDArray[Any]) -> NDArray[Any]:
-        """Output 0, flat."""
         onnxruntime = need_onnxruntime("Enrolling a voice")
         try:
             if (session := self._sessions.get(path)) is None:
-                options = onnxruntime.SessionOptions()
-                options.intra_op_num_threads = max(1, min(MAX_THREADS, torch.get_num_threads() // 2))
-                options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-                options.enable_cpu_mem_arena = options.enable_mem_pattern = False  # both grow with each new length
-                session = onnxruntime.InferenceSession(str(path), options, ["CPUExecutionProvider"])
-                self._sessions[path] = session
-            names = [value.name for value in session.get_inputs()]
-            return np.ravel(session.run(None, dict(zip(names, inputs, strict=True)))[0])
+                session = self._sessions[path] = _open(onnxruntime, path)
+            return _output(session, inputs)
         except Exception as error:  # ONNX Runtime's errors share no base
+            rule_out_shortage(error, path)
+            rule_out_library(lambda: _output(_open(onnxruntime, ASSETS / "starter" / path.name), inputs), "onnxruntime")
             raise CheckpointError(
                 f"{path} can't be run; it may be cut off, or be another model's. ({error})"
             ) from error

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from cosyserve.audio.packages import need
+from cosyserve.blame import rule_out_shortage
 from cosyserve.errors import ConfigurationError, InvalidRequestError, VoiceNotFoundError
 from cosyserve.voices.folders import cache_folder, data_folder
 from cosyserve.voices.info import VoiceInfo, folded, reserved_names, voice_id
@@ -179,9 +180,11 @@ def _read(path: Path, name: str) -> Entry | None:
     except InvalidRequestError:
         raise
     except Exception as error:  # a damaged archive fails in whichever way its damage leads to
+        rule_out_shortage(error, f"the stored voice {name!r:.80}")
         cause = getattr(error, "strerror", None) or error
+        state = "can't be read" if isinstance(error, PermissionError) else "is damaged"
         raise InvalidRequestError(
-            f"The stored voice {name!r:.80} is damaged ({cause}). Add it again, or remove it.", "voice"
+            f"The stored voice {name!r:.80} {state} ({cause}). Add it again, or remove it.", "voice"
         ) from error
     facts = record["transcript"], record["seconds"], record["created_at"], tuple(map(str, record["warnings"]))
     return Entry(VoiceInfo(path.stem, record["name"], False, *facts), content, record["consent"], record["model"])

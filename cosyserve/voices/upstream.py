@@ -5,6 +5,7 @@ import json
 import os
 import pickle
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +14,13 @@ from safetensors.torch import load, save
 from torch import Tensor
 
 from cosyserve.assets import ASSETS
-from cosyserve.errors import InvalidRequestError
+from cosyserve.blame import rule_out_library
+from cosyserve.errors import ConfigurationError, InvalidRequestError
 from cosyserve.models.checkpoint import Checkpoint
 from cosyserve.models.config import FRAMES_PER_TOKEN, MEL_BINS, TOKENS_PER_SECOND, ModelConfig
 from cosyserve.models.hub import SPEAKER_ENCODER_FILE, SPEECH_TOKENIZER_FILE
 from cosyserve.models.prompt import Prompt
+from cosyserve.models.weights import load_plain
 from cosyserve.voices.condition import MAX_SECONDS
 from cosyserve.voices.info import END_OF_PROMPT, MAX_TRANSCRIPT
 
@@ -55,7 +58,9 @@ def unpack(content: bytes) -> tuple[Prompt, tuple[int, ...]]:
 def read_speakers(path: Path, checkpoint: Checkpoint) -> dict[str, tuple[Prompt, tuple[int, ...]]]:
     """Each name's prompt and transcript ids. Nothing in the file is run."""
     try:
-        stored = torch.load(path, map_location="cpu", weights_only=True)
+        stored = load_plain(path, mmap=False)
+    except ConfigurationError:
+        raise
     except OSError as error:
         raise InvalidRequestError(f"{path} can't be read: {error.strerror or error}.", "path") from error
     except pickle.UnpicklingError as error:
@@ -72,6 +77,8 @@ def read_speakers(path: Path, checkpoint: Checkpoint) -> dict[str, tuple[Prompt,
         try:
             speakers[str(name)] = _speaker(fields, checkpoint.config, marker)
         except (ValueError, TypeError, RuntimeError) as error:
+            sound = {"embedding": torch.ones(checkpoint.config.flow.speaker_size)}
+            rule_out_library(partial(_speaker, sound, checkpoint.config, marker), "torch")
             raise InvalidRequestError(
                 f"The voice {name!r:.80} in {path} doesn't fit this model: {error}. Nothing was imported. "
                 "Use the model that the file was made with.",
