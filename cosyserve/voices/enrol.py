@@ -4,7 +4,7 @@ import contextlib
 import os
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -23,26 +23,12 @@ from cosyserve.models.config import FRAMES_PER_TOKEN, SAMPLE_RATE
 from cosyserve.models.hub import SPEAKER_ENCODER_FILE, SPEECH_TOKENIZER_FILE
 from cosyserve.models.prompt import Prompt
 from cosyserve.threads import on_passing_thread
+from cosyserve.voices.sessions import GpuSession, first_output, open_session
 
 T = TypeVar("T")
 
 IDLE_SECONDS = 120.0  # the real tokenizer holds a gigabyte, and takes seconds to load
-MAX_THREADS = 4
 NICENESS = 10
-
-
-def _open(onnxruntime: Any, path: Path) -> Any:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = max(1, min(MAX_THREADS, torch.get_num_threads() // 2))
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    options.enable_cpu_mem_arena = options.enable_mem_pattern = False  # both grow with each new length
-    return onnxruntime.InferenceSession(str(path), options, ["CPUExecutionProvider"])
-
-
-def _output(session: Any, inputs: Sequence[NDArray[Any]]) -> NDArray[Any]:
-    """Output 0, flat."""
-    names = [value.name for value in session.get_inputs()]
-    return np.ravel(session.run(None, dict(zip(names, inputs, strict=True)))[0])
 
 
 class Enroller:
@@ -52,6 +38,7 @@ class Enroller:
         self._checkpoint = checkpoint
         self.files = checkpoint.folder / SPEECH_TOKENIZER_FILE, checkpoint.folder / SPEAKER_ENCODER_FILE
         self._sessions: dict[Path, Any] = {}
+        self._gpu: GpuSession | None = None
         self._timer: threading.Timer | None = None
         self.turn = threading.RLock()
 
@@ -71,11 +58,28 @@ class Enroller:
     def tokens(self, samples: Samples, rate: int) -> tuple[int, ...]:
         return self._aside(lambda: self._tokens(torch.from_numpy(samples), rate))
 
+    def move(self, device: torch.device | None, lock: contextlib.AbstractContextManager[object] | None = None) -> None:
+        """Frees what it holds on a GPU. From now on the speech tokenizer runs on `device`, if that is a CUDA one.
+
+        `lock` keeps it off the device while a graph is being captured there.
+        """
+        old, self._gpu = self._gpu, None
+        if old:
+            old.close()
+        if device and device.type == "cuda" and not torch.version.hip:
+            self._gpu = GpuSession(self.files[0], device.index or 0, lock or threading.RLock())
+
     def release(self) -> None:
-        """Frees the networks. The next clip loads them again."""
+        """Frees the networks. The next clip loads them again, on the CPU."""
         if self._timer:
             self._timer.cancel()
+        self.move(None)
+        self._unload()
+
+    def _unload(self) -> None:
         self._sessions.clear()
+        if gpu := self._gpu:
+            gpu.unload()
 
     def _aside(self, work: Callable[[], T]) -> T:
         def yielding() -> T:
@@ -90,7 +94,7 @@ class Enroller:
             try:
                 return on_passing_thread(yielding)
             finally:
-                self._timer = threading.Timer(IDLE_SECONDS, self._sessions.clear)
+                self._timer = threading.Timer(IDLE_SECONDS, self._unload)
                 self._timer.daemon = True
                 self._timer.start()
 
@@ -115,13 +119,17 @@ class Enroller:
 
     def _run(self, path: Path, *inputs: NDArray[Any]) -> NDArray[Any]:
         onnxruntime = need_onnxruntime("Enrolling a voice")
+        gpu = self._gpu if path == self.files[0] else None  # the speaker encoder is small
+        if gpu and (output := gpu.run(onnxruntime, inputs)) is not None:
+            return output
         try:
             if (session := self._sessions.get(path)) is None:
-                session = self._sessions[path] = _open(onnxruntime, path)
-            return _output(session, inputs)
+                session = self._sessions[path] = open_session(onnxruntime, path)
+            return first_output(session, inputs)
         except Exception as error:  # ONNX Runtime's errors share no base
             rule_out_shortage(error, path)
-            rule_out_library(lambda: _output(_open(onnxruntime, ASSETS / "starter" / path.name), inputs), "onnxruntime")
+            ours = ASSETS / "starter" / path.name
+            rule_out_library(lambda: first_output(open_session(onnxruntime, ours), inputs), "onnxruntime")
             raise CheckpointError(
                 f"{path} can't be run; it may be cut off, or be another model's. ({error})"
             ) from error
