@@ -68,6 +68,7 @@ class Runtime:
         self._trimmed: weakref.WeakKeyDictionary[Voice, Prompt] = weakref.WeakKeyDictionary()
         self.residency = self._on_device(lambda: Residency(self.checkpoint, self.platform, settings))
         self._flow_pages, self._updating = self.residency.limits.flow_pages, threading.Lock()
+        self._place_enrolment()
 
     @property
     def checkpoint(self) -> Checkpoint:
@@ -96,11 +97,18 @@ class Runtime:
             remedy = "Free some, or set --cache-gb lower"
             raise ConfigurationError(f"{self.platform.device} ran out of memory. {remedy}. ({error})") from error
 
+    def _place_enrolment(self) -> None:
+        """It may use the device only while the engine does."""
+        with self._updating:
+            self.voices.enrol_on(None if self.worker.refusal else self.platform.device)
+
     def release(self, tags: Iterable[str] | None) -> None:
         self._on_device(lambda: self.residency.release(tags))
+        self._place_enrolment()
 
     def resume(self, tags: Iterable[str] | None) -> None:
         self._on_device(lambda: self.residency.resume(tags))
+        self._place_enrolment()
 
     def check_weights(self, action: str) -> dict[str, Any]:
         return self._on_device(lambda: self.residency.check(action))
@@ -114,6 +122,7 @@ class Runtime:
             self._on_device(lambda: self.residency.update(update.loaded))
             self.model, old = update.model, self.model
         old.voices.close()
+        self._place_enrolment()
 
     def stats(self) -> Stats:
         return self.worker.stats()

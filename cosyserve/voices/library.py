@@ -48,6 +48,7 @@ class VoiceLibrary:
     def __init__(self, checkpoint: Checkpoint, aliases: Mapping[str, str] | None = None) -> None:
         self._checkpoint, self._names = checkpoint, Names(checkpoint.seeded, aliases or {})
         self._store, self._enroller = VoiceStore(), Enroller(checkpoint)
+        self.enrol_on = self._enroller.move
         self._references, self._loaded = Recent[Voice](MAX_REFERENCES), Recent[Voice](MAX_LOADED)
         self.names = self._names.builtin
         self._builtin: dict[str, Voice] = {}

@@ -9,10 +9,11 @@ import onnxruntime
 import pytest
 import torch
 
+from cosyserve import Engine
 from cosyserve.voices import enrol
 from cosyserve.voices.enrol import Enroller
 from cosyserve.voices.sessions import CPU, CUDA
-from tests.clips import RATE, speech
+from tests.clips import RATE, file_of, speech
 from tests.support import wait_until
 
 DEVICE = torch.device("cuda", 3)
@@ -108,3 +109,25 @@ def test_the_gpu_is_touched_only_under_the_lock_and_is_left_when_idle(gpu, enrol
     tokens(enroller)
     enroller.release()
     assert locked == [True] * 6, "loaded, run and freed, twice"
+
+
+def test_an_engine_enrols_on_its_device_only_while_it_is_not_released(gpu, home, monkeypatch):
+    def enrols_there():
+        before = gpu.runs
+        engine.add_voice("mine", file_of(speech()))
+        return gpu.runs > before
+
+    move = Enroller.move  # the engine's CPU stands in for the GPU
+    monkeypatch.setattr(Enroller, "move", lambda this, device, *rest: move(this, device and DEVICE, *rest))
+    with Engine(device="cpu", dtype="float32") as engine:
+        assert enrols_there() and len(gpu.held) == 1
+        engine.release_memory_occupation()
+        assert not gpu.held and not enrols_there()
+        engine.resume_memory_occupation(["weights"])
+        engine.update_weights_from_disk("starter")
+        assert not enrols_there()
+        engine.resume_memory_occupation()
+        assert enrols_there()
+        engine.update_weights_from_disk("starter")
+        assert not gpu.held and enrols_there()
+    assert not gpu.held
