@@ -1,4 +1,5 @@
 PYTHON ?= python3
+OLDEST_PYTHON ?= python3.12
 VENV ?= .venv
 BIN := $(VENV)/bin
 # Two test processes with one thread each are quicker than one with two.
@@ -6,7 +7,7 @@ PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile --no-lo
 # Packages are installed uncompiled, which is quick only if what gets imported is then kept.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: serve test lint test-online test-heavy test-clients soak word-error bench gpu-check
+.PHONY: serve test lint test-online test-heavy test-clients test-oldest soak word-error bench gpu-check
 
 serve: $(VENV)/.installed  # flags go in ARGS: make serve ARGS="--model cosyvoice3"
 	$(BIN)/cosyserve serve $(ARGS)
@@ -31,6 +32,15 @@ test-clients: $(VENV)/.installed-dev  # pipecat and LiveKit, in an environment o
 	$(VENV)-clients/bin/python -m pip install --no-compile -r tests/clients/requirements.txt
 	COSYSERVE_CLIENTS_PYTHON=$(VENV)-clients/bin/python $(BIN)/python -m pytest -m heavy tests/clients
 
+# The tests that lean on a dependency, with each at its lower bound in pyproject.toml. ARGS names other tests.
+OLDEST_TESTS := tests/test_server*.py tests/test_audio.py tests/test_checkpoint.py tests/test_cli.py tests/test_parity.py \
+	tests/test_speech.py tests/test_blame.py tests/test_replicas.py tests/voices tests/backends/test_onnx_runtime.py
+test-oldest: | $(VENV)-oldest/bin/python
+	$(VENV)-oldest/bin/python tests/lower_bounds.py > $(VENV)-oldest/bounds.txt
+	$(VENV)-oldest/bin/python -m pip install --no-compile -c $(VENV)-oldest/bounds.txt -e '.[notebook,onnx,ray]' \
+		httpx hypothesis openai pytest pytest-timeout
+	OMP_NUM_THREADS=1 $(VENV)-oldest/bin/python -m pytest --timeout 900 $(or $(ARGS),$(OLDEST_TESTS))
+
 soak: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest -m heavy -s tests/test_soak.py
 
@@ -47,10 +57,18 @@ $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "cosyserve needs Python 3.11 or later: set PYTHON")'
 	$(PYTHON) -m venv $(VENV)
 
+$(VENV)-oldest/bin/python:
+	$(OLDEST_PYTHON) -m venv $(VENV)-oldest
+
+# With TORCH_INDEX set to PyTorch's index of CPU builds, none of CUDA's libraries are installed.
+SMALL_TORCH = $(if $(TORCH_INDEX),$(BIN)/python -m pip install --no-compile --index-url '$(TORCH_INDEX)' torch)
+
 $(VENV)/.installed: pyproject.toml | $(BIN)/python
+	$(SMALL_TORCH)
 	$(BIN)/python -m pip install --no-compile -e .
 	touch $@
 
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
+	$(SMALL_TORCH)
 	$(BIN)/python -m pip install --no-compile -e '.[dev]'
 	touch $@ $(VENV)/.installed
