@@ -31,6 +31,7 @@ def _read_bpe(folder: Path) -> tuple[dict[str, int], list[tuple[str, str]]]:
         if missing := BYTE_ALPHABET - vocabulary.keys():
             raise ValueError(f"it lacks {len(missing)} of the 256 bytes")
     except (OSError, ValueError) as error:
+        rule_out_shortage(error, vocab_file)
         raise CheckpointError(f"{vocab_file} can't be read: {error}") from error
     try:
         lines = merges_file.read_text(encoding="utf-8-sig").split("\n")
@@ -89,8 +90,8 @@ class TextTokenizer:
             self._encode = _encoder(_specification(vocabulary, merges, added))
         except Exception as error:  # the library has no type of its own
             rule_out_shortage(error, folder)
-            bytes_alone = {symbol: number for number, symbol in enumerate(BYTE_ALPHABET)}
-            rule_out_library(lambda: _encoder(_specification(bytes_alone, [], {END_OF_PROMPT: 256})), "tokenizers")
+            sound = {token: number for number, token in enumerate([*BYTE_ALPHABET, "ab"])}
+            rule_out_library(lambda: _encoder(_specification(sound, [("a", "b")], {END_OF_PROMPT: 257})), "tokenizers")
             raise CheckpointError(f"vocab.json and merges.txt in {folder} make no tokenizer: {error}") from error
 
     def encode(self, text: str) -> list[int]:
