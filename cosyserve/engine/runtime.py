@@ -100,7 +100,7 @@ class Runtime:
     def _place_enrolment(self) -> None:
         """It may use the device only while the engine does."""
         with self._updating:
-            self.voices.enrol_on(None if self.worker.refusal else self.platform.device)
+            self.voices.enrol_on(None if self.worker.refusal else self.platform.device, self.platform.capture_lock)
 
     def release(self, tags: Iterable[str] | None) -> None:
         self._on_device(lambda: self.residency.release(tags))

@@ -156,14 +156,15 @@ class Stepper:
         self._graphs.append(graph)
         gc.disable()  # collecting another engine's graphs would spoil this capture
         try:
-            graph.capture_begin(self._pool, capture_error_mode="thread_local")
-            try:
-                outputs = step(*inputs)
-            except BaseException:
-                with contextlib.suppress(RuntimeError):  # which would only say that there was an earlier error
-                    graph.capture_end()
-                raise
-            graph.capture_end()
+            with self._platform.capture_lock:
+                graph.capture_begin(self._pool, capture_error_mode="thread_local")
+                try:
+                    outputs = step(*inputs)
+                except BaseException:
+                    with contextlib.suppress(RuntimeError):  # which would only say that there was an earlier error
+                        graph.capture_end()
+                    raise
+                graph.capture_end()
         except Exception as error:
             message = f"The {self.name} step at {tuple(inputs[0].shape)} can't be captured as a graph"
             logger.error("%s.", message, exc_info=error)

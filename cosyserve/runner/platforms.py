@@ -7,7 +7,9 @@ import logging
 import os
 import re
 import sys
-from dataclasses import dataclass
+import threading
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import torch
@@ -30,6 +32,8 @@ class Platform:
     eager: bool = False  # only ever the user's choice
     static: bool = False  # steps are padded to buckets and run on fixed buffers, as graphs where there are any
     graph_type: type[torch.cuda.CUDAGraph] | None = None
+    # Held through a capture, and by whatever may wait for the whole device on another thread.
+    capture_lock: AbstractContextManager[object] = field(default_factory=threading.RLock, compare=False, repr=False)
 
     @property
     def is_gpu(self) -> bool:

@@ -3,17 +3,21 @@
 import logging
 import threading
 import weakref
+from dataclasses import replace
 from types import SimpleNamespace
 
 import onnxruntime
 import pytest
 import torch
 
+from benchmarks.gpu_check.rehearsal import RecordedGraph
 from cosyserve import Engine
+from cosyserve.runner.graphs import Stepper
 from cosyserve.voices import enrol
 from cosyserve.voices.enrol import Enroller
 from cosyserve.voices.sessions import CPU, CUDA
 from tests.clips import RATE, file_of, speech
+from tests.support import CPU as CPU_PLATFORM
 from tests.support import wait_until
 
 DEVICE = torch.device("cuda", 3)
@@ -120,6 +124,7 @@ def test_an_engine_enrols_on_its_device_only_while_it_is_not_released(gpu, home,
     move = Enroller.move  # the engine's CPU stands in for the GPU
     monkeypatch.setattr(Enroller, "move", lambda this, device, *rest: move(this, device and DEVICE, *rest))
     with Engine(device="cpu", dtype="float32") as engine:
+        assert engine._runtime.voices._enroller._gpu._lock is engine._runtime.platform.capture_lock
         assert enrols_there() and len(gpu.held) == 1
         engine.release_memory_occupation()
         assert not gpu.held and not enrols_there()
@@ -131,3 +136,14 @@ def test_an_engine_enrols_on_its_device_only_while_it_is_not_released(gpu, home,
         engine.update_weights_from_disk("starter")
         assert not gpu.held and enrols_there()
     assert not gpu.held
+
+
+def test_a_capture_holds_that_lock():
+    lock, locked = threading.Lock(), []
+
+    def step(values):
+        locked.append(lock.locked())
+        return (values + 1,)
+
+    Stepper("any", step, replace(CPU_PLATFORM, static=True, graph_type=RecordedGraph, capture_lock=lock))(torch.ones(1))
+    assert locked == [False, True], "run once, then captured"
