@@ -19,23 +19,24 @@ from tests.support import ROOMY, SMALL, generating, spoil
 pytestmark = pytest.mark.gpu
 
 
-def apart(function, platform):
+def apart(function, gpu):
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, platform).result()
+        return pool.submit(function, gpu).result()
 
 
-def capture_a_host_wait(platform):
+def capture_a_host_wait(gpu):
+    platform = gpu("float32")
     with Lane(platform).active():
         Stepper("test", lambda x: (x + x.sum().item(),), platform)(torch.ones(2))
 
 
 def test_a_failed_capture_names_its_first_error_and_the_remedy(gpu):
     with pytest.raises(CaptureError, match=r"(?s)not permitted when stream is capturing.*--eager"):
-        apart(capture_a_host_wait, gpu("float32"))
+        apart(capture_a_host_wait, gpu)
 
 
-def read_out_of_bounds(platform):
-    small = seeded_checkpoint(SMALL)
+def read_out_of_bounds(gpu):
+    small, platform = seeded_checkpoint(SMALL), gpu(eager=True)
     loop = build_loop(small, platform, Settings(vocoder_backend="torch"), ROOMY)
     with pytest.MonkeyPatch.context() as patch:
         spoil(patch, loop.lm.lm.head, lambda logits, _: logits[torch.full((1,), 99, device="cuda")].sum().item())
@@ -49,4 +50,4 @@ def read_out_of_bounds(platform):
 
 
 def test_a_sticky_error_stops_the_engine(real_cuda, gpu):
-    assert "device-side assert" in apart(read_out_of_bounds, gpu(eager=True))
+    assert "device-side assert" in apart(read_out_of_bounds, gpu)

@@ -118,7 +118,7 @@ def flow_extend_kernel(
     held, total = reach * width, (reach + length) * width
     before_at = tails_at + tl.load(pages_at + tl.maximum(chunk - 1, 0)) * page_stride
     x = tl.load(x_at + row * length * width + at - held, (at >= held) & (at < total), other=0.0)
-    x = tl.where(at < held, tl.load(before_at + at, (at < held) & (chunk > 0), other=0.0), x)
+    x = tl.where(at < held, tl.load(before_at + at, at < tl.minimum(chunk, 1).to(tl.int32) * held, other=0.0), x)
     tl.store(joined_at + row * total + at, x, at < total)
     kept = at - length * width
     tl.store(tails_at + tl.load(pages_at + chunk) * page_stride + kept, x, (kept >= 0) & (kept < held))
