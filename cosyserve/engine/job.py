@@ -15,7 +15,7 @@ from cosyserve.runner.flow import FlowRow
 from cosyserve.runner.lm import LAST_TOKEN, LmRow
 from cosyserve.runner.wave import WaveRow, WaveState
 from cosyserve.scheduler.plans import LmWork, WaveWork
-from cosyserve.scheduler.scheduler import Outcome
+from cosyserve.scheduler.scheduler import END, TOKEN, WITHHELD, Outcome
 from cosyserve.scheduler.states import Segment
 
 FADE = SAMPLE_RATE // 250  # 4 ms at each end of a segment, which may begin or be cut off in mid-wave
@@ -60,7 +60,8 @@ class Job:
     def lm_row(self, work: LmWork) -> LmRow:
         part, segment = self.part, work.segment
         ids = self.sequence[work.start : work.start + work.count]
-        ids += [LAST_TOKEN] * (work.count - len(ids))
+        if len(ids) < work.count:
+            ids.append(LAST_TOKEN)
         if work.position is None or segment.slot is None:
             return LmRow(ids, work.start, segment.blocks, None)
         limit = self.config.lm.speech_vocabulary if work.position < part.min_tokens else self.config.lm.logits
@@ -69,15 +70,18 @@ class Job:
 
     def accept(self, token: int) -> Outcome:
         if token >= self.config.lm.speech_vocabulary:
-            return Outcome.END
+            return END
         self.sampled.append(token)
         self.sequence.append(token)
-        self._silent_run = self._silent_run + 1 if token in self.config.rules.silence_ids else 0
-        leading = self.index > 0 and self._silent_run == len(self.sampled)
-        if self._silent_run > self.config.rules.max_silence or (leading and self._silent_run > LEAD_IN):
-            return Outcome.WITHHELD
+        if token in self.config.rules.silence_ids:
+            self._silent_run += 1
+            leading = self.index > 0 and self._silent_run == len(self.sampled)
+            if self._silent_run > self.config.rules.max_silence or (leading and self._silent_run > LEAD_IN):
+                return WITHHELD
+        else:
+            self._silent_run = 0
         self.spoken.append(token)
-        return Outcome.TOKEN
+        return TOKEN
 
     def wave_row(self, work: WaveWork) -> WaveRow:
         return WaveRow(

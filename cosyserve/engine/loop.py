@@ -16,8 +16,8 @@ from cosyserve.runner.platforms import Platform
 from cosyserve.runner.wave import PendingWave, WaveRunner
 from cosyserve.sampling.params import INVALID, REDRAWN
 from cosyserve.scheduler.plans import LmPlan, LmWork, Overflow, WavePlan, WaveWork
-from cosyserve.scheduler.scheduler import Outcome, Scheduler
-from cosyserve.scheduler.states import Segment, State
+from cosyserve.scheduler.scheduler import NOTHING, Scheduler
+from cosyserve.scheduler.states import RUNNING, STOPPED, Segment
 
 logger = logging.getLogger(__name__)
 
@@ -42,8 +42,9 @@ class Loop:
 
     @property
     def has_result(self) -> bool:
-        flights = [self._lm_flights[0] if self._lm_flights else None, self._wave_flight]
-        return any(flight[1].ready() for flight in flights if flight)
+        if self._lm_flights and self._lm_flights[0][1].ready():
+            return True
+        return self._wave_flight is not None and self._wave_flight[1].ready()
 
     @property
     def has_requests(self) -> bool:
@@ -80,7 +81,7 @@ class Loop:
             self.scheduler.append(job.segment)
 
     def _extend(self, job: Job) -> None:
-        if job.segment.state is State.STOPPED and job.next_parts:
+        if job.segment.state is STOPPED and job.next_parts:
             part = job.advance()
             self.scheduler.extend(job.segment, len(part.lm_input), part.max_tokens, part.awaits_text)
             if job.request.feed:
@@ -137,7 +138,7 @@ class Loop:
             error.__cause__ = cause
             self._fail(item.segment, error)
             if isinstance(item, LmWork):
-                self.scheduler.finish_lm(item, Outcome.NOTHING)
+                self.scheduler.finish_lm(item, NOTHING)
             else:
                 self.scheduler.finish_wave(item, None)
 
@@ -157,8 +158,8 @@ class Loop:
         counters = self.scheduler.counters
         self.scheduler.time(plan)
         for work, token in zip(plan.work, pending.result().tolist(), strict=False):
-            outcome = Outcome.NOTHING
-            if work.position is not None and work.segment.state is State.RUNNING:
+            outcome = NOTHING
+            if work.position is not None and work.segment.state is RUNNING:
                 if token == INVALID:
                     counters.invalid_logits += 1
                     message = f"The LM's logits for token {work.position} hold NaN or +inf, or nothing finite."
@@ -170,8 +171,8 @@ class Loop:
                     counters.ras_rejections += token >= REDRAWN
                     outcome = self._jobs[work.segment].accept(token % REDRAWN)
             self.scheduler.finish_lm(work, outcome)
-            if job := self._jobs.get(work.segment):
-                self._extend(job)
+            if work.segment.state is STOPPED:
+                self._extend(self._jobs[work.segment])
 
     def _deliver_wave(self, plan: WavePlan, pending: PendingWave) -> None:
         self.scheduler.time(plan)

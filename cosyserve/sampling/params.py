@@ -3,6 +3,7 @@
 import hashlib
 import math
 import numbers
+import struct
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -55,7 +56,7 @@ class SamplingParams:
     def draw(self, slot: int, segment: int, position: int, limit: int) -> tuple[list[int], list[float]]:
         """A draw's integers and floats. Its randomness depends on (seed, segment, position) alone."""
         keys = hashlib.blake2b(b"%d %d %d" % (self.seed, segment, position), digest_size=8).digest()
-        repeats = max(1, math.ceil(self.repetition_window * self.repetition_threshold - 1e-9))
-        integers = [slot, position, limit, self.top_k, self.repetition_window, repeats]
-        integers += [int.from_bytes(keys[:4], "little"), int.from_bytes(keys[4:], "little")]
+        repeats = math.ceil(self.repetition_window * self.repetition_threshold - 1e-9) or 1
+        key, replacement_key = struct.unpack("<II", keys)
+        integers = [slot, position, limit, self.top_k, self.repetition_window, repeats, key, replacement_key]
         return integers, [self.temperature, self.top_p]

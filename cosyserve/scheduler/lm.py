@@ -2,7 +2,7 @@
 
 from cosyserve.scheduler.plans import Limits, LmPlan, LmWork, Overflow
 from cosyserve.scheduler.pool import Pool
-from cosyserve.scheduler.states import Segment, State
+from cosyserve.scheduler.states import READY, RUNNING, WAITING, Segment
 from cosyserve.scheduler.stats import Counters
 
 
@@ -37,8 +37,8 @@ class LmPlanner:
                 return False
             for victim in sorted(idle, key=Segment.victim_order):
                 if blocks > self.blocks.free or (slots > self.slots.free and victim.slot is not None):
-                    if victim.state is State.READY:
-                        victim.move(State.WAITING)
+                    if victim.state is READY:
+                        victim.move(WAITING)
                     self._counters.lm_preemptions += 1
                     self.release(victim)
         segment.blocks += self.blocks.take(blocks)
@@ -59,33 +59,34 @@ class LmPlanner:
     @staticmethod
     def can_run(segment: Segment) -> bool:
         """A running segment can: its next input is the token in flight, which the device already has."""
-        return segment.state in (State.READY, State.RUNNING) and segment.planned < segment.max_tokens
+        return (segment.state is RUNNING or segment.state is READY) and segment.planned < segment.max_tokens
 
-    def plan(self, segments: list[Segment]) -> LmPlan | Overflow | None:
+    def plan(self, segments: list[Segment], now: float) -> LmPlan | Overflow | None:
         """One step for these segments, which are in order of urgency."""
-        runnable = [segment for segment in segments if self.can_run(segment)]
-        supplied = set()
-        for segment in sorted(runnable, key=lambda segment: segment.rank):
+        runnable, size = list(filter(self.can_run, segments)), self._limits.block_size
+        short = [segment for segment in runnable if segment.inputs + segment.planned > size * len(segment.blocks)]
+        for segment in sorted(short, key=lambda segment: segment.rank):
             if self.too_long(segment):
                 return Overflow(segment, "LM")
-            if segment.state is State.WAITING:  # an elder has just preempted it
-                continue
-            if not self._grow(segment):
-                break  # the younger ones sit out, so that their steps end and they can be preempted
-            supplied.add(segment)
+            if segment.state is not WAITING and not self._grow(segment):
+                # The younger ones sit out, so that their steps end and they can be preempted.
+                runnable = [other for other in runnable if other.rank < segment.rank]
+                break
+        runnable = [segment for segment in runnable if segment.state is not WAITING]  # an elder has just preempted it
         work = []
-        spare = self._limits.step_tokens - len(supplied)  # each gets a position; long inputs share the rest
-        for segment in (segment for segment in runnable if segment in supplied):
-            pending = segment.inputs + segment.planned - segment.cached
-            count = min(pending, 1 + spare)
+        spare = self._limits.step_tokens - len(runnable)  # each gets a position; long inputs share the rest
+        for segment in runnable:
+            count = segment.inputs + segment.planned - segment.cached
+            if count > 1 + spare:
+                count = 1 + spare
+                work.append(LmWork(segment, segment.cached, count, None, False))
+            else:
+                work.append(LmWork(segment, segment.cached, count, segment.planned, not segment.has_history))
+                segment.has_history = True
+                segment.planned += 1
             spare -= count - 1
-            samples = count == pending
-            position = segment.planned if samples else None
-            work.append(LmWork(segment, segment.cached, count, position, samples and not segment.has_history))
-            segment.has_history |= samples
             segment.cached += count
-            segment.planned += samples
             segment.lm_steps += 1
-            if segment.state is State.READY:
-                segment.move(State.RUNNING)
-        return LmPlan(work) if work else None
+            if segment.state is READY:
+                segment.move(RUNNING)
+        return LmPlan(work, now) if work else None

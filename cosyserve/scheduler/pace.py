@@ -116,10 +116,10 @@ class Pace:
 
     def narrow(self, segments: list[Segment], now: float) -> list[Segment]:
         """Those of the most urgent streams, as many as a step can hold without costing a listener its sound."""
-        streams = list(dict.fromkeys(s.stream for s in segments if s.stream.stopped_at is None))
-        heard = [stream for stream in streams if is_heard(stream, now)]
-        self._crowded = len(streams) > self.room(SHORT_ROUND_SECONDS)
-        if not (heard and self._crowded):
+        few = self.room(SHORT_ROUND_SECONDS)
+        streams = {s.stream: None for s in segments if s.stream.stopped_at is None} if len(segments) > few else {}
+        self._crowded = len(streams) > few
+        if not (self._crowded and (heard := [stream for stream in streams if is_heard(stream, now)])):
             return segments
         just_begun = any(stream.deliveries == 1 and _reserve(stream) < 1 for stream in heard)
         room = self.room(SHORT_ROUND_SECONDS if just_begun else ROUND_SECONDS)

@@ -16,7 +16,7 @@ class Limits:
     paced: bool = False  # whether streams wait for the device to have time for them, as well as memory
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)  # a frozen one takes four times as long to make
 class LmWork:
     segment: Segment
     start: int  # the first position to compute
@@ -38,13 +38,13 @@ class WaveWork:
 @dataclass(frozen=True)
 class LmPlan:
     work: list[LmWork]
-    began: float = 0
+    began: float
 
 
 @dataclass(frozen=True)
 class WavePlan:
     work: list[WaveWork]
-    began: float = 0
+    began: float
 
 
 @dataclass(frozen=True)

@@ -2,13 +2,12 @@
 
 import itertools
 from collections.abc import Callable
-from dataclasses import replace
 from enum import Enum, auto
 
 from cosyserve.scheduler.lm import LmPlanner
 from cosyserve.scheduler.pace import Pace, is_heard
 from cosyserve.scheduler.plans import Limits, LmPlan, LmWork, Overflow, Plan, WavePlan, WaveWork
-from cosyserve.scheduler.states import Segment, State, Stream
+from cosyserve.scheduler.states import DRAINING, FINISHED, READY, RUNNING, STOPPED, WAITING, Segment, Stream
 from cosyserve.scheduler.stats import Counters
 from cosyserve.scheduler.wave import WavePlanner
 
@@ -24,6 +23,9 @@ class Outcome(Enum):
     TOKEN = auto()
     WITHHELD = auto()  # a token that the flow doesn't get
     END = auto()
+
+
+NOTHING, TOKEN, WITHHELD, END = Outcome  # quicker to look up, as the states are
 
 
 class Scheduler:
@@ -54,7 +56,7 @@ class Scheduler:
 
     def extend(self, segment: Segment, inputs: int, max_tokens: int, awaits_text: bool) -> None:
         """More text for a STOPPED segment: `inputs` more positions, and a new limit."""
-        segment.move(State.WAITING)
+        segment.move(WAITING)
         segment.inputs += inputs
         segment.max_tokens, segment.awaits_text = max_tokens, awaits_text
         self._update(segment.stream)
@@ -63,7 +65,7 @@ class Scheduler:
         """Stops the stream's clock while only more text could give it audio, and starts it again after."""
         if stream.segments:
             self._streams[stream], first = None, stream.segments[0]
-            awaits_text = first.state is State.STOPPED and not first.has_tokens_for(first.chunks_done)
+            awaits_text = first.state is STOPPED and not first.has_tokens_for(first.chunks_done)
         else:
             self._streams.pop(stream, None)
             awaits_text = True
@@ -105,53 +107,54 @@ class Scheduler:
 
     def plan(self, lm_free: bool = True, wave_free: bool = True) -> Plan | None:
         """Work for one of the stages that are free: the one that the most urgent stream is waiting for."""
-        segments = self._candidates()
-        if overflow := self._admit(segments):
+        now = self._clock()
+        segments = self._candidates(now)
+        if overflow := self._admit(segments, now):
             return overflow
-        now, admitted = self._clock(), [segment for segment in segments if segment.ticket is not None]
+        admitted = [segment for segment in segments if segment.ticket is not None]
         chosen = self.pace.narrow(admitted, now)
-        plan = self._plan_for(chosen, lm_free, wave_free)
+        plan = self._plan_for(chosen, lm_free, wave_free, now)
         if plan is None and len(chosen) < len(admitted) and not any(s.lm_steps or s.wave_in_flight for s in chosen):
-            plan = self._plan_for(admitted, lm_free, wave_free)  # they lack memory that the others hold
-        return replace(plan, began=now) if isinstance(plan, LmPlan | WavePlan) else plan
+            plan = self._plan_for(admitted, lm_free, wave_free, now)  # they lack memory that the others hold
+        return plan
 
-    def _plan_for(self, segments: list[Segment], lm_free: bool, wave_free: bool) -> Plan | None:
+    def _plan_for(self, segments: list[Segment], lm_free: bool, wave_free: bool, now: float) -> Plan | None:
         planners: list[LmPlanner | WavePlanner] = [self.wave] * wave_free
         planners += [self.lm] * lm_free
         if len(planners) == 2:
             first = next((s for s in segments if self.wave.can_run(s) or self.lm.can_run(s)), None)
             if first and not self.wave.can_run(first):
                 planners.reverse()
-        return next((plan for planner in planners if (plan := planner.plan(segments))), None)
+        return next((plan for planner in planners if (plan := planner.plan(segments, now))), None)
 
     def time(self, plan: LmPlan | WavePlan) -> None:
         """Its results are back."""
         self.pace.add(plan, self._clock())
         (self.counters.lm_batch if isinstance(plan, LmPlan) else self.counters.wave_batch).add(len(plan.work))
 
-    def _candidates(self) -> list[Segment]:
+    def _candidates(self, now: float) -> list[Segment]:
         """The segments that may run, most urgent first."""
-        now = self._clock()
-        streams = sorted((s for s in self._streams if not s.paused), key=lambda s: self.slack(s, now))
+        slack = self.slack
+        streams = sorted([s for s in self._streams if not s.paused], key=lambda s: slack(s, now))
         # A wider batch is a slower step, which someone who is listening would pay for.
         listening = any(stream.live and stream.stopped_at is None for stream in streams)
         segments: list[Segment] = []
         later: list[Segment] = []
         for stream in streams:
+            segments.append(first := stream.segments[0])
             # The LM starts a stream's next segment while the flow finishes the one before.
-            front = 2 if stream.segments[0].state is State.DRAINING else 1
-            segments += itertools.islice(stream.segments, front)
+            if overlaps := first.state is DRAINING and len(stream.segments) > 1:
+                segments.append(stream.segments[1])
             if not (stream.live or listening):
-                later += itertools.islice(stream.segments, front, self.width)
+                later += itertools.islice(stream.segments, 1 + overlaps, self.width)
         return segments + later
 
-    def _admit(self, segments: list[Segment]) -> Overflow | None:
+    def _admit(self, segments: list[Segment], now: float) -> Overflow | None:
         """Those that were preempted first, then new ones by urgency. Nobody passes one that doesn't fit."""
-        waiting = [segment for segment in segments if segment.state is State.WAITING]
+        waiting = [segment for segment in segments if segment.state is WAITING]
         if not waiting:
             return None
         admitted = [segment for segment in segments if segment.ticket is not None]
-        now = self._clock()
         heard = {s.stream for s in segments if is_heard(s.stream, now)}
         has_time = self.pace.has_time(heard)
         for segment in sorted(waiting, key=lambda s: s.rank):
@@ -160,12 +163,12 @@ class Scheduler:
                 continue
             if self.lm.too_long(segment):
                 return Overflow(segment, "LM")
-            working = [s for s in admitted if s.state is not State.STOPPED and (segment.spare or not s.spare)]
+            working = [s for s in admitted if s.state is not STOPPED and (segment.spare or not s.spare)]
             if segment.ticket is None and working and not self.wave.fits([*working, segment]):
                 break
             if segment.inputs and not self.lm.admit(segment):
                 break
-            segment.move(State.READY if segment.inputs else State.DRAINING)
+            segment.move(READY if segment.inputs else DRAINING)
             if segment.ticket is None:
                 segment.ticket = next(self._tickets)
                 admitted.append(segment)
@@ -181,19 +184,23 @@ class Scheduler:
     def finish_lm(self, work: LmWork, outcome: Outcome) -> None:
         segment = work.segment
         segment.lm_steps -= 1
-        if segment.state is State.RUNNING:
-            segment.sampled += outcome in (Outcome.TOKEN, Outcome.WITHHELD)
-            segment.spoken += outcome is Outcome.TOKEN
+        if segment.state is RUNNING:
+            if outcome is TOKEN:
+                segment.sampled += 1
+                segment.spoken += 1
+            elif outcome is WITHHELD:
+                segment.sampled += 1
             at_limit = segment.sampled == segment.max_tokens
-            if outcome is Outcome.END or (at_limit and not segment.awaits_text):
-                segment.move(State.DRAINING)
+            if outcome is END or (at_limit and not segment.awaits_text):
+                segment.move(DRAINING)
             elif at_limit:
-                segment.move(State.STOPPED)
+                segment.move(STOPPED)
                 self.lm.release_slot(segment)
                 self._update(segment.stream)
             elif not segment.lm_steps:
-                segment.move(State.READY)
-        self._release(segment)
+                segment.move(READY)
+        if segment.state is not RUNNING:
+            self._release(segment)
 
     def finish_wave(self, work: WaveWork, seconds: float | None) -> None:
         """`seconds` is how long the delivered audio plays, or None where the chunk failed."""
@@ -204,7 +211,7 @@ class Scheduler:
             self._count(stream, now, seconds)
             # A player that ran dry has waited, so the lost time is not owed to it.
             stream.dry_at = max(now, stream.dry_at or now) + seconds
-        if work.last and seconds is not None and segment.state is State.DRAINING:
+        if work.last and seconds is not None and segment.state is DRAINING:
             self._finish(segment)
         self._update(stream)
         self._release(segment)
@@ -218,13 +225,13 @@ class Scheduler:
             self.counters.underruns += 1
 
     def _finish(self, segment: Segment) -> None:
-        segment.move(State.FINISHED)
+        segment.move(FINISHED)
         segment.stream.segments.remove(segment)
         self._update(segment.stream)
         self._release(segment)
 
     def _release(self, segment: Segment) -> None:
-        if segment.state in (State.DRAINING, State.FINISHED) and not segment.lm_steps:
+        if segment.state in (DRAINING, FINISHED) and not segment.lm_steps:
             self.lm.release(segment)
-        if segment.state is State.FINISHED and not segment.wave_in_flight:
+        if segment.state is FINISHED and not segment.wave_in_flight:
             self.wave.release(segment)

@@ -4,12 +4,12 @@ import math
 from collections import deque
 from collections.abc import Hashable
 from dataclasses import dataclass, field
-from enum import Enum, auto
+from enum import IntEnum, auto
 
 from cosyserve.models.config import CHUNK_TOKENS, LOOKAHEAD_TOKENS
 
 
-class State(Enum):
+class State(IntEnum):
     WAITING = auto()
     READY = auto()
     RUNNING = auto()
@@ -18,17 +18,20 @@ class State(Enum):
     FINISHED = auto()
 
 
+# In Python 3.11, `State.READY` costs ten times as much as a plain name, and a step looks at hundreds.
+WAITING, READY, RUNNING, STOPPED, DRAINING, FINISHED = State
+
 TRANSITIONS = frozenset(
     {
-        (State.WAITING, State.READY),  # admitted
-        (State.WAITING, State.DRAINING),  # admitted with its tokens supplied
-        (State.READY, State.RUNNING),  # a step is in flight
-        (State.RUNNING, State.READY),
-        (State.READY, State.WAITING),  # preempted
-        (State.RUNNING, State.STOPPED),  # streamed text ran out
-        (State.STOPPED, State.WAITING),  # more came
-        (State.RUNNING, State.DRAINING),  # the LM ended or hit its limit
-        *((state, State.FINISHED) for state in State if state is not State.FINISHED),
+        (WAITING, READY),  # admitted
+        (WAITING, DRAINING),  # admitted with its tokens supplied
+        (READY, RUNNING),  # a step is in flight
+        (RUNNING, READY),
+        (READY, WAITING),  # preempted
+        (RUNNING, STOPPED),  # streamed text ran out
+        (STOPPED, WAITING),  # more came
+        (RUNNING, DRAINING),  # the LM ended or hit its limit
+        *((state, FINISHED) for state in State if state is not FINISHED),
     }
 )
 
@@ -47,7 +50,7 @@ class SharedPrompt:
     in_flight: bool = False
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Stream:
     """One request: segments that are heard in order."""
 
@@ -62,7 +65,7 @@ class Stream:
     stopped_at: float | None = None  # since when it has awaited text
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Segment:
     stream: Stream
     prompt: Hashable  # equal for segments that may share the flow's prompt
@@ -74,7 +77,7 @@ class Segment:
     awaits_text: bool = False  # at max_tokens it stops rather than ends
     paged: bool = True  # False where the flow solves it whole, with no cache
 
-    state: State = State.WAITING
+    state: State = WAITING
     ticket: int | None = None  # order of first admission
 
     slot: int | None = None  # its place in the LM's batch
@@ -90,6 +93,10 @@ class Segment:
     solved: int = 0  # own pages that are filled
     chunks_done: int = 0  # own chunks whose audio was delivered; above `solved` after an eviction
     wave_in_flight: bool = False
+    shared_chunks: int = field(init=False)  # of the prompt, which its own tokens can't change
+
+    def __post_init__(self) -> None:
+        self.shared_chunks = max(0, self.prompt_tokens - LOOKAHEAD_TOKENS * self.paged) // CHUNK_TOKENS
 
     def move(self, state: State) -> None:
         if (self.state, state) not in TRANSITIONS:
@@ -108,23 +115,17 @@ class Segment:
 
     def outranks(self, other: "Segment") -> bool:
         """Whether it may take the other's memory."""
-        return other is not self and (self.rank < other.rank or other.stream.paused or other.state is State.STOPPED)
+        return other is not self and (self.rank < other.rank or other.stream.paused or other.state is STOPPED)
 
     def victim_order(self) -> tuple[bool, bool, bool, int]:
-        return self.state is not State.STOPPED, not self.stream.paused, not self.spare, -(self.ticket or 0)
-
-    @property
-    def shared_chunks(self) -> int:
-        if not self.paged:
-            return self.prompt_tokens // CHUNK_TOKENS
-        return max(0, self.prompt_tokens - LOOKAHEAD_TOKENS) // CHUNK_TOKENS
+        return self.state is not STOPPED, not self.stream.paused, not self.spare, -(self.ticket or 0)
 
     def own_chunks(self, tokens: int) -> int:
         """Chunks past the shared ones, were it to speak so many tokens."""
         return -(-(self.prompt_tokens + tokens) // CHUNK_TOKENS) - self.shared_chunks
 
     def has_tokens_for(self, own_chunk: int) -> bool:
-        if self.state is State.DRAINING:
+        if self.state is DRAINING:
             return own_chunk < self.own_chunks(self.spoken)
         needed = (self.shared_chunks + own_chunk + 1) * CHUNK_TOKENS + LOOKAHEAD_TOKENS
         return self.paged and self.prompt_tokens + self.spoken >= needed

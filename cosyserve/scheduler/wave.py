@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterable
 
 from cosyserve.scheduler.plans import Limits, Overflow, WavePlan, WaveWork
 from cosyserve.scheduler.pool import Pool
-from cosyserve.scheduler.states import Segment, SharedPrompt, State
+from cosyserve.scheduler.states import DRAINING, Segment, SharedPrompt
 from cosyserve.scheduler.stats import Counters
 
 
@@ -18,10 +18,13 @@ class WavePlanner:
 
     def fits(self, segments: Iterable[Segment]) -> bool:
         """Whether they all have room at their expected lengths. Reserving for the cap would waste most of a GPU."""
-        paged = [segment for segment in segments if segment.paged]
-        prompts = {segment.prompt: segment.shared_chunks for segment in paged}
-        own = (s.own_chunks(s.spoken if s.state is State.DRAINING else max(s.spoken, s.expected_tokens)) for s in paged)
-        return sum(prompts.values()) + sum(own) <= self.pages.size
+        prompts, own = {}, 0
+        for segment in segments:
+            if segment.paged:
+                prompts[segment.prompt] = segment.shared_chunks
+                known = segment.state is DRAINING or segment.spoken > segment.expected_tokens
+                own += segment.own_chunks(segment.spoken if known else segment.expected_tokens)
+        return sum(prompts.values()) + own <= self.pages.size
 
     def _prompt_of(self, segment: Segment) -> SharedPrompt | None:
         return segment.shared or self.prompts.get(segment.prompt)
@@ -35,14 +38,14 @@ class WavePlanner:
             return False
         if segment.stream.live and segment is not segment.stream.segments[0]:
             return False
-        if self._solving_prompt(segment):
+        if not segment.solved and self._solving_prompt(segment):
             prompt = self._prompt_of(segment)
             return not (prompt and prompt.in_flight)
         return segment.has_tokens_for(segment.chunks_done)  # recomputing is of use only if new audio follows
 
-    def plan(self, segments: list[Segment]) -> WavePlan | Overflow | None:
+    def plan(self, segments: list[Segment], now: float) -> WavePlan | Overflow | None:
         """One chunk each for the first of these segments that can have one. They are in order of urgency."""
-        runnable = [segment for segment in segments if self.can_run(segment)]
+        runnable = list(filter(self.can_run, segments))
         for segment in runnable:
             if segment.paged and segment.shared_chunks + segment.chunks_done + 1 > self.pages.size:
                 return Overflow(segment, "flow")
@@ -53,7 +56,7 @@ class WavePlanner:
             alike = not work or work[0].segment.paged == segment.paged
             if alike and self.can_run(segment) and (not segment.paged or self._grow(segment)):
                 work.append(self._start(segment))
-        return WavePlan(work) if work else None
+        return WavePlan(work, now) if work else None
 
     def _start(self, segment: Segment) -> WaveWork:
         segment.wave_in_flight = True
@@ -62,7 +65,7 @@ class WavePlanner:
             prompt.in_flight = True
             return WaveWork(segment, prompt.solved, prompt.pages[: prompt.solved + 1], prompt, False, False)
         pages = prompt.pages + segment.pages[: segment.solved + 1] if prompt else []
-        last = segment.state is State.DRAINING and segment.solved + 1 == segment.own_chunks(segment.spoken)
+        last = segment.state is DRAINING and segment.solved + 1 == segment.own_chunks(segment.spoken)
         emits = segment.solved == segment.chunks_done
         return WaveWork(segment, segment.shared_chunks + segment.solved, pages, None, emits, last)
 
