@@ -81,6 +81,7 @@ def test_each_kind_of_voice_has_its_layout_and_speaks(small, frontend, loop, tok
 
 
 def test_saved_voice_an_instruction_then_none(small, small_engine, monkeypatch):
+    monkeypatch.setattr(small_engine._runtime.loop.scheduler.lm.prefixes, "restore", lambda *_: [])  # feed it all
     steps = record_calls(monkeypatch, small_engine._runtime.loop.lm, "submit", lambda rows: rows[0])
     before, told, after = (small_engine.speak("Hi", seed=1, instructions=i) for i in (None, "Whisper.", " "))
     inputs = [spelled(small, row.ids) for row in steps if row.start == 0]

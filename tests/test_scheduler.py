@@ -23,6 +23,7 @@ class World:
         self.lm_flights, self.wave_flights = deque(), deque()
         self.positions, self.pages = {}, {}
         self.lengths, self.heard, self.segments, self.closed = {}, {}, {}, set()
+        self.spoiled = set()  # segments that write NaN, and so get no valid token
         self.events = Counter()
 
     def arrive(self, *lengths, live=True, prompt=0, inputs=8, **options):
@@ -49,9 +50,13 @@ class World:
             assert sum(work.count for work in plan.work) <= self.limits.step_tokens
             assert len({work.segment.slot for work in plan.work} - {None}) == len(plan.work)
             for work in plan.work:
-                self.events["recomputed LM"] += work.start == 0 and work.segment.sampled > 0
+                self._copy(work)
+            for work in plan.work:
+                segment = work.segment
+                self.events["recomputed LM"] += work.start <= len(segment.prefix) and segment.sampled > 0
                 for position in range(work.start, work.start + work.count):
-                    self.positions[self._place(work.segment.blocks, position)] = work.segment, position
+                    content = "NaN" if segment in self.spoiled else self._input(segment, position)
+                    self.positions[self._place(segment.blocks, position)] = content
             self.lm_flights.append([(work, list(work.segment.blocks)) for work in plan.work])
         elif isinstance(plan, WavePlan):
             assert len(plan.work) <= self.limits.wave_batch
@@ -60,6 +65,17 @@ class World:
                 self.pages.update({page: self._content(work, work.chunk) for page in work.pages[-1:]})
             self.wave_flights.append(plan.work)
         return plan
+
+    def _copy(self, work):
+        if work.copies:
+            self.events["saved" if work.saves else "restored"] += 1
+            self.events["saved NaN"] += work.saves and work.segment in self.spoiled
+            self.events["restored after preemption"] += not work.saves and work.segment.sampled > 0
+        for (source, target), offset in itertools.product(work.copies, range(self.limits.block_size)):
+            self.positions[target, offset] = self.positions.get((source, offset))
+
+    def _input(self, segment, position):
+        return segment.prefix if position < len(segment.prefix) else segment, position
 
     def _place(self, blocks, position):
         return blocks[position // self.limits.block_size], position % self.limits.block_size
@@ -70,9 +86,11 @@ class World:
     def finish_lm(self, fails=lambda: False):
         for work, blocks in self.lm_flights.popleft():
             segment, outcome = work.segment, Outcome.NOTHING
-            for position in range(0, work.start + work.count, 3):
-                assert self.positions[self._place(blocks, position)] == (segment, position)
-            if fails():
+            shared = min(len(segment.prefix), work.start + work.count)
+            for position in (*range(shared), *range(shared, work.start + work.count, 3)):
+                content = self.positions[self._place(blocks, position)]
+                assert content == self._input(segment, position) or (segment in self.spoiled and content == "NaN")
+            if fails() or (segment in self.spoiled and work.position is not None):
                 self.close(segment.stream)
             elif work.position is not None and segment.state is State.RUNNING:
                 assert work.position == segment.sampled, "sampled twice, or skipped"
@@ -129,7 +147,12 @@ def simulate(seed):
         if luck < 0.012:
             kinds = [{}, {}, {}, {"inputs": 0}, {"paged": False}, {"awaits_text": True, "max_tokens": 15}]
             options = {"inputs": rng.randint(1, 60), "live": rng.random() < 0.7, "prompt": rng.choice([0, 26, 53, 85])}
-            world.arrive(*(rng.randint(1, 130) for _ in range(rng.randint(1, 3))), **options | rng.choice(kinds))
+            options |= rng.choice(kinds)
+            if options["inputs"]:
+                options["prefix"] = (rng.randrange(2),) * rng.choice([0, 5, 16, 21])
+                options["inputs"] = max(options["inputs"], len(options["prefix"]) + 1)
+            stream = world.arrive(*(rng.randint(1, 130) for _ in range(rng.randint(1, 3))), **options)
+            world.spoiled |= {segment for segment in stream.segments if rng.random() < 0.04}
         elif luck < 0.014 and streams:
             world.close(rng.choice(streams))
         elif luck < 0.024 and streams:
@@ -157,6 +180,8 @@ def simulate(seed):
             assert world.step(), "idle with work to do"
             assert steps < 20000, "no progress"
     assert world.scheduler.all_returned
+    world.scheduler.lm.prefixes.make_room(world.limits.lm_blocks)
+    assert world.scheduler.lm.blocks.free == world.limits.lm_blocks
     for stream, segments in world.segments.items():
         chunks = [(s, s.shared_chunks + i) for s in segments for i in range(s.own_chunks(s.spoken))]
         heard = world.heard[stream]
@@ -175,6 +200,7 @@ def test_arrivals_cancels_errors_and_scarce_memory():
         except Exception as error:
             raise AssertionError(f"with seed {seed}") from error
     assert all(events[kind] > 5 for kind in ("recomputed LM", "recomputed flow", "stopped", "overflow")), events
+    assert all(events[kind] > 5 for kind in ("saved", "saved NaN", "restored", "restored after preemption")), events
 
 
 @pytest.mark.parametrize(("before", "after"), sorted(set(itertools.product(State, State)) - TRANSITIONS, key=str))
@@ -284,3 +310,43 @@ def test_leaks_the_prompts_of_one_off_voices_level_off():
         while world.step():
             pass
     assert world.scheduler.wave.pages.free == 1000 - 2 * 16
+
+
+def first_start(world, prefix):
+    """Where a new request with this prefix begins. It is then run to its end."""
+    world.arrive(5, inputs=len(prefix) + 1, prefix=prefix)
+    start = world.step().work[0].start
+    while world.step():
+        pass
+    return start
+
+
+def test_kept_prefixes_are_bounded_and_the_least_recently_used_goes():
+    world = World(replace(LIMITS, lm_blocks=16))
+    starts = [first_start(world, (name,) * 20) for name in "abacab"]
+    assert starts == [0, 0, 20, 0, 20, 0]
+    assert (world.scheduler.lm.blocks.free, world.scheduler.cache_use()["lm_blocks"]) == (12, (0, 16))
+
+
+def test_a_kept_prefix_is_evicted_before_any_segment():
+    world = World(replace(LIMITS, lm_blocks=8))
+    first_start(world, (1,) * 20)
+    parked = world.arrive(500, inputs=20, max_tokens=5, awaits_text=True)
+    while world.step():
+        pass
+    world.arrive(5, inputs=85)
+    while world.step():
+        pass
+    assert (len(parked.segments[0].blocks), world.scheduler.counters.lm_preemptions) == (2, 0)
+    assert first_start(world, (1,) * 20) == 0
+
+
+def test_a_prefix_whose_request_is_cancelled_while_it_is_saved_is_not_kept():
+    world = World(LIMITS)
+    stream = world.arrive(50, prefix=(1,) * 5)
+    assert [world.start().work[0].saves for _ in range(2)] == [False, True]
+    world.close(stream)
+    world.finish_lm()
+    world.finish_lm()
+    assert world.scheduler.lm.blocks.free == LIMITS.lm_blocks
+    assert first_start(world, (1,) * 5) == 0

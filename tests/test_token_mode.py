@@ -64,6 +64,7 @@ def test_the_lms_input_is_the_layout_as_trained(
     assert (groups[0].max_tokens if groups else None) == first_group
     assert (end.min_tokens, end.max_tokens) == (2 * len(text), 20 * (len(text) + 7))
     most = max([end.min_tokens, *(group.max_tokens for group in groups)]) + 3
+    loop.scheduler.lm.prefixes.make_room(ROOMY.lm_blocks)  # so that all of the input is fed
     fed = record_calls(monkeypatch, loop.lm.lm, "forward", lambda ids, *_: ids.tolist())
     rows = record_calls(monkeypatch, loop.lm, "submit", lambda rows: rows[0].draw[0][1:3])
     (speech,) = run(loop, Request([*groups, replace(end, max_tokens=most)], prompt, sampling()))

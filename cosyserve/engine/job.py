@@ -63,10 +63,10 @@ class Job:
         if len(ids) < work.count:
             ids.append(LAST_TOKEN)
         if work.position is None or segment.slot is None:
-            return LmRow(ids, work.start, segment.blocks, None)
+            return LmRow(ids, work.start, segment.blocks, None, (), work.copies)
         limit = self.config.lm.speech_vocabulary if work.position < part.min_tokens else self.config.lm.logits
         draw = self.request.sampling.draw(segment.slot, self.index, work.position, limit)
-        return LmRow(ids, work.start, segment.blocks, draw, self.sampled if work.needs_history else ())
+        return LmRow(ids, work.start, segment.blocks, draw, self.sampled if work.needs_history else (), work.copies)
 
     def accept(self, token: int) -> Outcome:
         if token >= self.config.lm.speech_vocabulary:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from cosyserve.engine.request import Part
 from cosyserve.models.config import ModelConfig
@@ -24,7 +25,8 @@ class Layout:
     def one_shot(self, ids: list[int], text: str, pause: int) -> Part:
         lm_input = one_shot_input(self.config.lm, [*self.system, *self.transcript, *ids], list(self.speech))
         bounds = self.config.rules.length_bounds(len(ids))
-        return Part(tuple(lm_input), *bounds, pause=pause, text=text, text_tokens=len(ids))
+        prefix = 1 + len(self.system) + len(self.transcript)
+        return Part(tuple(lm_input), *bounds, pause=pause, text=text, text_tokens=len(ids), prefix=prefix)
 
 
 class Interleaver:
@@ -34,6 +36,8 @@ class Interleaver:
         self._config, self._pause, self._reserve = layout.config, pause, reserve
         self._input = [self._config.lm.sos, *self._rows(layout.system)]
         self._text, self._speech = self._rows(layout.transcript), list(layout.speech)
+        groups = min(len(self._text) // GROUP_IDS, len(self._speech) // GROUP_TOKENS)  # that the voice alone fills
+        self._prefix = len(self._input) + groups * (GROUP_IDS + GROUP_TOKENS)
         self._tokens = 0  # to be generated in the groups so far
         self.ids = 0  # of the text so far
 
@@ -50,11 +54,15 @@ class Interleaver:
             del self._text[:GROUP_IDS], self._speech[:GROUP_TOKENS]
             if len(known) < GROUP_TOKENS:
                 self._tokens += GROUP_TOKENS - len(known)
-                lm_input, self._input, count = tuple(self._input), [], self._tokens
-                yield Part(lm_input, count, count, awaits_text=True, reserve=self._reserve, pause=self._pause)
+                yield self._part(self._tokens, self._tokens, awaits_text=True, reserve=self._reserve)
 
     def close(self, text: str) -> Part:
-        lm_input = (*self._input, *self._text, self._config.lm.task, *self._speech)
+        self._input += [*self._text, self._config.lm.task, *self._speech]
         least, most = self._config.rules.length_bounds(self.ids)
         most = max(most, self._tokens + 1)  # the groups of a long transcript may have used it all
-        return Part(lm_input, least, most, pause=self._pause, text=text, text_tokens=self.ids)
+        return self._part(least, most, text=text, text_tokens=self.ids)
+
+    def _part(self, least: int, most: int, **fields: Any) -> Part:
+        part = Part(tuple(self._input), least, most, pause=self._pause, prefix=self._prefix, **fields)
+        self._input, self._prefix = [], 0
+        return part

@@ -25,6 +25,7 @@ class Part:
     pause: int = 0  # tokens of silence between the last sound of the segment before and this one's first
     text: str = ""  # the segment's, and the number of its ids
     text_tokens: int = 0
+    prefix: int = 0  # leading positions of a segment's input that don't depend on its text
 
     @property
     def expected_tokens(self) -> int:

@@ -15,6 +15,7 @@ from cosyserve.scheduler.states import Segment, Stream
 logger = logging.getLogger(__name__)
 
 NOTHING_TO_SAY = SAMPLE_RATE // 5  # samples of silence for a text with no words
+MIN_PREFIX = 4  # positions; fewer aren't worth a copy
 
 
 class Utterance:
@@ -39,7 +40,9 @@ class Utterance:
     def begin(self, part: Part) -> Job:
         request, prompt = self.request, self.request.prompt
         sizes = len(prompt.tokens), len(part.lm_input), part.max_tokens, part.expected_tokens, len(part.tokens)
-        segment = Segment(self.stream, prompt, *sizes, awaits_text=part.awaits_text, paged=not request.full_attention)
+        prefix = part.lm_input[: part.prefix] if part.prefix >= MIN_PREFIX else ()
+        paged = not request.full_attention
+        segment = Segment(self.stream, prompt, *sizes, awaits_text=part.awaits_text, paged=paged, prefix=prefix)
         self._jobs.append(Job(request, self._begun, part, segment, self._config))
         self._begun += 1
         return self._jobs[-1]

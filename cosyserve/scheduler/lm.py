@@ -2,6 +2,7 @@
 
 from cosyserve.scheduler.plans import Limits, LmPlan, LmWork, Overflow
 from cosyserve.scheduler.pool import Pool
+from cosyserve.scheduler.prefixes import KeptPrefixes
 from cosyserve.scheduler.states import READY, RUNNING, WAITING, Segment
 from cosyserve.scheduler.stats import Counters
 
@@ -11,7 +12,13 @@ class LmPlanner:
         self._limits, self._counters = limits, counters
         self.slots = Pool(limits.lm_slots)
         self.blocks = Pool(limits.lm_blocks)
+        self.prefixes = KeptPrefixes(self.blocks, limits.block_size)
         self._holders: set[Segment] = set()
+
+    @property
+    def held(self) -> int:
+        """Blocks that are neither free nor a kept prefix's."""
+        return self.blocks.size - self.blocks.free - self.prefixes.blocks
 
     def _blocks_for(self, segment: Segment) -> int:
         return -(-(segment.inputs + segment.planned) // self._limits.block_size)
@@ -31,10 +38,11 @@ class LmPlanner:
         blocks = self._blocks_for(segment) - len(segment.blocks)
         if blocks > self.blocks.free or slots > self.slots.free:
             idle = [other for other in self._holders if not other.lm_steps and segment.outranks(other)]
-            if blocks > self.blocks.free + sum(len(other.blocks) for other in idle):
+            if blocks > self.blocks.free + self.prefixes.blocks + sum(len(other.blocks) for other in idle):
                 return False
             if slots > self.slots.free + sum(other.slot is not None for other in idle):
                 return False
+            self.prefixes.make_room(blocks)
             for victim in sorted(idle, key=Segment.victim_order):
                 if blocks > self.blocks.free or (slots > self.slots.free and victim.slot is not None):
                     if victim.state is READY:
@@ -76,17 +84,26 @@ class LmPlanner:
         work = []
         spare = self._limits.step_tokens - len(runnable)  # each gets a position; long inputs share the rest
         for segment in runnable:
-            count = segment.inputs + segment.planned - segment.cached
-            if count > 1 + spare:
-                count = 1 + spare
-                work.append(LmWork(segment, segment.cached, count, None, False))
-            else:
-                work.append(LmWork(segment, segment.cached, count, segment.planned, not segment.has_history))
-                segment.has_history = True
-                segment.planned += 1
-            spare -= count - 1
-            segment.cached += count
-            segment.lm_steps += 1
-            if segment.state is READY:
-                segment.move(RUNNING)
+            work.append(item := self._start(segment, 1 + spare))
+            spare -= item.count - 1
         return LmPlan(work, now) if work else None
+
+    def _start(self, segment: Segment, most: int) -> LmWork:
+        work = LmWork(segment, segment.cached, most, None, False)
+        if not work.start and segment.prefix:
+            work.copies = self.prefixes.restore(segment.prefix, segment.blocks)
+            work.start = len(segment.prefix) if work.copies else 0
+            segment.owes_prefix = not work.copies
+        pending = segment.inputs + segment.planned - work.start
+        if pending <= most:
+            work.count, work.position, work.needs_history = pending, segment.planned, not segment.has_history
+            segment.has_history = True
+            segment.planned += 1
+            if segment.owes_prefix and work.start >= len(segment.prefix):
+                work.copies = self.prefixes.save(segment.prefix, segment.blocks)
+                work.saves, segment.owes_prefix = bool(work.copies), False
+        segment.cached = work.start + work.count
+        segment.lm_steps += 1
+        if segment.state is READY:
+            segment.move(RUNNING)
+        return work

@@ -1,5 +1,6 @@
 """What the scheduler may use, and the work that it hands out."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cosyserve.scheduler.states import Segment, SharedPrompt
@@ -23,6 +24,8 @@ class LmWork:
     count: int
     position: int | None  # of the token to sample; None in the middle of a long input
     needs_history: bool
+    copies: Sequence[tuple[int, int]] = ()  # blocks to copy first, as (from, to)
+    saves: bool = False  # they save its prefix, rather than restore it
 
 
 @dataclass(frozen=True)

@@ -85,14 +85,15 @@ class Scheduler:
     @property
     def all_returned(self) -> bool:
         """No stream is open, and every slot, block and page is back."""
-        pools = self.lm.slots, self.lm.blocks
-        return not self._streams and all(pool.free == pool.size for pool in pools) and not self.wave.held
+        return not self._streams and not any(held for held, _ in self.cache_use().values())
 
     def cache_use(self) -> dict[str, tuple[int, int]]:
         """Held, and in all. Any thread may ask."""
-        pools = {"lm_slots": self.lm.slots, "lm_blocks": self.lm.blocks}
-        use = {name: (pool.size - pool.free, pool.size) for name, pool in pools.items()}
-        return use | {"flow_pages": (self.wave.held, self.wave.pages.size)}
+        return {
+            "lm_slots": (self.lm.slots.size - self.lm.slots.free, self.lm.slots.size),
+            "lm_blocks": (self.lm.held, self.lm.blocks.size),
+            "flow_pages": (self.wave.held, self.wave.pages.size),
+        }
 
     @staticmethod
     def slack(stream: Stream, now: float) -> float:
@@ -184,6 +185,8 @@ class Scheduler:
     def finish_lm(self, work: LmWork, outcome: Outcome) -> None:
         segment = work.segment
         segment.lm_steps -= 1
+        if work.saves:
+            self.lm.prefixes.settle(segment.prefix, sound=outcome is not NOTHING)
         if segment.state is RUNNING:
             if outcome is TOKEN:
                 segment.sampled += 1

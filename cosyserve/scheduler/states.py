@@ -76,6 +76,7 @@ class Segment:
     spoken: int = 0  # tokens that the flow may have
     awaits_text: bool = False  # at max_tokens it stops rather than ends
     paged: bool = True  # False where the flow solves it whole, with no cache
+    prefix: tuple[int, ...] = ()  # the ids that its input shares with other segments'; never all of it
 
     state: State = WAITING
     ticket: int | None = None  # order of first admission
@@ -87,6 +88,7 @@ class Segment:
     planned: int = 0  # those and the ones in flight
     lm_steps: int = 0  # in flight
     has_history: bool = False  # its slot holds its recent tokens
+    owes_prefix: bool = False  # it computed its prefix itself, and has yet to offer it
 
     shared: SharedPrompt | None = None
     pages: list[int] = field(default_factory=list)
