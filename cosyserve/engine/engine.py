@@ -147,7 +147,9 @@ class Engine:
         self, name: str, audio: Audio, transcript: str | None = None, consent: str | None = None
     ) -> VoiceInfo:
         """Enrols a clip and stores it for good, in place of any stored voice of that name."""
-        return self._runtime.voices.add(name, clip_bytes(audio, "audio"), transcript, consent)
+        info = self._runtime.voices.add(name, clip_bytes(audio, "audio"), transcript, consent)
+        self._runtime.note_voices([info])
+        return info
 
     def list_voices(self) -> list[VoiceInfo]:
         """The built-in voices, then the stored ones."""
@@ -161,7 +163,9 @@ class Engine:
 
     def import_voices(self, path: str | os.PathLike[str]) -> list[VoiceInfo]:
         """Stores the voices of upstream's `spk2info.pt`. They have no clip, so they work only with this model."""
-        return self._runtime.voices.import_upstream(path)
+        infos = self._runtime.voices.import_upstream(path)
+        self._runtime.note_voices(infos)
+        return infos
 
     def release_memory_occupation(self, tags: Iterable[str] | None = None) -> None:
         """Lets the requests under way finish, then frees "weights", "kv_cache" and "cuda_graph", or those named."""
@@ -185,11 +189,15 @@ class Engine:
         return [self._runtime.stats()]
 
     def warm_up(self) -> None:
-        """Loads the text front end, enrols the built-in voices and solves their prompts, so that no request has to."""
+        """Loads the text front end, enrols the built-in voices and solves their prompts, so that no request has to.
+
+        From then on, stored voices' prompts are solved in the background while no request has work.
+        """
         self._runtime.frontend.warm_up()
         for voice in self.voices:
             with contextlib.closing(self.stream("Hello there.", voice, seed=0)) as chunks:
                 next(chunks)
+        self._runtime.solve_ahead()
 
     def close(self) -> None:
         """Stops the loop and frees its memory. Requests under way fail with EngineClosedError."""

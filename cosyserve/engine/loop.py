@@ -9,11 +9,13 @@ from cosyserve.engine.request import Part, Request
 from cosyserve.engine.utterance import Utterance
 from cosyserve.errors import CapacityError, GenerationError, InvalidAudioError, InvalidLogitsError
 from cosyserve.models.config import ModelConfig
+from cosyserve.models.prompt import Prompt
+from cosyserve.runner.flow import FlowRow
 from cosyserve.runner.graphs import CaptureError
 from cosyserve.runner.lane import Pending
 from cosyserve.runner.lm import LmRunner
 from cosyserve.runner.platforms import Platform
-from cosyserve.runner.wave import PendingWave, WaveRunner
+from cosyserve.runner.wave import PendingWave, WaveRow, WaveRunner, WaveState
 from cosyserve.sampling.params import INVALID, REDRAWN
 from cosyserve.scheduler.plans import LmPlan, LmWork, Overflow, WavePlan, WaveWork
 from cosyserve.scheduler.scheduler import NOTHING, Scheduler
@@ -34,7 +36,7 @@ class Loop:
         self._open: dict[Request, Utterance] = {}
         self._jobs: dict[Segment, Job] = {}
         self._lm_flights: deque[tuple[LmPlan, Pending]] = deque()
-        self._wave_flight: tuple[WavePlan, PendingWave] | None = None
+        self._wave_flight: tuple[WavePlan | Prompt, PendingWave] | None = None  # a prompt, where it is solved ahead
 
     @property
     def in_flight(self) -> bool:
@@ -104,8 +106,11 @@ class Loop:
     def turn(self) -> bool:
         """Delivers what is finished and starts one step. False if there was none to start."""
         if self._wave_flight and self._wave_flight[1].ready():
-            flight, self._wave_flight = self._wave_flight, None
-            self._deliver_wave(*flight)
+            (started, pending), self._wave_flight = self._wave_flight, None
+            if isinstance(started, WavePlan):
+                self._deliver_wave(started, pending)
+            else:
+                self.scheduler.wave.finish_ahead(started, True)
         while self._lm_flights and self._lm_flights[0][1].ready():
             self._deliver_lm(*self._lm_flights.popleft())
         plan = self.scheduler.plan(len(self._lm_flights) < LM_STEPS_IN_FLIGHT, self._wave_flight is None)
@@ -117,6 +122,25 @@ class Loop:
             message = f"A segment outgrew the whole {plan.cache} cache. Raise --cache-gb."
             self._fail(plan.segment, CapacityError(message))
         return plan is not None
+
+    def reserve_prompt(self, prompt: Prompt) -> bool:
+        """Whether there is room to solve it ahead of any request."""
+        return self.scheduler.wave.reserve_ahead(prompt, len(prompt.tokens))
+
+    def solve_prompt(self, prompt: Prompt) -> bool:
+        """Starts a reserved prompt's next chunk, or is False. Nothing may be in flight."""
+        if not (pages := self.scheduler.wave.plan_ahead(prompt)):
+            return False
+        row = WaveRow(FlowRow(prompt, [], len(pages) - 1, pages), WaveState(), emits=False, last=False)
+        try:
+            self._wave_flight = prompt, self.wave.submit([row])
+        except CaptureError:
+            raise
+        except Exception as error:
+            logger.warning("A prompt can't be solved ahead, so its first request will solve it: %r", error)
+            self._platform.probe()
+            self.scheduler.wave.finish_ahead(prompt, False)
+        return self._wave_flight is not None
 
     def _fail(self, segment: Segment, error: GenerationError) -> None:
         if segment in self._jobs:

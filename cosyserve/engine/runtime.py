@@ -1,11 +1,12 @@
 """Everything behind an Engine, open to the benchmark and the tests."""
 
+import contextlib
 import itertools
 import logging
 import os
 import threading
 import weakref
-from collections.abc import AsyncIterable, Callable, Iterable, Mapping
+from collections.abc import AsyncIterable, Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar, get_args
 
@@ -13,6 +14,7 @@ import torch
 
 from cosyserve.audio.decode import read_clip
 from cosyserve.audio.shape import Shaper
+from cosyserve.engine.ahead import Ahead
 from cosyserve.engine.feed import Feed
 from cosyserve.engine.fragments import Fragments
 from cosyserve.engine.frontend import Frontend
@@ -40,6 +42,7 @@ from cosyserve.runner.platforms import choose_platform
 from cosyserve.scheduler.stats import Stats
 from cosyserve.text import MAX_CHARACTERS
 from cosyserve.threads import on_passing_thread
+from cosyserve.voices.info import VoiceInfo
 from cosyserve.voices.library import Voice, VoiceLibrary
 
 logger = logging.getLogger(__name__)
@@ -68,6 +71,8 @@ class Runtime:
         self._trimmed: weakref.WeakKeyDictionary[Voice, Prompt] = weakref.WeakKeyDictionary()
         self.residency = self._on_device(lambda: Residency(self.checkpoint, self.platform, settings))
         self._flow_pages, self._updating = self.residency.limits.flow_pages, threading.Lock()
+        self._ahead: Ahead | None = None  # until `solve_ahead`
+        self._warned: set[str] = set()
         self._place_enrolment()
 
     @property
@@ -102,13 +107,45 @@ class Runtime:
         with self._updating:
             self.voices.enrol_on(None if self.worker.refusal else self.platform.device, self.platform.capture_lock)
 
+    def solve_ahead(self) -> None:
+        """From now on, voices' prompts are solved while no request has work, and again on each new loop."""
+        with self._updating:
+            if self._ahead and self._ahead.worker is self.worker:
+                return
+            if self._ahead:
+                self._ahead.join()
+            self._ahead = Ahead(self.worker, self._prompt_of, self._warned)
+            self._ahead.add(self.voices.likeliest())
+
+    def note_voices(self, infos: Iterable[VoiceInfo]) -> None:
+        """They have just been stored."""
+        if self._ahead:
+            self._ahead.add([info.id for info in infos])
+
+    def _prompt_of(self, name: str) -> Prompt | None:
+        voice = self.voices.find(name)
+        return self._flow_prompt(voice) if voice else None
+
+    def _flow_prompt(self, voice: Voice) -> Prompt:
+        return self._trimmed.setdefault(voice, voice.prompt.trimmed()) if self._settings.trim_prompt else voice.prompt
+
+    @contextlib.contextmanager
+    def _new_loop(self) -> Iterator[None]:
+        """Around a change that may start one, as an update does even when it fails."""
+        try:
+            yield
+        finally:
+            if self._ahead:
+                self.solve_ahead()
+
     def release(self, tags: Iterable[str] | None) -> None:
         self._on_device(lambda: self.residency.release(tags))
         self._place_enrolment()
 
     def resume(self, tags: Iterable[str] | None) -> None:
-        self._on_device(lambda: self.residency.resume(tags))
-        self._place_enrolment()
+        with self._new_loop():
+            self._on_device(lambda: self.residency.resume(tags))
+            self._place_enrolment()
 
     def check_weights(self, action: str) -> dict[str, Any]:
         return self._on_device(lambda: self.residency.check(action))
@@ -118,19 +155,22 @@ class Runtime:
         return Update(model, self._on_device(lambda: self.residency.load(model.checkpoint)))
 
     def commit_update(self, update: Update) -> None:
-        with self._updating:
-            self._on_device(lambda: self.residency.update(update.loaded))
-            self.model, old = update.model, self.model
-        old.voices.close()
-        self._place_enrolment()
+        with self._new_loop():
+            with self._updating:
+                self._on_device(lambda: self.residency.update(update.loaded))
+                self.model, old = update.model, self.model
+            old.voices.close()
+            self._place_enrolment()
 
     def stats(self) -> Stats:
         return self.worker.stats()
 
     def close(self) -> None:
         """Stops the loop, and gives the weights' and the caches' memory back."""
-        self.voices.close()
         self.residency.close()
+        if self._ahead:
+            self._ahead.join()
+        self.voices.close()
 
     def request(
         self,
@@ -177,5 +217,4 @@ class Runtime:
             raise InvalidRequestError("ref_text is the transcript of ref_audio, which is missing.", "ref_text")
         else:
             found = voice if isinstance(voice, Voice) else self.voices.get(voice)
-        prompt = self._trimmed.setdefault(found, found.prompt.trimmed()) if self._settings.trim_prompt else found.prompt
-        return found, Request([], prompt, sampling, live, shaper=shaper)
+        return found, Request([], self._flow_prompt(found), sampling, live, shaper=shaper)

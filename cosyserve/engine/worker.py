@@ -18,6 +18,7 @@ logger = logging.getLogger(__name__)
 
 POLL_SECONDS = 1e-4  # while a GPU works, which of its two lanes ends first isn't known
 DRAIN_POLL_SECONDS = 0.01
+QUIET_SECONDS = 0.25  # between a request's work and a chore, since one request often follows another
 
 
 class Worker:
@@ -30,6 +31,9 @@ class Worker:
         self.stopped: str | None = None  # why it will take no more requests
         self.refusal: str | None = None  # why it takes none, while the engine is sound
         self._busy_since: float | None = None
+        self._worked_at = 0.0  # when a request's step last began
+        self._chore: Callable[[Loop], bool] | None = None
+        self._answers: queue.SimpleQueue[bool] = queue.SimpleQueue()
         self._ended = threading.Event()  # its thread has, or is given up on
         self._thread = threading.Thread(target=self._run, name="cosyserve-loop", daemon=True)
         self._thread.start()
@@ -93,6 +97,19 @@ class Worker:
         self.loop.add(request)
         self._arriving.discard(request)
 
+    def when_idle(self, chore: Callable[[Loop], bool]) -> bool:
+        """The chore's answer, once no request has work; False if the worker stops first. For one thread at a time."""
+        if self.stopped or self.refusal:
+            return False
+        self._inbox.put(lambda: setattr(self, "_chore", chore))
+        return self._answers.get()
+
+    def _do_chore(self) -> None:
+        quiet = time.monotonic() > self._worked_at + QUIET_SECONDS
+        if self._chore and quiet and not self.loop.in_flight and self._inbox.empty():
+            chore, self._chore = self._chore, None
+            self._answers.put(not (self.stopped or self.refusal) and chore(self.loop))
+
     def retire(self, reason: str, seconds: float) -> None:
         """Refuses new requests, gives those under way so long to finish, and ends. The engine lives on."""
         with self._lock:
@@ -112,6 +129,7 @@ class Worker:
         self._end()
 
     def _end(self) -> None:
+        self._answers.put(False)
         self._inbox.put(None)
         if threading.current_thread() is not self._thread:
             self._ended.wait()
@@ -122,13 +140,17 @@ class Worker:
             while self._take_commands(wait=not busy):
                 if self._busy_since is None or self.loop.has_result:  # on a GPU, only a result is progress
                     self._busy_since = time.monotonic()
-                busy = self.loop.turn()
+                if busy := self.loop.turn():
+                    self._worked_at = time.monotonic()
+                elif self._chore:
+                    self._do_chore()
                 if not self.loop.in_flight:
                     self._busy_since = None
         except BaseException as error:
             logger.exception("The engine's loop has died.")
             self._die(f"The engine's loop has died of {type(error).__name__}: {error}. Restart it.")
         del self.loop  # and with it the caches
+        self._chore = None
         if self.stopped:
             self._fail_readers(EngineClosedError, self.stopped)
         else:
@@ -146,6 +168,7 @@ class Worker:
     def _die(self, reason: str) -> None:
         with self._lock:
             self.stopped = reason
+        self._answers.put(False)
         self._fail_readers(GenerationError, reason)
 
     def _fail_readers(self, kind: type[CosyserveError], reason: str) -> None:
@@ -159,10 +182,13 @@ class Worker:
     def _take_commands(self, wait: bool) -> bool:
         """Runs those that have come; with `wait`, first waits for one or for a result. False when told to stop."""
         while wait and not self.loop.has_result:
+            timeout = POLL_SECONDS if self.loop.in_flight else QUIET_SECONDS if self._chore else None
             try:
-                command = self._inbox.get(timeout=POLL_SECONDS if self.loop.in_flight else None)
+                command = self._inbox.get(timeout=timeout)
             except queue.Empty:
-                continue
+                if self.loop.in_flight:
+                    continue
+                break
             if command is None:
                 return False
             command()

@@ -40,6 +40,11 @@ class IllegalTransitionError(RuntimeError):
     """A bug: a segment was moved in a way that the table doesn't have."""
 
 
+def shared_chunks(prompt_tokens: int) -> int:
+    """Of a prompt: those that no request's tokens can change."""
+    return max(0, prompt_tokens - LOOKAHEAD_TOKENS) // CHUNK_TOKENS
+
+
 @dataclass(eq=False)
 class SharedPrompt:
     """The flow's pages for the chunks of a prompt that no request's tokens can change."""
@@ -95,10 +100,10 @@ class Segment:
     solved: int = 0  # own pages that are filled
     chunks_done: int = 0  # own chunks whose audio was delivered; above `solved` after an eviction
     wave_in_flight: bool = False
-    shared_chunks: int = field(init=False)  # of the prompt, which its own tokens can't change
+    shared_chunks: int = field(init=False)
 
     def __post_init__(self) -> None:
-        self.shared_chunks = max(0, self.prompt_tokens - LOOKAHEAD_TOKENS * self.paged) // CHUNK_TOKENS
+        self.shared_chunks = shared_chunks(self.prompt_tokens) if self.paged else self.prompt_tokens // CHUNK_TOKENS
 
     def move(self, state: State) -> None:
         if (self.state, state) not in TRANSITIONS:

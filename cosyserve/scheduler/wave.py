@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterable
 
 from cosyserve.scheduler.plans import Limits, Overflow, WavePlan, WaveWork
 from cosyserve.scheduler.pool import Pool
-from cosyserve.scheduler.states import DRAINING, Segment, SharedPrompt
+from cosyserve.scheduler.states import DRAINING, Segment, SharedPrompt, shared_chunks
 from cosyserve.scheduler.stats import Counters
 
 
@@ -130,6 +130,32 @@ class WavePlanner:
             if not prompt.users and self.prompts.get(segment.prompt) is not prompt:
                 self.pages.give(prompt.pages)
         self._holders.discard(segment)
+
+    def reserve_ahead(self, key: Hashable, tokens: int) -> bool:
+        """Pages for a prompt that nobody has asked for, if half of all stay free. It is the first to be evicted."""
+        chunks = shared_chunks(tokens)
+        if key in self.prompts or not chunks:
+            return True
+        if len(self.prompts) >= self._most_prompts or 2 * (self.pages.free - chunks) < self.pages.size:
+            return False
+        self.prompts = {key: SharedPrompt(self.pages.take(chunks)), **self.prompts}
+        return True
+
+    def plan_ahead(self, key: Hashable) -> list[int]:
+        """The pages up to that prompt's next chunk; none once it is solved, evicted or taken up by a segment.
+
+        Nothing else may be planned here until `finish_ahead`.
+        """
+        prompt = self.prompts.get(key)
+        if prompt is None or prompt.users or prompt.solved == len(prompt.pages):
+            return []
+        return prompt.pages[: prompt.solved + 1]
+
+    def finish_ahead(self, key: Hashable, succeeded: bool) -> None:
+        if succeeded:
+            self.prompts[key].solved += 1
+        else:
+            self.pages.give(self.prompts.pop(key).pages)
 
     @property
     def held(self) -> int:

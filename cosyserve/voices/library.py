@@ -5,7 +5,7 @@ import hashlib
 import logging
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 
@@ -61,13 +61,25 @@ class VoiceLibrary:
     def get(self, name: str | None) -> Voice:
         found = self._names.resolve(name)
         if found not in self.names:
-            entry = self._entry(name)
-            key = hashlib.sha256(entry.content).digest(), entry.info.transcript, entry.model
-            return self._loaded.get(key) or self._loaded.keep(key, self._load(entry))
+            return self._stored(self._entry(name))
         if found not in self._builtin:
             prompt = self._enrolled(found, (ASSETS / "voices" / f"{found}.wav").read_bytes())
             self._builtin.setdefault(found, Voice(prompt, self._builtin_infos[found].transcript))
         return self._builtin[found]
+
+    def likeliest(self) -> Iterator[str]:
+        """The built-in voices' names, then the stored ones' ids, latest first."""
+        yield from self.names
+        yield from self._store.newest()
+
+    def find(self, name: str) -> Voice | None:
+        """As `get`, but with no alias, and None for a voice that is gone or isn't for this model."""
+        if name in self.names:
+            return self.get(name)
+        entry = self._store.find(name)
+        if entry is None or (entry.model != self._fingerprint if entry.model else self._checkpoint.seeded):
+            return None
+        return self._stored(entry)
 
     def reference(self, data: bytes, transcript: str | None = None) -> Voice:
         """A clip for one request. Nothing of it reaches the disk."""
@@ -154,6 +166,10 @@ class VoiceLibrary:
         if entry := self._store.find(self._names.resolve(name)):
             return entry
         raise self._names.unknown(name)
+
+    def _stored(self, entry: Entry) -> Voice:
+        key = hashlib.sha256(entry.content).digest(), entry.info.transcript, entry.model
+        return self._loaded.get(key) or self._loaded.keep(key, self._load(entry))
 
     def _load(self, entry: Entry) -> Voice:
         if entry.model is None:

@@ -88,6 +88,14 @@ class VoiceStore:
         self._checked = checked
         return sorted(checked.values(), key=lambda info: folded(info.name))
 
+    def newest(self) -> list[str]:
+        """The ids, latest first. No file is read."""
+        stamps = {}
+        for path in self._paths():
+            with contextlib.suppress(OSError):  # removed meanwhile
+                stamps[path.stem] = path.stat().st_mtime_ns
+        return sorted(stamps, key=stamps.__getitem__, reverse=True)
+
     def check_room(self, names: Sequence[str]) -> None:
         stored = {path.stem for path in self._paths()}
         if (new := set(map(voice_id, names)) - stored) and len(stored) + len(new) > MAX_VOICES:
