@@ -1,24 +1,28 @@
-"""What planning costs the host for each LM step at 64 streams: python -m benchmarks.planning.
+"""What planning costs the host at 64 streams, and their wait for flow pages: python -m benchmarks.planning.
 
 The scheduler is the real one. The device is simulated, on a virtual clock, with step times estimated for an H100.
 """
 
+import copy
 import json
+import math
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
-from cosyserve.models.config import TOKENS_PER_SECOND
-from cosyserve.scheduler.plans import Limits, LmPlan, WavePlan
+from cosyserve.engine.caps import cap_under_load
+from cosyserve.models.config import CHUNK_TOKENS, TOKENS_PER_SECOND, SpeechRules
+from cosyserve.scheduler.plans import Limits, LmPlan, WavePlan, WaveWork
 from cosyserve.scheduler.scheduler import Outcome, Scheduler
 from cosyserve.scheduler.states import Segment, Stream
 
 GPU = Limits(lm_slots=96, lm_blocks=3072, block_size=32, step_tokens=512, flow_pages=650, wave_batch=32, paced=True)
 STREAMS = 64
 PROMPT_TOKENS, INPUTS = 85, 140
+TOKENS_PER_ID = 7
 
 
 def lm_seconds(positions: int) -> float:
@@ -32,11 +36,15 @@ def wave_seconds(rows: int) -> float:
 class ClosedLoop:
     """Clients that each ask again as soon as they have all their audio. The two stages overlap, as on a GPU."""
 
-    def __init__(self, limits: Limits, tokens: int, wave_time: Callable[[int], float] = wave_seconds) -> None:
-        self.now, self._tokens, self._wave_time = 0.0, tokens, wave_time
+    def __init__(
+        self, limits: Limits, tokens: int, wave_time: Callable[[int], float] = wave_seconds, seeded: bool = True
+    ) -> None:
+        """A request is one sentence of so many tokens. Unless it is `seeded`, load may cut it into equal segments."""
+        self.now, self._tokens, self._wave_time, self._seeded = 0.0, tokens, wave_time, seeded
         self.scheduler = Scheduler(limits, lambda: self.now)
         self._lm: deque[tuple[float, LmPlan]] = deque()  # each with when it ends
         self._wave: deque[tuple[float, WavePlan]] = deque()
+        self._unsent: Counter[Segment] = Counter()  # tokens
         self.spent = 0.0  # CPU seconds in the scheduler
         self.calls = 0  # of plan()
         for _ in range(STREAMS):
@@ -44,15 +52,26 @@ class ClosedLoop:
 
     def _ask(self) -> None:
         self.scheduler.open(stream := Stream(live=True))
-        self.scheduler.append(Segment(stream, "voice", PROMPT_TOKENS, INPUTS, self._tokens, self._tokens))
+        share = math.inf if self._seeded else self.scheduler.page_share()
+        count = math.ceil(self._tokens / TOKENS_PER_ID / cap_under_load(SpeechRules(), share, PROMPT_TOKENS))
+        for _ in range(count):
+            tokens = self._tokens // count
+            self.scheduler.append(Segment(stream, "voice", PROMPT_TOKENS, INPUTS, tokens, tokens))
+
+    def _send(self, chunk: WaveWork) -> float:
+        """The seconds that leave with this chunk."""
+        segment = chunk.segment
+        end = min((chunk.chunk + 1) * CHUNK_TOKENS - PROMPT_TOKENS, segment.spoken)
+        self._unsent[segment] += chunk.emits * (end - max(0, chunk.chunk * CHUNK_TOKENS - PROMPT_TOKENS))
+        return 0 if self.scheduler.pace.holds_back(chunk) else self._unsent.pop(segment) / TOKENS_PER_SECOND
 
     def _deliver(self) -> None:
         scheduler = self.scheduler
         if self._wave and self._wave[0][0] <= self.now:
             scheduler.time(batch := self._wave.popleft()[1])
             for chunk in batch.work:
-                scheduler.finish_wave(chunk, float(chunk.emits and not scheduler.pace.holds_back(chunk)))
-                if chunk.last:
+                scheduler.finish_wave(chunk, self._send(chunk))
+                if not chunk.segment.stream.segments:
                     self._ask()
         while self._lm and self._lm[0][0] <= self.now:
             scheduler.time(step := self._lm.popleft()[1])
@@ -85,6 +104,22 @@ def measure(loop: ClosedLoop, steps: int = 3000) -> dict[str, float]:
     return {name: round(value / steps, 3) for name, value in figures.items()}
 
 
+def wait(loop: ClosedLoop, seconds: float = 60) -> dict[str, float]:
+    """On the virtual clock, once the clients' first requests, which come all at once, are over."""
+    while loop.now < 10:
+        loop.turn()
+    counters = loop.scheduler.counters
+    before = copy.deepcopy(counters)
+    while loop.now < 10 + seconds:
+        loop.turn()
+    requests = sum(counters.first_audio.counts) - sum(before.first_audio.counts)
+    return {
+        "simulated_mean_first_audio_s": round((counters.first_audio.total - before.first_audio.total) / requests, 3),
+        "simulated_audio_s_per_s": round((counters.audio_seconds - before.audio_seconds) / seconds),
+        "simulated_underruns": counters.underruns - before.underruns,
+    }
+
+
 def main() -> None:
     short, long = 5 * TOKENS_PER_SECOND, 20 * TOKENS_PER_SECOND
     cases = {
@@ -95,6 +130,8 @@ def main() -> None:
     }
     for name, loop in cases.items():
         print(json.dumps({"case": name, **measure(loop)}))
+    for name, seeded in (("20 s sentences, whole", True), ("20 s sentences, cut by load", False)):
+        print(json.dumps({"case": name, **wait(ClosedLoop(GPU, long, seeded=seeded))}))
 
 
 if __name__ == "__main__":

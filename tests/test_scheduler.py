@@ -1,6 +1,7 @@
 """The scheduler alone, against a simulated device and clock."""
 
 import itertools
+import math
 import random
 from collections import Counter, deque
 from dataclasses import replace
@@ -350,3 +351,17 @@ def test_a_prefix_whose_request_is_cancelled_while_it_is_saved_is_not_kept():
     world.finish_lm()
     assert world.scheduler.lm.blocks.free == LIMITS.lm_blocks
     assert first_start(world, (1,) * 5) == 0
+
+
+@pytest.mark.parametrize(("live", "share"), [(True, 4.5), (False, math.inf)], ids=["two streams", "one whole file"])
+def test_pages_count_as_short_for_a_while_after_a_stream_has_waited_for_them(live, share):
+    world = World(replace(LIMITS, flow_pages=9, wave_batch=4))
+    world.arrive(*[400] * (1 if live else 3), live=live, expected_tokens=150)
+    world.step()
+    assert world.scheduler.page_share() == math.inf
+    if live:
+        world.arrive(400, expected_tokens=150)
+    world.step()
+    assert world.scheduler.page_share() == share
+    world.now += 31
+    assert world.scheduler.page_share() == math.inf

@@ -185,3 +185,11 @@ def test_subtitles_are_numbered_wrapped_and_escaped():
         vtt.header + vtt.add("a --> <b>", 1.5, 2)
         == "WEBVTT\n\n1\n00:00:01.500 --> 00:00:02.000\na --&gt; &lt;b&gt;\n\n"
     )
+
+
+@SEEDED
+@given(TEXTS, st.lists(st.integers(26, 80), min_size=1))
+def test_a_cap_that_changes_as_the_text_is_cut_loses_no_letter(text, caps):
+    lines = spoken(text, itertools.cycle(caps).__next__)
+    assert letters("".join(lines)) == letters("".join(spoken(text)))
+    assert all(size(line) <= max(caps) for line in lines)

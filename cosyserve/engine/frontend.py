@@ -2,16 +2,17 @@
 
 import logging
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
+from cosyserve.engine.caps import cap_for, cap_under_load
 from cosyserve.engine.layout import PAUSES, Layout
 from cosyserve.engine.options import MAX_INSTRUCTIONS, check_string
 from cosyserve.engine.request import Part
 from cosyserve.engine.token_mode import TokenMode
 from cosyserve.errors import CheckpointError, InvalidRequestError
 from cosyserve.models.checkpoint import Checkpoint
-from cosyserve.models.config import CHUNK_TOKENS, SpeechRules
+from cosyserve.models.config import SpeechRules
 from cosyserve.text.script import Line, script
 from cosyserve.text.streamed import ScriptWriter, WordWriter
 from cosyserve.text.tokenizer import END_OF_PROMPT, TextTokenizer
@@ -19,7 +20,6 @@ from cosyserve.voices.library import Voice
 
 logger = logging.getLogger(__name__)
 
-MIN_CAP = 12
 _REMEDY = "Leave it out, or use a model that has it, such as cosyvoice3."
 
 
@@ -28,7 +28,7 @@ class Reading:
     """How one request's text is to be read."""
 
     layout: Layout
-    cap: int
+    cap: Callable[[], int]  # text ids in a segment that is cut now
     language: str | None
     normalize: bool
 
@@ -37,6 +37,7 @@ class Frontend:
     def __init__(self, checkpoint: Checkpoint) -> None:
         self._config = config = checkpoint.config
         self._lowest_cap = config.rules.segment_cap
+        self._has_shortened = False
         self._tokenizer = TextTokenizer(checkpoint.text_folder)
         if self._tokenizer.size > config.lm.text_vocabulary:
             raise CheckpointError(
@@ -50,6 +51,7 @@ class Frontend:
         self,
         voice: Voice,
         flow_pages: float = math.inf,
+        page_share: Callable[[], float] = lambda: math.inf,
         *,
         instructions: str = "",
         language: str | None = None,
@@ -57,7 +59,7 @@ class Frontend:
     ) -> Reading:
         if not isinstance(normalize, bool):
             raise InvalidRequestError(f"normalize must be true or false, not {normalize!r:.40}.", "normalize")
-        return Reading(self._layout(voice, instructions), self._cap(voice, flow_pages), language, normalize)
+        return Reading(self._layout(voice, instructions), self._cap(voice, flow_pages, page_share), language, normalize)
 
     def _without_system(self, text: str) -> str:
         """Instructions and transcripts copied from upstream's examples begin with the system prompt."""
@@ -77,16 +79,22 @@ class Frontend:
             return Layout(self._config, system)
         return Layout(self._config, system, transcript, voice.prompt.tokens)
 
-    def _cap(self, voice: Voice, flow_pages: float) -> int:
-        """The checkpoint's cap, or less where a segment of that size would outgrow the flow's whole cache."""
-        rules, cap = self._config.rules, self._config.rules.segment_cap
-        room = CHUNK_TOKENS * flow_pages - len(voice.prompt.tokens)
-        while cap > MIN_CAP and Part((), *rules.length_bounds(cap)).expected_tokens > room:
-            cap -= 1
-        if cap < self._lowest_cap:
-            self._lowest_cap = cap
-            logger.warning("The cache is small, so text is cut into segments of %d ids. Raise --cache-gb.", cap)
-        return cap
+    def _cap(self, voice: Voice, flow_pages: float, page_share: Callable[[], float]) -> Callable[[], int]:
+        rules, prompt_tokens = self._config.rules, len(voice.prompt.tokens)
+        usual = cap_for(rules, flow_pages, prompt_tokens)
+        if usual < self._lowest_cap:
+            self._lowest_cap = usual
+            logger.warning("The cache is small, so text is cut into segments of %d ids. Raise --cache-gb.", usual)
+
+        def current() -> int:
+            if (share := page_share()) == math.inf or (cap := cap_under_load(rules, share, prompt_tokens)) >= usual:
+                return usual
+            if not self._has_shortened:
+                self._has_shortened = True
+                logger.warning("The flow's cache is short, so segments are cut shorter under load. Raise --cache-gb.")
+            return cap
+
+        return current
 
     def warm_up(self) -> None:
         """Loads what reads numbers, in each language that has it."""

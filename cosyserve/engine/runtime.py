@@ -191,6 +191,8 @@ class Runtime:
         found, request = self._blank(voice, values, live)
         request = replace(request, full_attention=full_attention)
         chosen = {name: values[name] for name in values.keys() & {"instructions", "language", "normalize"}}
+        if "seed" not in values and request.sampling.temperature > 0:  # others' tokens must not depend on the load
+            chosen["page_share"] = self.worker.page_share
         reading = self.frontend.reading(found, self._flow_pages, **chosen)
         if isinstance(text, str) and text_mode != "token":
             parts = self.frontend.whole(text, reading)

@@ -14,19 +14,24 @@ _ENDS_IN_COMMA = re.compile(rf"\w[{COMMAS}]$")
 
 
 class TokenMode:
-    def __init__(self, layout: Layout, encode: Callable[[str], list[int]], cap: int) -> None:
-        self._layout, self._encode, self._cap = layout, encode, cap
-        self._room = cap - len(encode("。"))  # so that closing a segment never takes it over the cap
-        self._reserve = Part((), *layout.config.rules.length_bounds(cap // 2)).expected_tokens
+    def __init__(self, layout: Layout, encode: Callable[[str], list[int]], cap: Callable[[], int]) -> None:
+        self._layout, self._encode, self._current_cap = layout, encode, cap
+        self._cap, self._closing = cap(), len(encode("。"))
         self._segment: Interleaver | None = None
         self._text = ""  # that the segment was given
         self._comma = ""  # held back: if the segment ends here, a full stop takes its place
         self._pause = 0
 
+    @property
+    def _room(self) -> int:
+        """So that closing a segment never takes it over the cap."""
+        return self._cap - self._closing
+
     def parts(self, pieces: Iterable[str]) -> Iterator[Part]:
         """`pieces` are normalised, on one line, and cut where BPE can't merge across."""
         for piece in pieces:
             for word in filter(None, _WORD_START.split(piece)):
+                self._cap = self._current_cap()
                 for unit in [word] if len(self._encode(word)) <= self._room else word:
                     yield from self._write(unit)
         yield from self._close("none")
@@ -38,7 +43,8 @@ class TokenMode:
         if self._segment is None:
             if not any(character.isalnum() for character in word):
                 return
-            self._segment, word = Interleaver(self._layout, self._pause, self._reserve), word.lstrip()
+            reserve = Part((), *self._layout.config.rules.length_bounds(self._cap // 2)).expected_tokens
+            self._segment, word = Interleaver(self._layout, self._pause, reserve), word.lstrip()
         word = self._comma + word
         self._comma = word[-1] if _ENDS_IN_COMMA.search(self._text[-1:] + word) else ""
         yield from self._give(self._segment, word.removesuffix(self._comma))

@@ -44,6 +44,9 @@ class Worker:
     def queued(self) -> int:
         return len(self._arriving) + len(self._scheduler.queue)
 
+    def page_share(self) -> float:
+        return self._scheduler.page_share()
+
     def stats(self) -> Stats:
         caches = {} if self._ended.is_set() else self._scheduler.cache_use()
         up = not (self.stopped or self.refusal)

@@ -1,6 +1,7 @@
 """Admission, deadlines and the bookkeeping of results. The two planners hold the memory."""
 
 import itertools
+import math
 from collections.abc import Callable
 from enum import Enum, auto
 
@@ -14,6 +15,7 @@ from cosyserve.scheduler.wave import WavePlanner
 FIRST_CHUNK_MARGIN = 0.3  # seconds: a playing stream with less slack goes before a first chunk
 FIRST_CHUNK_PATIENCE = 2.0  # after this long a first chunk ages, and in the end goes before anyone
 WHOLE_FILE_SLACK = 30.0  # what a job with no deadline starts from, each time it is served
+SHORTAGE_SECONDS = 30.0  # for which pages count as short after a segment has had to wait for them
 
 
 class Outcome(Enum):
@@ -39,6 +41,7 @@ class Scheduler:
         self._clock = clock
         self._streams: dict[Stream, None] = {}
         self._tickets = itertools.count()
+        self._short_until = -math.inf
 
     def open(self, stream: Stream) -> None:
         stream.served_at = self._clock()
@@ -94,6 +97,10 @@ class Scheduler:
             "lm_blocks": (self.lm.held, self.lm.blocks.size),
             "flow_pages": (self.wave.held, self.wave.pages.size),
         }
+
+    def page_share(self) -> float:
+        """The flow's pages for each stream while they are short, and otherwise infinity. Any thread may ask."""
+        return self.wave.pages.size / max(1, len(self._streams)) if self._clock() < self._short_until else math.inf
 
     @staticmethod
     def slack(stream: Stream, now: float) -> float:
@@ -166,6 +173,8 @@ class Scheduler:
                 return Overflow(segment, "LM")
             working = [s for s in admitted if s.state is not STOPPED and (segment.spare or not s.spare)]
             if segment.ticket is None and working and not self.wave.fits([*working, segment]):
+                if not segment.spare:
+                    self._short_until = now + SHORTAGE_SECONDS
                 break
             if segment.inputs and not self.lm.admit(segment):
                 break

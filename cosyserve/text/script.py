@@ -13,6 +13,7 @@ from cosyserve.text.rules import Piece
 from cosyserve.text.segment import CLAUSE_END, SENTENCE_END, clause_ends, close, fits, pack
 
 Pause = Literal["none", "clause", "sentence", "paragraph"]
+Cap = int | Callable[[], int]  # a function is asked again as the text is cut
 
 _STRIDE = 64  # characters between two looks at whether an unfinished sentence is over the cap
 _MIN_CLAUSE = 24  # bytes: about four English words or eight Chinese characters
@@ -32,8 +33,10 @@ class Cutter:
     the first line up to a quarter. An `eager` cutter joins none, and doesn't wait for the end of a long sentence.
     """
 
-    def __init__(self, count_ids: Callable[[str], int], cap: int, eager: bool) -> None:
-        self._count_ids, self._cap, self._eager = count_ids, cap, eager
+    def __init__(self, count_ids: Callable[[str], int], cap: Cap, eager: bool) -> None:
+        self._count_ids, self._eager = count_ids, eager
+        self._current_cap = cap if callable(cap) else lambda: cap
+        self._cap = self._current_cap()
         self._text = ""  # not yet in a line
         self._held = 0  # how much of it is whole sentences
         self._checked = 0  # its length when it was last seen to fit
@@ -82,6 +85,7 @@ class Cutter:
 
     def _shorten(self) -> Iterator[Line]:
         """Makes lines of what can't share one with the text's end."""
+        self._cap = self._current_cap()
         if not self._fits(len(self._text), self._cap // (4 if self._first and self._held else 2)):
             yield from self._take(self._held, "sentence")
             if self._first and not self._fits(len(self._text), self._cap // 2):
@@ -108,7 +112,7 @@ class Cutter:
 
 
 def script(
-    text: str, count_ids: Callable[[str], int], cap: int, *, language: str | None = None, normalize: bool = True
+    text: str, count_ids: Callable[[str], int], cap: Cap, *, language: str | None = None, normalize: bool = True
 ) -> Iterator[Line]:
     """The lines of a whole text, made as they are asked for. The last has no pause."""
     return _lines(Reader(language, normalize).read(text), Cutter(count_ids, cap, eager=False))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from cosyserve.text.characters import COMMAS, HAN, LINE, PARAGRAPH
 from cosyserve.text.normalize import WORD_END, Reader
 from cosyserve.text.rules import Piece
-from cosyserve.text.script import Cutter, Line
+from cosyserve.text.script import Cap, Cutter, Line
 
 # No merge crosses these: the tokenizer splits before a space, and the model's Chinese characters merge with nothing.
 _CUT = re.compile(rf"(?= )|(?<=[{HAN}])")
@@ -16,7 +16,7 @@ class ScriptWriter:
     """Gives each sentence as soon as it has ended, and a long one by its clauses."""
 
     def __init__(
-        self, count_ids: Callable[[str], int], cap: int, *, language: str | None = None, normalize: bool = True
+        self, count_ids: Callable[[str], int], cap: Cap, *, language: str | None = None, normalize: bool = True
     ) -> None:
         self._reader = Reader(language, normalize)
         self._cutter = Cutter(count_ids, cap, eager=True)
