@@ -9,12 +9,14 @@ import pytest
 import torch
 from torch import nn
 
+from cosyserve.engine.build import build_loop
+from cosyserve.engine.settings import Settings
 from cosyserve.models.conv import Conv
 from cosyserve.models.ops import Branch, Ops
 from cosyserve.runner.kernel_set import kernels_for
 from cosyserve.runner.lane import Lane
-from tests.parity import beyond_tolerance, measure
-from tests.support import SMALL, error
+from tests.crowd import assert_same, run_with_mels, voice
+from tests.support import CPU, ROOMY, error, generating
 
 pytestmark = pytest.mark.kernels
 
@@ -118,9 +120,10 @@ def test_the_vocoders_convolutions(platform, agree, randn, layer, width, per_fra
         agree("conv_extend", conv, joined, x, history, advance, alpha, rounded=3e-3)
 
 
-def test_the_small_reference_passes_through_them(platform, fused, monkeypatch):
+def test_a_request_through_them_equals_torchs(platform, fused, small, monkeypatch):
     """On a GPU, test_served and the trial at start-up show this, at full size."""
     if platform.is_gpu:
         pytest.skip("only the interpreter runs them in exact float32")
     monkeypatch.setattr("cosyserve.runner.kernels.ops.TritonOps", lambda: fused)
-    assert beyond_tolerance(measure(SMALL, replace(platform, static=True))) == {}
+    loops = (build_loop(small, which, Settings(flow_steps=1), ROOMY) for which in (platform, CPU))
+    assert_same(*(run_with_mels(loop, monkeypatch, generating(voice(small, 26), 3, inputs=4))[0] for loop in loops))

@@ -54,7 +54,7 @@ class FusedOps(TritonOps):
     ) -> tuple[Tensor, Tensor, Tensor]:
         x, (width, depth) = x.contiguous(), linear.weight.shape
         rows = x.numel() // width
-        tile = tiles.for_product("close", rows, width, depth).within(self._shared_memory, inputs.element_size())
+        tile = tiles.for_product("close", rows).within(self._shared_memory, inputs.element_size())
         grid = triton.cdiv(width, tile.breadth), triton.cdiv(rows, tile.height)
         results = torch.empty_like(x), torch.empty_like(x, dtype=inputs.dtype), x.new_empty(rows, 2, grid[0])
         close_branch_kernel[grid](
@@ -76,7 +76,7 @@ class FusedOps(TritonOps):
     ) -> Tensor:
         (rows, _, count), halves = moments.shape, 2 if activation == "swiglu" else 1
         width, depth = len(weight) // halves, weight.shape[1]
-        tile = tiles.for_product("swiglu" if halves == 2 else "open", rows, width, depth)
+        tile = tiles.for_product("swiglu" if halves == 2 else "open", rows)
         tile = tile.within(self._shared_memory, scaled.element_size(), halves)
         out = scaled.new_empty(*scaled.shape[:-1], width)
         open_branch_kernel[triton.cdiv(width, tile.breadth), triton.cdiv(rows, tile.height)](
@@ -89,8 +89,8 @@ class FusedOps(TritonOps):
 
     def _conv_tile(self, kind: str, conv: Conv, columns: int) -> tiles.Tile | None:
         """None for a width that no tile divides."""
-        width, depth, _ = conv.weight.shape
-        tile = tiles.for_product(kind, columns, width, depth)
+        depth = conv.weight.shape[1]
+        tile = tiles.for_product(kind, columns)
         tile = tile._replace(breadth=math.gcd(tile.breadth, depth), step=math.gcd(tile.step, depth))
         return tile.within(self._shared_memory, conv.weight.element_size()) if tile.step >= LEAST_DEPTH else None
 

@@ -1,5 +1,6 @@
 """How the fused kernels cut up their products."""
 
+import math
 from typing import NamedTuple, Self
 
 
@@ -22,15 +23,26 @@ class Tile(NamedTuple):
         return self._replace(stages=max(1, min(self.stages, shared_memory // stage)))
 
 
-def for_product(kind: str, rows: int, width: int, depth: int) -> Tile:
-    if kind == "extend":
-        return Tile(64, 64, 32, 4, 4) if rows * width < 2e6 else Tile(128, 64, 32, 8, 4)
-    if kind == "mish":
-        return Tile(64, 32, 64, 4, 4) if rows < 500 else Tile(128, 64, 64, 4, 4)
-    if rows <= 16:
-        return Tile(16, 16 if kind != "swiglu" else 32, 128, 4, 5)
-    if rows <= 256:
-        return Tile(64, 32 if kind == "close" else 64, 128, 4, 4)
-    if rows <= 1000:
-        return Tile(64, 64, 64, 4, 5) if kind == "close" else Tile(128, 64, 64, 4, 4)
-    return Tile(128, 64, 64, 8, 4) if kind == "close" else Tile(128, 128, 64, 8, 3)
+# For each kernel: the most rows that a tile is for, and the tile.
+_TILES = {
+    "close": (
+        (16, Tile(16, 16, 32, 4, 8, 4)),
+        (256, Tile(64, 32, 128, 4, 4)),
+        (1000, Tile(64, 64, 64, 4, 5)),
+        (math.inf, Tile(128, 64, 64, 8, 4)),
+    ),
+    "open": (
+        (16, Tile(16, 16, 32, 4, 8, 4)),
+        (256, Tile(64, 64, 128, 4, 4)),
+        (1000, Tile(128, 64, 64, 4, 4)),
+        (math.inf, Tile(128, 128, 64, 8, 3)),
+    ),
+    "swiglu": ((16, Tile(16, 32, 128, 4, 5)), (128, Tile(64, 64, 128, 4, 4)), (math.inf, Tile(128, 64, 64, 8, 4))),
+    "mish": ((500, Tile(64, 32, 64, 4, 4)), (math.inf, Tile(128, 64, 64, 4, 4))),
+    "extend": ((16000, Tile(64, 64, 32, 4, 4)), (math.inf, Tile(128, 64, 32, 8, 4))),
+}
+
+
+def for_product(kind: str, rows: int) -> Tile:
+    """Few rows get narrow tiles, so that every multiprocessor has weights to read, and many rows get wide ones."""
+    return next(tile for most, tile in _TILES[kind] if rows <= most)
