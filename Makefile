@@ -51,7 +51,7 @@ bench: $(VENV)/.installed
 	$(BIN)/cosyserve bench $(ARGS)
 
 gpu-check:  # with the box's own Python; it installs nothing
-	$(PYTHON) -m benchmarks.gpu_check
+	$(PYTHON) -m benchmarks.gpu_check $(ARGS)
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "cosyserve needs Python 3.11 or later: set PYTHON")'

@@ -43,7 +43,7 @@ def advice(platform: "Platform") -> Iterator[str]:
 
     if platform.name == "cuda":
         if not platform.triton:
-            yield "Install triton and a C compiler, for the fused kernels."
+            yield "Install triton and a C compiler, for the faster kernels."
         if not library.installed():
             yield "pip install 'cosyserve[tensorrt]' gives the vocoder to TensorRT, if that is faster at start-up."
     if platform.name == "cpu":
