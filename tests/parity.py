@@ -115,5 +115,5 @@ if __name__ == "__main__":  # python -m tests.parity [engine flags]: the full-si
     parser = argparse.ArgumentParser()
     add_engine_flags(parser, "seeded")
     chosen = Settings(**engine_arguments(parser.parse_args()))
-    found = measure_full(choose_platform(chosen.device, chosen.dtype, chosen.eager), chosen)
+    found = measure_full(choose_platform(chosen.device, chosen.dtype, chosen.eager, chosen.fuse), chosen)
     print("\n".join(f"{key:18}{found[key]:.1e}" for key in TOLERANCES))

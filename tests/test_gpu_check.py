@@ -8,16 +8,21 @@ import pytest
 import torch
 
 from benchmarks.gpu_check import __main__ as gpu_check
+from benchmarks.gpu_check import speed
+from benchmarks.gpu_check.journal import AGAIN, Journal, Run
 from tests.support import ROOT
 
 TROUBLE = """
-import os, time, pytest
+import os, time, pytest, torch
 
 def test_hangs(): time.sleep(600)
 def test_crashes(): os._exit(7)
 def test_fails(): assert 1 + 1 == 3
+def test_spoils_the_device():
+    torch.cuda.is_initialized, torch.cuda.current_stream = lambda: True, lambda: torch.ones(2).item()
+    assert not "usable"
 def test_skips(): pytest.skip("it needs a moon")
-def test_passes(record_property): record_property("mel", 0.002)
+def test_passes(record_property): record_property("mel", 0.002); assert not torch.cuda.is_initialized()
 """
 SERVER_PACKAGES = "fastapi uvicorn starlette pydantic av soxr onnxruntime prometheus_client huggingface_hub ray httpx"
 
@@ -30,7 +35,7 @@ def results(folder):
 def test_a_hang_or_a_crash_loses_no_other_check(tmp_path, monkeypatch, capfd):
     (tmp_path / "test_trouble.py").write_text(TROUBLE)
     (tmp_path / "test_broken.py").write_text("import no_such_module")
-    groups = {name: gpu_check.tests(str(tmp_path / f"test_{name}.py"), seconds=10) for name in ("trouble", "broken")}
+    groups = {name: gpu_check.tests(str(tmp_path / f"test_{name}.py"), seconds=20) for name in ("trouble", "broken")}
     groups["absent"] = gpu_check.tests(needs=["no_such|nor_this"])
     monkeypatch.setattr(gpu_check, "groups", lambda _: groups)
     assert gpu_check.main(["--rehearse", "--out", str(tmp_path)]) == 1
@@ -38,16 +43,33 @@ def test_a_hang_or_a_crash_loses_no_other_check(tmp_path, monkeypatch, capfd):
     printed, summary = capfd.readouterr().out.split("== summary")
     assert "test_passes: mel 2.0e-03" in printed
     assert summary.splitlines()[2:-1] == [
-        "trouble: 3 failed, 1 not run, 1 passed",
-        "  FAILED test_hangs: it took over 10 s",
+        "trouble: 4 failed, 1 not run, 1 passed",
+        "  FAILED test_hangs: it took over 20 s",
         "  FAILED test_crashes: its process ended with status 7",
         "  FAILED test_fails: assert (1 + 1) == 3",
+        "  FAILED test_spoils_the_device: AssertionError: assert not 'usable'",
         "  NOT RUN test_skips: it needs a moon",
         "broken: 1 failed",
         "  FAILED the process: it ended with status 2, outside any check",
         "absent: 1 not run",
         "  NOT RUN the group: no_such or nor_this isn't installed",
     ]
+
+
+def test_a_start_that_fails_is_tried_again_with_plain_kernels(tmp_path, monkeypatch):
+    def fail(rehearse, fuse):
+        raise RuntimeError(f"with fuse={fuse}")
+
+    monkeypatch.setattr(speed, "Speed", fail)
+    monkeypatch.setattr(Journal, "start_clock", lambda _: None)
+    run = Run(tmp_path / "gpu_check.jsonl", "benchmark", 1, True)
+    run.file.touch()
+    for _ in range(2):
+        with pytest.raises(SystemExit, match=str(AGAIN)):
+            speed.measure(run)
+    speed.measure(run)
+    notes = [result["note"].splitlines()[0] for result in results(tmp_path).values()]
+    assert notes == ["RuntimeError: with fuse=True", "RuntimeError: with fuse=False"]
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,8 @@ from dataclasses import replace
 import pytest
 import torch
 
-from benchmarks.gpu_check.rehearsal import stand_in
-from cosyserve import GenerationError
+from benchmarks.gpu_check.rehearsal import RecordedGraph, stand_in
+from cosyserve import Engine, EngineClosedError, GenerationError
 from cosyserve.engine.build import build_loop
 from cosyserve.engine.worker import Worker
 from cosyserve.runner import graphs
@@ -28,11 +28,11 @@ def test_a_value_that_was_baked_in_shows():
 
 def test_graphs_captured_at_start_up_give_the_eager_result(small, loop, monkeypatch):
     graphed = build_loop(small, RECORDING, limits=FEW)
-    python = record_calls(monkeypatch, graphed.wave.flow.solver, "solve")
-    python += record_calls(monkeypatch, graphed.wave.vocoder.vocoder, "forward")
+    solved = record_calls(monkeypatch, graphed.wave.flow.solver, "solve")
+    vocoded = record_calls(monkeypatch, graphed.wave.vocoder.vocoder, "forward")
     for pair in zip(*(run_with_mels(one, monkeypatch, *crowd(small)[-4:]) for one in (graphed, loop)), strict=True):
         assert_same(*pair)
-    assert not python, "every chunk was a replay"
+    assert solved == vocoded == [], "every chunk was a replay"
     assert graphed.lm.stepper.describe() == "LM: 3 graphs"
     assert loop.lm.stepper.describe() == "LM: no graphs"
 
@@ -56,6 +56,28 @@ def test_a_capture_that_fails_while_serving_stops_the_engine(small, prompt, monk
     worker.close()
 
 
+@pytest.mark.parametrize("change", ["update", "resume"])
+def test_a_capture_that_fails_in_a_change_stops_the_engine_for_good(small, monkeypatch, change):
+    def fail(*_, **__):
+        captures.append(None)
+        raise torch.OutOfMemoryError("no room")
+
+    monkeypatch.setattr("cosyserve.engine.model.open_checkpoint", lambda _: small)
+    monkeypatch.setattr("cosyserve.engine.runtime.choose_platform", lambda *_: RECORDING)
+    monkeypatch.setattr("cosyserve.engine.residency.choose_limits", lambda *_: replace(FEW, lm_slots=1, wave_batch=1))
+    with Engine("seeded", flow_steps=1) as engine:
+        if change == "resume":
+            engine.release_memory_occupation()
+        again = engine.resume_memory_occupation if change == "resume" else lambda: engine.update_weights_from_disk("")
+        captures = []
+        monkeypatch.setattr(RecordedGraph, "capture_begin", fail)
+        with pytest.raises(CaptureError, match="a lower --cache-gb, or --eager"):
+            again()
+        with pytest.raises(EngineClosedError, match="can't be captured"):
+            again()
+        assert (engine.running, len(captures)) == (False, 1)
+
+
 @pytest.mark.parametrize("sticky", [False, True])
 def test_a_failed_step_stops_the_engine_only_if_the_device_is_lost(small, prompt, monkeypatch, sticky):
     def fail(*_):
@@ -73,6 +95,12 @@ def test_a_failed_step_stops_the_engine_only_if_the_device_is_lost(small, prompt
 
 def cannot_run(x):
     raise RuntimeError("out of resource: shared memory")
+
+
+def test_fused_kernels_that_spoil_the_device_name_the_way_round(monkeypatch):
+    monkeypatch.setattr(Platform, "probe", cannot_run)
+    with pytest.raises(CaptureError, match="--no-fuse"):
+        Stepper("test", lambda x: (x + 1,), RECORDING, cannot_run)(torch.ones(1, 1))
 
 
 @pytest.mark.parametrize(

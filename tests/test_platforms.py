@@ -66,6 +66,14 @@ def test_cuda_gets_the_triton_sampler_and_rocm_the_torch_one(fake):
         assert kernels_for(choose_platform()).sample.__module__ == module
 
 
+def test_fused_kernels_are_on_offer_in_bfloat16_unless_refused(fake, monkeypatch):
+    pytest.importorskip("triton")
+    fake("cuda")
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: SimpleNamespace(shared_memory_per_block_optin=1))
+    offered = [bool(kernels_for(choose_platform(**how)).fused) for how in ({}, {"fuse": False}, {"dtype": "float32"})]
+    assert offered == [True, False, False]
+
+
 def test_missing_triton_is_logged_once_with_the_remedy_and_the_fallback(fake, monkeypatch, caplog):
     fake("cuda", triton=False)
     monkeypatch.setitem(sys.modules, "triton", None)

@@ -50,20 +50,19 @@ def missing(needs: Sequence[str]) -> str:
 
 
 def run_group(group: Group, run: Run) -> None:
-    """A check that hangs or crashes ends its process, so a new one takes up the checks after it."""
+    """A check that hangs, crashes or spoils the device ends its process, so a new one takes up the checks after it."""
     journal, environment = Journal(run), os.environ | run.environment()
     if run.rehearse:
         environment |= {"TRITON_INTERPRET": "1", "CUDA_VISIBLE_DEVICES": ""}
     while True:
-        before = journal.results()
+        before = journal.failures()
         code = subprocess.run([sys.executable, *group.arguments], cwd=ROOT, env=environment, check=False).returncode
-        if not (unfinished := journal.unfinished()):
+        if unfinished := journal.unfinished():
+            late = time.time() - unfinished["began"] >= run.seconds
+            reason = f"it took over {run.seconds:g} s" if late else f"its process ended with status {code}"
+            journal.end(unfinished["check"], FAILED, reason)
+        elif code in (0, 1) or journal.failures() == before:  # 1 is how pytest ends after a failure
             break
-        late = time.time() - unfinished["began"] >= run.seconds
-        reason = f"it took over {run.seconds:g} s" if late else f"its process ended with status {code}"
-        journal.end(unfinished["check"], FAILED, reason)
-        if unfinished["check"] in before:  # one that the others need, which was being done again
-            return
     outcomes = {result["outcome"] for result in journal.results().values()}
     if not outcomes or (code and FAILED not in outcomes):
         journal.end("the process", FAILED, f"it ended with status {code}, outside any check")

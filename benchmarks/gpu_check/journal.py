@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Self
 
 PASSED, FAILED, NOT_RUN = "passed", "failed", "not run"
+AGAIN = 75  # the status of a process that leaves its other checks to a new one
 VARIABLE = "COSYSERVE_GPU_CHECK"
 
 
@@ -52,6 +53,9 @@ class Journal:
 
     def results(self) -> dict[str, dict[str, Any]]:
         return {line["check"]: line for line in self._lines() if "outcome" in line}
+
+    def failures(self) -> set[str]:
+        return {check for check, line in self.results().items() if line["outcome"] == FAILED}
 
     def unfinished(self) -> dict[str, Any] | None:
         return next((line for line in self._lines()[-1:] if "began" in line), None)

@@ -3,6 +3,7 @@
 import pytest
 
 from benchmarks.gpu_check.journal import FAILED, NOT_RUN, PASSED, Journal, Run
+from benchmarks.gpu_check.machine import leave_if_the_device_is_lost
 
 
 class Recorder:
@@ -33,6 +34,8 @@ class Recorder:
         self._journal.end(_name(nodeid), outcome, note, figures)
         if figures:
             print(f"\n{_name(nodeid)}:", ", ".join(f"{name} {value:.1e}" for name, value in figures.items()))
+        if outcome == FAILED:
+            leave_if_the_device_is_lost()
 
 
 def _name(nodeid: str) -> str:

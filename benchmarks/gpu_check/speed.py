@@ -12,7 +12,8 @@ from unittest import mock
 
 from torch.profiler import ProfilerActivity, profile
 
-from benchmarks.gpu_check.journal import FAILED, PASSED, Journal, Run
+from benchmarks.gpu_check.journal import AGAIN, FAILED, PASSED, Journal, Run
+from benchmarks.gpu_check.machine import leave_if_the_device_is_lost
 from benchmarks.gpu_check.rehearsal import stand_in
 from cosyserve.bench.floor import measure_floor
 from cosyserve.bench.local import LocalBench
@@ -35,14 +36,14 @@ PROFILED = {"LM": (1, 64), "flow": (1, 32), "vocoder": (1, 32)}
 PAST_BLOCKS = 8  # of a timed LM step: a voice, a sentence and two seconds of speech
 SHARED_PAGES, OWN_PAGES = 3, 3  # of a timed chunk, likewise
 KERNELS_SHOWN = 8
-START = "start"
+STARTS = {"start": True, "start with no fused kernels": False}  # the second only if the first fails
 
 Finding = tuple[str, dict[str, Any]]  # a line for the summary, and the figures
 
 
 class Speed:
-    def __init__(self, rehearse: bool) -> None:
-        self.bench = LocalBench(Settings("seeded", "cuda", flow_steps=2 if rehearse else None))
+    def __init__(self, rehearse: bool, fuse: bool) -> None:
+        self.bench = LocalBench(Settings("seeded", "cuda", flow_steps=2 if rehearse else None, fuse=fuse))
         self._platform, self._loop = self.bench.runtime.platform, self.bench.runtime.loop
         self._steppers = self._loop.lm.stepper, self._loop.wave.flow.stepper, self._loop.wave.vocoder.stepper
 
@@ -126,6 +127,7 @@ def check(journal: Journal, name: str, work: Callable[[], Finding]) -> bool:
     except Exception as error:
         traceback.print_exc()
         journal.end(name, FAILED, f"{type(error).__name__}: {error}\n{traceback.format_exc()}")
+        leave_if_the_device_is_lost()
         return False
     journal.end(name, PASSED, note, figures)
     return True
@@ -145,10 +147,12 @@ def on_a_small_stage() -> Iterator[None]:
 
 
 def measure(run: Run) -> None:
-    journal, speed = Journal(run), functools.cache(lambda: Speed(run.rehearse))
-    done = journal.results()
-    if done.get(START, {}).get("outcome") == FAILED or not check(journal, START, lambda: speed().started()):
+    journal = Journal(run)
+    if (start := next((name for name in STARTS if name not in journal.failures()), None)) is None:
         return
+    done, speed = journal.results(), functools.cache(lambda: Speed(run.rehearse, STARTS[start]))
+    if not check(journal, start, lambda: speed().started()):
+        raise SystemExit(AGAIN)
     loads = REHEARSED_LOADS if run.rehearse else LOADS
     checks = {f"{load[0]} at once, {load[2]} tokens": functools.partial(speed().load, *load) for load in loads}
     for name, work in (checks | {"replays": speed().replays, "profile": speed().kernels}).items():

@@ -24,7 +24,11 @@ def _typical_time(work: Callable[[], object], device: torch.device) -> float:
 
 
 def measure_floor(device: torch.device) -> dict[str, float]:
-    read_rate = (1 << 30) / _typical_time(torch.ones(1 << 28, device=device).sum, device)
+    size = 1 << 30
+    if device.type == "cuda":  # where the caches may have left less
+        torch.cuda.empty_cache()
+        size = min(size, torch.cuda.mem_get_info(device)[0] // 2)
+    read_rate = size / _typical_time(torch.ones(size // 4, device=device).sum, device)
     generator, floors = torch.Generator().manual_seed(0), []
     for dtype in (torch.float32, torch.bfloat16):
         a, b = (torch.randn(rows, 1024, generator=generator).to(device, dtype) for rows in (1000, 2048))

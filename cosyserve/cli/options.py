@@ -20,6 +20,7 @@ def add_engine_flags(parser: argparse.ArgumentParser, model: str = "starter") ->
     add("--device", default="auto", help="auto, cpu, mps, cuda or cuda:N")
     add("--dtype", default="auto", help="auto, float32, bfloat16, or on a CPU int8")
     add("--eager", action="store_true", help="don't capture GPU graphs")
+    add("--no-fuse", dest="fuse", action="store_false", help="don't try the fused GPU kernels")
     add("--cache-gb", type=float, help="memory for the caches (a share of what is free)")
     add("--flow-cache", default="auto", choices=FLOW_CACHES, help="int8 holds about twice the audio, less exactly")
     add("--no-trim-prompt", dest="trim_prompt", action="store_false", help="give the flow each voice's whole clip")

@@ -41,6 +41,7 @@ class Engine:
         step_timeout: float | None = None,
         drain_timeout: float = 120,
         flow_cache: str = "auto",
+        fuse: bool = True,
     ) -> None:
         settings = Settings(
             model,
@@ -58,6 +59,7 @@ class Engine:
             step_timeout,
             drain_timeout,
             flow_cache,
+            fuse,
         )
         self._runtime = Runtime(settings)
         self._finalizer = weakref.finalize(self, self._runtime.close)

@@ -4,9 +4,10 @@ Caches and graphs belong to a loop, and graphs point into both the caches and th
 loop and drops it, and a new one is built once the weights are there and sound. Nothing derived can go stale.
 """
 
+import contextlib
 import logging
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +19,7 @@ from cosyserve.engine.weights import Networks
 from cosyserve.engine.worker import Worker
 from cosyserve.errors import CheckpointError, EngineClosedError, EngineUnavailableError, InvalidRequestError
 from cosyserve.models.checkpoint import Checkpoint
+from cosyserve.runner.graphs import CaptureError
 from cosyserve.runner.platforms import Platform
 from cosyserve.scheduler.stats import Counters
 
@@ -55,6 +57,15 @@ class Residency:
         loop = assemble_loop(self.checkpoint.config, networks, self._platform, self.limits, self.counters)
         return Worker(loop, self._settings.max_queue, self._settings.step_timeout)
 
+    @contextlib.contextmanager
+    def _capturing(self) -> Iterator[None]:
+        """After a failed capture, no graph of this process can be trusted."""
+        try:
+            yield
+        except CaptureError as error:
+            self.worker.close(f"The engine has stopped. {error}")
+            raise
+
     def _check_open(self) -> None:
         if self.worker.stopped:
             raise EngineClosedError(self.worker.stopped)
@@ -68,8 +79,9 @@ class Residency:
         self._platform.release_memory()
         if reason := why_unavailable(self._released, self._scrambled):
             self.worker.refusal = reason
-        elif self.worker.refusal and self._networks:
-            self.worker = self._start(self._networks)
+        elif self.worker.refusal and self._networks and not self.worker.stopped:
+            with self._capturing():
+                self.worker = self._start(self._networks)
 
     def release(self, tags: Iterable[str] | None) -> None:
         chosen = check_tags(tags)
@@ -130,7 +142,8 @@ class Residency:
                     f"The {name} in {checkpoint.folder} has other sizes or settings than the loaded one. "
                     "An update changes only weights; restart to change the model."
                 )
-        stamps, networks = _stamps(checkpoint), load_networks(checkpoint, self._platform, self._settings)
+        with self._capturing():  # a back end is timed in graphs
+            stamps, networks = _stamps(checkpoint), load_networks(checkpoint, self._platform, self._settings)
         if broken := weights.not_finite(networks):
             raise CheckpointError(f"The weights in {checkpoint.folder} hold NaN or infinity: {', '.join(broken[:8])}.")
         return Loaded(checkpoint, networks, stamps)

@@ -65,7 +65,7 @@ class Update:
 class Runtime:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self.platform = choose_platform(settings.device, settings.dtype, settings.eager)
+        self.platform = choose_platform(settings.device, settings.dtype, settings.eager, settings.fuse)
         self.model = Model(settings.model, settings)
         logger.info("Loading %s. %s", settings.model, self.checkpoint.config.notice)
         self._trimmed: weakref.WeakKeyDictionary[Voice, Prompt] = weakref.WeakKeyDictionary()

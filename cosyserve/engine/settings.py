@@ -28,6 +28,7 @@ class Settings:
     step_timeout: float | None = None
     drain_timeout: float = 120
     flow_cache: str = "auto"
+    fuse: bool = True
 
     def __post_init__(self) -> None:
         for name, value, low in (("flow_steps", self.flow_steps, 1), ("guided_steps", self.guided_steps, 0)):

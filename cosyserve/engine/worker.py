@@ -126,9 +126,9 @@ class Worker:
         loop = getattr(self, "loop", None)
         return loop is not None and loop.has_requests
 
-    def close(self) -> None:
+    def close(self, reason: str = "The engine is closed.") -> None:
         with self._lock:
-            self.stopped = self.stopped or "The engine is closed."
+            self.stopped = self.stopped or reason
         self._end()
 
     def _end(self) -> None:

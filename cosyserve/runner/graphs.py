@@ -59,14 +59,7 @@ class Trial:
     error: float
     plain_seconds: float
     fused_seconds: float
-
-    @property
-    def passed(self) -> bool:
-        return self.error <= ROUNDED_TOLERANCE  # which a NaN isn't
-
-    @property
-    def won(self) -> bool:
-        return self.passed and self.fused_seconds < self.plain_seconds
+    won: bool
 
 
 @dataclass
@@ -84,11 +77,13 @@ class Stepper:
     takes it only if, on the bucket's first inputs, its first output is close to the plain step's and it is quicker.
     """
 
-    def __init__(self, name: str, step: Step, platform: Platform, fused: Step | None = None) -> None:
+    def __init__(
+        self, name: str, step: Step, platform: Platform, fused: Step | None = None, tolerance: float = ROUNDED_TOLERANCE
+    ) -> None:
         self.name = name
         self.around: Callable[[], contextlib.AbstractContextManager[object]] = contextlib.nullcontext  # a stopwatch
         self.buckets: dict[tuple[torch.Size, ...], Bucket] = {}
-        self._step, self._fused, self._platform = step, fused, platform
+        self._step, self._fused, self._platform, self._tolerance = step, fused, platform, tolerance
         self._pool = torch.cuda.graph_pool_handle() if platform.is_gpu and platform.graph_type else None
         self._graphs: list[torch.cuda.CUDAGraph] = []  # losers too: destroying one frees its stream's cuBLAS workspace
 
@@ -125,6 +120,7 @@ class Stepper:
             bucket.graph, bucket.outputs = self._capture(self._step, bucket.inputs)
             self.buckets[shapes] = bucket
             if self._fused:
+                self._platform.wait()  # so that a fault of the plain step isn't put down to the fused one
                 self._try(self._fused, bucket, bucket.graph, outputs[0])
         bucket.graph.replay()
         return bucket.outputs
@@ -132,18 +128,25 @@ class Stepper:
     def _try(self, fused: Step, bucket: Bucket, plain: torch.cuda.CUDAGraph, expected: Tensor) -> None:
         try:
             fused(*bucket.inputs)
+            self._platform.wait()
         except Exception as error:  # such as a GPU with too little shared memory
-            self._platform.probe()
+            try:
+                self._platform.probe()
+            except RuntimeError:
+                cause = f"The {self.name} step's fused kernels have left the device unusable ({error})."
+                raise CaptureError(f"{cause} Start again with --no-fuse.") from error
             self._give_up(f"they can't run ({type(error).__name__}: {error})")
             return
         graph, outputs = self._capture(fused, bucket.inputs)
         graph.replay()
         distance = worst_row_error(outputs[0], expected)
-        bucket.trial = Trial(distance, *(least_seconds(which.replay, self._platform) for which in (plain, graph)))
+        slow, quick = (least_seconds(which.replay, self._platform) for which in (plain, graph))
+        close = distance <= self._tolerance  # which a NaN isn't
+        bucket.trial = Trial(distance, slow, quick, won=close and quick < slow)
         if bucket.trial.won:
             bucket.graph, bucket.outputs = graph, outputs
-        elif not bucket.trial.passed:
-            self._give_up(f"they are off by {distance:.1e}, and the limit is {ROUNDED_TOLERANCE:.0e}")
+        elif not close:
+            self._give_up(f"they are off by {distance:.1e}, and the limit is {self._tolerance:.0e}")
 
     def _give_up(self, reason: str) -> None:
         logger.warning("The %s step tries fused kernels no more, and runs the plain ones: %s.", self.name, reason)
@@ -153,6 +156,8 @@ class Stepper:
         # On the lane's own stream: graphs captured on one stream share a cuBLAS workspace, and can't overlap.
         assert self._platform.graph_type
         graph, collecting = self._platform.graph_type(), gc.isenabled()
+        if self._platform.is_gpu and not self._graphs:
+            torch.cuda.empty_cache()  # the first is the largest, and a capture can't free what the eager run left
         self._graphs.append(graph)
         gc.disable()  # collecting another engine's graphs would spoil this capture
         try:
@@ -168,8 +173,9 @@ class Stepper:
         except Exception as error:
             message = f"The {self.name} step at {tuple(inputs[0].shape)} can't be captured as a graph"
             logger.error("%s.", message, exc_info=error)
+            remedy = "a lower --cache-gb, or " * isinstance(error, torch.OutOfMemoryError) + "--eager"
             raise CaptureError(
-                f"{message} ({type(error).__name__}: {error}). Start again with --eager, which captures none."
+                f"{message} ({type(error).__name__}: {error}). Start again with {remedy}, which captures none."
             ) from error
         finally:
             if collecting:

@@ -12,7 +12,7 @@ from cosyserve.models.config import LmConfig
 from cosyserve.models.lm import LmAttention
 from cosyserve.models.ops import Ops
 from cosyserve.runner.flow_attention import PagedFlowContext
-from cosyserve.runner.graphs import Step, Stepper
+from cosyserve.runner.graphs import ROUNDED_TOLERANCE, Step, Stepper
 from cosyserve.runner.kernels.host import HostOps, host_lm_attention
 from cosyserve.runner.lm_attention import LmBatch, PagedLmAttention
 from cosyserve.runner.platforms import Platform
@@ -27,10 +27,10 @@ class KernelSet:
     flow_context: type[PagedFlowContext]
     fused: Ops | None = None  # on offer in place of `ops`
 
-    def stepper(self, name: str, step: Step, platform: Platform) -> Stepper:
+    def stepper(self, name: str, step: Step, platform: Platform, tolerance: float = ROUNDED_TOLERANCE) -> Stepper:
         """For a step that takes the ops first."""
         fused = partial(step, self.fused) if self.fused else None
-        return Stepper(name, partial(step, self.ops), platform, fused)
+        return Stepper(name, partial(step, self.ops), platform, fused, tolerance)
 
 
 def kernels_for(platform: Platform) -> KernelSet:
@@ -48,7 +48,7 @@ def kernels_for(platform: Platform) -> KernelSet:
 
     # They need tensor cores, and float32, where it is asked for or is all that there is, must not become TF32.
     fused = None
-    if platform.is_gpu and platform.dtype == torch.bfloat16:
+    if platform.fuse and platform.is_gpu and platform.dtype == torch.bfloat16:
         gpu: Any = torch.cuda.get_device_properties(platform.device)  # whose stub lacks this field
         fused = FusedOps(gpu.shared_memory_per_block_optin)
     return KernelSet(TritonOps(), kernel.sample, TritonLmAttention, TritonFlowContext, fused)

@@ -30,6 +30,7 @@ class Platform:
     int8: bool = False  # the large matrix products are quantised; the rest stays in `dtype`
     triton: bool = False
     eager: bool = False  # only ever the user's choice
+    fuse: bool = True  # fused kernels get a trial, where there are any
     static: bool = False  # steps are padded to buckets and run on fixed buffers, as graphs where there are any
     graph_type: type[torch.cuda.CUDAGraph] | None = None
     # Held through a capture, and by whatever may wait for the whole device on another thread.
@@ -139,7 +140,7 @@ def _choose_device(name: str) -> torch.device:
     return torch.device("cuda", index)
 
 
-def choose_platform(device: str = "auto", dtype: str = "auto", eager: bool = False) -> Platform:
+def choose_platform(device: str = "auto", dtype: str = "auto", eager: bool = False, fuse: bool = True) -> Platform:
     if dtype not in DTYPES:
         raise ConfigurationError(f"Unknown dtype {dtype!r}. Use one of {', '.join(DTYPES)}.")
     where = _choose_device(device)
@@ -162,6 +163,7 @@ def choose_platform(device: str = "auto", dtype: str = "auto", eager: bool = Fal
         int8=dtype == "int8",
         triton=name == "cuda" and triton_works(where),
         eager=eager,
+        fuse=fuse,
         static=gpu and not eager,
         graph_type=torch.cuda.CUDAGraph if gpu and not eager else None,
     )

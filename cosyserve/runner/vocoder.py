@@ -23,6 +23,8 @@ from cosyserve.runner.kernel_set import kernels_for
 from cosyserve.runner.linear import pack_convs
 from cosyserve.runner.platforms import Platform
 
+FUSED_TOLERANCE = 1e-2  # TF32 moves the samples by a tenth of this
+
 
 @dataclass(frozen=True)
 class VocoderState:
@@ -86,7 +88,7 @@ class VocoderRunner:
         kernels = kernels_for(self._platform)
         if self._binding:
             return BoundStepper("vocoder", functools.partial(self._step, kernels.ops), self._platform, self._binding)
-        return kernels.stepper("vocoder", self._step, self._platform)
+        return kernels.stepper("vocoder", self._step, self._platform, FUSED_TOLERANCE)
 
     def _history_shapes(self) -> list[tuple[int, int]]:
         one = torch.ones(1, dtype=torch.int64, device=self._platform.device)

@@ -1,7 +1,10 @@
 """Faults that leave CUDA unfit for the rest of its process, so each is made in a process of its own."""
 
+import contextlib
 import multiprocessing
+import re
 from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
 
 import pytest
 import torch
@@ -43,11 +46,10 @@ def read_out_of_bounds(gpu):
         worker = Worker(loop)
         with pytest.raises(GenerationError):
             list(worker.stream(generating(voice(small, 0), 20)))
-    stopped = worker.stopped
     worker.close()
-    platform.release_memory()
-    return stopped
 
 
-def test_a_sticky_error_stops_the_engine(real_cuda, gpu):
-    assert "device-side assert" in apart(read_out_of_bounds, gpu)
+def test_a_sticky_error_stops_the_engine(real_cuda, gpu, capfd):
+    with contextlib.suppress(BrokenProcessPool):  # torch may then abort the process, as it frees pinned memory
+        apart(read_out_of_bounds, gpu)
+    assert re.search("(?s)loop has died.*device-side assert", capfd.readouterr().err)
