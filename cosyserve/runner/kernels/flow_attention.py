@@ -139,7 +139,7 @@ class TritonFlowContext(PagedFlowContext):
         rows, length, width = len(qkv), qkv.shape[1], qkv.shape[2] // 3
         out = qkv.new_empty(rows, length, width)
         # Exact float32 products get no tensor cores, and keep their operands in registers.
-        keys, warps, stages = (32, 16, 1) if qkv.dtype == torch.float32 else (64, 4, 3)
+        keys, warps, stages = (16, 8, 1) if qkv.dtype == torch.float32 else (64, 4, 3)
         flow_attend_kernel[width // HEAD_SIZE, rows](
             *(qkv, cos, sin, cache, None if scales is None else scales[:, self.step, block]),
             *(batch.table, batch.chunks, batch.frames, out, batch.table.shape[1], length),
