@@ -1,5 +1,6 @@
 """The LM's paged attention: one launch rotates and stores, and one attends. Every token is its own query."""
 
+import torch
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -96,5 +97,6 @@ class TritonLmAttention:
         grid, out = (len(qkv), config.kv_heads), qkv.new_empty(len(qkv), config.width)
         group_block = max(16, triton.next_power_of_2(config.heads // config.kv_heads))
         lm_store_kernel[grid](*shared, num_warps=1)
-        lm_attend_kernel[grid](*shared, out, group_block, 256 // qkv.element_size(), num_stages=2)
+        keys, warps = (64, 8) if qkv.dtype == torch.float32 else (128, 4)  # float32 keeps its operands in registers
+        lm_attend_kernel[grid](*shared, out, group_block, keys, num_warps=warps, num_stages=2)
         return out
