@@ -113,7 +113,7 @@ def test_padding_touches_no_live_page(small):
     with torch.inference_mode():
         for cache in caches:
             cache.fill_(torch.nan)
-        outputs = *loop.lm.stepper(*loop.lm._inputs([], 5)), *loop.wave.flow.run([], 5)
+        outputs = *loop.lm.stepper(*loop.lm._inputs([], 5)), *loop.wave.flow.run(loop.wave.flow.examples(5))
     assert all(cache.isnan().all() for cache in caches), "written"
     assert all(output.isfinite().all() for output in outputs), "read"
 

@@ -124,12 +124,12 @@ class FlowRunner:
         self.buckets = buckets(batch)
         self.stepper = kernels_for(platform).stepper("flow", self._step, platform)
 
-    def run(self, rows: Sequence[FlowRow], height: int = 0) -> tuple[Tensor, ...]:
-        """`FlowSolver.solve` for each row's chunk, valid until the next call. `height` pads the batch."""
-        height, frames = max(height, len(rows)), max((row.frames for row in rows), default=CHUNK_FRAMES)
+    def run(self, rows: Sequence[FlowRow]) -> tuple[Tensor, ...]:
+        """`FlowSolver.solve` for each row's chunk, valid until the next call."""
+        height, frames = len(rows), max(row.frames for row in rows)
         if self._platform.static:
             height, frames = round_up(height, self.buckets), CHUNK_FRAMES
-        width = max((len(row.pages) for row in rows), default=1)
+        width = max(len(row.pages) for row in rows)
         if self._bound is None:
             width = table_width(width, USUAL_PAGES, MAX_FRAMES // CHUNK_FRAMES, self._platform)
         table = np.full((height, width), self._scratch)
