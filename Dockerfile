@@ -3,7 +3,7 @@
 FROM python:3.12-slim AS base
 ENV XDG_CACHE_HOME=/data/cache XDG_DATA_HOME=/data/store PIP_NO_CACHE_DIR=1
 RUN useradd --create-home --uid 1000 cosyserve && install -d -o cosyserve /data
-COPY pyproject.toml README.md LICENSE /src/
+COPY pyproject.toml hatch_build.py README.md LICENSE /src/
 COPY cosyserve /src/cosyserve
 VOLUME /data
 EXPOSE 8000

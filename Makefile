@@ -34,7 +34,8 @@ test-clients: $(VENV)/.installed-dev  # pipecat and LiveKit, in an environment o
 
 # The tests that lean on a dependency, with each at its lower bound in pyproject.toml. ARGS names other tests.
 OLDEST_TESTS := tests/test_server*.py tests/test_audio.py tests/test_checkpoint.py tests/test_cli.py tests/test_parity.py \
-	tests/test_speech.py tests/test_blame.py tests/test_replicas.py tests/voices tests/backends/test_onnx_runtime.py
+	tests/test_speech.py tests/test_blame.py tests/test_replicas.py tests/native/test_engine.py tests/voices \
+	tests/backends/test_onnx_runtime.py
 test-oldest: | $(VENV)-oldest/bin/python
 	$(VENV)-oldest/bin/python tests/lower_bounds.py > $(VENV)-oldest/bounds.txt
 	$(VENV)-oldest/bin/python -m pip install --no-compile -c $(VENV)-oldest/bounds.txt -e '.[notebook,onnx,ray]' \
@@ -63,12 +64,16 @@ $(VENV)-oldest/bin/python:
 # With TORCH_INDEX set to PyTorch's index of CPU builds, none of CUDA's libraries are installed.
 SMALL_TORCH = $(if $(TORCH_INDEX),$(BIN)/python -m pip install --no-compile --index-url '$(TORCH_INDEX)' torch)
 
-$(VENV)/.installed: pyproject.toml | $(BIN)/python
+# An install also compiles the native kernels.
+NATIVE := cosyserve/runner/kernels/native
+INSTALLED_FROM := pyproject.toml hatch_build.py $(NATIVE)/build.py $(wildcard $(NATIVE)/c/*)
+
+$(VENV)/.installed: $(INSTALLED_FROM) | $(BIN)/python
 	$(SMALL_TORCH)
 	$(BIN)/python -m pip install --no-compile -e .
 	touch $@
 
-$(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
+$(VENV)/.installed-dev: $(INSTALLED_FROM) | $(BIN)/python
 	$(SMALL_TORCH)
 	$(BIN)/python -m pip install --no-compile -e '.[dev]'
 	touch $@ $(VENV)/.installed

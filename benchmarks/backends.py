@@ -56,13 +56,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("backend", choices=("onnxruntime", "tensorrt"))
     parser.add_argument("--model", default="seeded")
-    parser.add_argument("--dtype", default="auto")
+    parser.add_argument("--dtype", help="auto for tensorrt, float32 for onnxruntime")
     parser.add_argument("--networks", nargs="+", choices=NETWORKS, default=NETWORKS)
     parser.add_argument("--streams", nargs="+", type=int, default=[1, 8])
     parser.add_argument("--rounds", type=int, default=9)
     args = parser.parse_args()
     logging.basicConfig(level=logging.INFO, format="%(message)s")
-    platform = choose_platform("cuda" if args.backend == "tensorrt" else "cpu", args.dtype)
+    device, dtype = ("cuda", "auto") if args.backend == "tensorrt" else ("cpu", "float32")
+    platform = choose_platform(device, args.dtype or dtype)
+    if platform.native:
+        parser.error("this compares with torch, so on a CPU --dtype must be float32 or bfloat16")
     checkpoint = open_checkpoint(args.model)
     print(f"{args.model} on {platform.describe()}")
     with Lane(platform).active():

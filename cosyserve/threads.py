@@ -1,10 +1,44 @@
-"""Keeps tensor work that happens once from slowing the loop for good."""
+"""How many threads compute, and on whose behalf."""
 
-from collections.abc import Callable
+import contextlib
+import math
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import TypeVar
 
+import torch
+
 T = TypeVar("T")
+
+
+def _quotas(root: Path) -> Iterator[float]:
+    """In cores, of this process's control group and of those above it, in either version of Linux's files."""
+    for line in (root / "proc/self/cgroup").read_text().splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or "cpu" in controllers.split(","):
+            names = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
+            group = Path(path.lstrip("/"))
+            for level in (group, *group.parents):  # a container may have its own group at the top
+                with contextlib.suppress(OSError):
+                    folder = root / "sys/fs/cgroup" / controllers / level
+                    quota, period = " ".join((folder / name).read_text() for name in names).split()
+                    if quota.isdecimal():  # not "max" or -1
+                        yield int(quota) / int(period)
+
+
+def usable_threads(root: Path = Path("/")) -> int:
+    """torch's number, which OMP_NUM_THREADS sets, but no more than a container's CPU quota pays for."""
+    quotas = _quotas(root) if (root / "proc/self/cgroup").exists() else ()
+    return min([torch.get_num_threads(), *map(math.ceil, quotas)])
+
+
+def limit_torch(threads: int) -> None:
+    """For the calling thread alone."""
+    if threads < (before := torch.get_num_threads()):
+        torch.set_num_threads(threads)
+        with ThreadPoolExecutor(1) as pool:  # that also became the default for new threads, which are the user's too
+            pool.submit(torch.set_num_threads, before).result()
 
 
 def on_passing_thread(work: Callable[[], T]) -> T:
@@ -13,5 +47,5 @@ def on_passing_thread(work: Callable[[], T]) -> T:
     Every thread that computes keeps a pool of them. Once the pools outnumber the cores, GNU OpenMP
     sleeps between operators instead of spinning, and each of the loop's small operators pays to wake it.
     """
-    with ThreadPoolExecutor(1) as pool:
+    with ThreadPoolExecutor(1, initializer=lambda: limit_torch(usable_threads())) as pool:
         return pool.submit(work).result()

@@ -67,7 +67,7 @@ def test_every_tensor_of_the_real_files_has_its_place():
 
 
 def test_fine_tuned_and_older_files_load_to_the_same_weights(folder):
-    expected = open_checkpoint(folder).load_vocoder(CPU, FLOAT, FLOAT).state_dict()
+    expected = open_checkpoint(folder).load_vocoder(CPU, FLOAT).state_dict()
     renames = {"parametrizations.weight.original0": "weight_g", "parametrizations.weight.original1": "weight_v"}
     stored = {"epoch": 3, "step": 9, "discriminator.mpd.weight": torch.ones(2)}
     for name, tensor in torch.load(folder / "hift.pt").items():
@@ -75,7 +75,7 @@ def test_fine_tuned_and_older_files_load_to_the_same_weights(folder):
             tensor.float()
         )
     torch.save(stored, folder / "hift.pt")
-    torch.testing.assert_close(open_checkpoint(folder).load_vocoder(CPU, FLOAT, FLOAT).state_dict(), expected)
+    torch.testing.assert_close(open_checkpoint(folder).load_vocoder(CPU, FLOAT).state_dict(), expected)
 
 
 FILES = ["llm.pt", "flow.pt", "hift.pt", "cosyvoice3.yaml", "speech_tokenizer_v3.onnx", "campplus.onnx"]

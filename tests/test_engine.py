@@ -218,7 +218,16 @@ def test_a_stream_keeps_its_engine_alive_and_a_dropped_engine_stops():
 
 
 @pytest.mark.parametrize(
-    "options", [{"cache_gb": 0.001}, {"cache_gb": -1}, {"cache_gb": 1e6}, {"flow_steps": 0}, {"guided_steps": -1}]
+    "options",
+    [
+        {"cache_gb": 0.001},
+        {"cache_gb": -1},
+        {"cache_gb": 1e6},
+        {"flow_steps": 0},
+        {"guided_steps": -1},
+        {"guidance_every": 0},
+        {"guidance_every": None},
+    ],
 )
 def test_bad_settings_are_named(options):
     with pytest.raises(cosyserve.ConfigurationError, match=next(iter(options)).replace("_", ".")):

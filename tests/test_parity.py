@@ -31,11 +31,11 @@ def test_static_buffers_match_upstream():
     assert beyond_tolerance(errors) == {}
 
 
-def test_bfloat16_stays_close_and_keeps_f0_exact():
+def test_bfloat16_stays_close_and_keeps_the_vocoder_exact():
     errors = measure(SMALL, replace(CPU, dtype=torch.bfloat16))
     assert 1e-4 < errors["lm_logits"] < 3e-2
     assert 1e-4 < errors["flow_mel_chunked"] < 1e-2
-    assert errors["vocoder_source"] < 1e-3 < errors["vocoder_wav"] < 3e-2
+    assert errors["vocoder_source"] < 1e-3 and errors["vocoder_wav"] < 1e-3
 
 
 def test_enrolment_features_match_upstream():

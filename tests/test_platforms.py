@@ -44,7 +44,7 @@ def fake(monkeypatch):
         ("rocm", {}, "cuda:0", torch.bfloat16, False, True),
         ("mps", {"cpu_bfloat16": True}, "mps", torch.float32, False, False),
         ("cpu", {}, "cpu", torch.float32, False, False),
-        ("cpu", {"cpu_bfloat16": True}, "cpu", torch.bfloat16, False, False),
+        ("cpu", {"cpu_bfloat16": True}, "cpu", torch.float32, False, False),
     ],
 )
 def test_defaults(fake, caplog, kind, hardware, device, dtype, triton, graphs):
@@ -53,10 +53,12 @@ def test_defaults(fake, caplog, kind, hardware, device, dtype, triton, graphs):
     assert (platform.name, str(platform.device), platform.dtype) == (kind, device, dtype)
     assert (platform.triton, platform.static, platform.eager) == (triton, graphs, False)
     assert platform.pitch_dtype == (torch.float64 if graphs else torch.float32)
+    assert (platform.native is not None) == (kind == "cpu")
     assert not caplog.records
     eager = choose_platform(eager=True)
     assert (eager.eager, eager.static, eager.triton) == (True, False, triton)
-    assert choose_platform(dtype="float32").dtype == torch.float32
+    plain = choose_platform(dtype="float32")
+    assert (plain.dtype, plain.native) == (torch.float32, None)
 
 
 def test_cuda_gets_the_triton_sampler_and_rocm_the_torch_one(fake):

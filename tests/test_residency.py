@@ -3,7 +3,6 @@
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -113,10 +112,9 @@ def test_only_an_update_undoes_a_scramble(own):
     assert np.array_equal(sound(own), before)
 
 
-@pytest.mark.parametrize("int8", [False, True])
-def test_packed_copies_are_checked_and_scrambled_too(small, monkeypatch, int8):
+def test_packed_copies_are_checked_and_scrambled_too(small, monkeypatch):
     monkeypatch.setattr(linear, "MIN_PACKED_WEIGHTS", 0)
-    networks = load_networks(small, replace(CPU, int8=int8), Settings())
+    networks = load_networks(small, CPU, Settings())
     assert any(tensor.is_mkldnn for _, tensor in networks.tensors())
     before = weights.checksums(networks)
     assert weights.not_finite(networks) == []

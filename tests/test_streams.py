@@ -216,3 +216,15 @@ def test_fewer_steps_and_less_guidance_do_less_work_and_stay_exact_across_chunks
     rows = record_calls(monkeypatch, loop.wave.flow.solver.dit, "forward", lambda inputs, *_: len(inputs))
     assert error(run_with_mels(loop, monkeypatch, supplying(prompt, ids))[0][1], expected) < 1e-4
     assert rows == [2, 1, 1, 1] * 3
+
+
+def test_reused_guidance_does_less_work_and_stays_closer_than_dropped_guidance(loop, small, prompt, monkeypatch):
+    reusing, dropping = (
+        build_loop(small, CPU, one, ROOMY) for one in (Settings(guidance_every=2), Settings(guided_steps=5))
+    )
+    ids = random_ids(30, 0)
+    exact, reused, dropped = (in_one_piece(one, prompt, ids)[0] for one in (loop, reusing, dropping))
+    assert 1e-4 < error(reused, exact) < error(dropped, exact) / 5
+    rows = record_calls(monkeypatch, reusing.wave.flow.solver.dit, "forward", lambda inputs, *_: len(inputs))
+    assert error(run_with_mels(reusing, monkeypatch, supplying(prompt, ids))[0][1], reused) < 1e-4
+    assert rows == [2, 1] * 5 * 3

@@ -58,14 +58,8 @@ def _memory(value: object) -> int | None:
     return value.untyped_storage().data_ptr() if isinstance(value, Tensor) and not value.is_mkldnn else None
 
 
-class _PreciseVocoder(Platform):
-    @property
-    def vocoder_dtype(self) -> torch.dtype:
-        return torch.float32
-
-
 def stand_in(dtype: str = "auto", eager: bool = False) -> Platform:
     """What `choose_platform` gives on a GPU with no Triton."""
     graph_type = None if eager else cast(type[torch.cuda.CUDAGraph], RecordedGraph)
     chosen = torch.float32 if dtype == "float32" else torch.bfloat16
-    return _PreciseVocoder("cpu", torch.device("cpu"), chosen, eager=eager, static=not eager, graph_type=graph_type)
+    return Platform("cpu", torch.device("cpu"), chosen, eager=eager, static=not eager, graph_type=graph_type)

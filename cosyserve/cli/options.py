@@ -18,7 +18,7 @@ def add_engine_flags(parser: argparse.ArgumentParser, model: str = "starter") ->
     add = parser.add_argument_group("engine").add_argument
     add("--model", default=model, help=f"starter, cosyvoice3, cosyvoice3-rl, seeded, a hub id or a folder ({model})")
     add("--device", default="auto", help="auto, cpu, mps, cuda or cuda:N")
-    add("--dtype", default="auto", help="auto, float32, bfloat16, or on a CPU int8")
+    add("--dtype", default="auto", help="auto, float32, bfloat16, or on a CPU int8: auto with no trial")
     add("--eager", action="store_true", help="don't capture GPU graphs")
     add("--no-fuse", dest="fuse", action="store_false", help="don't try the fused GPU kernels")
     add("--cache-gb", type=float, help="memory for the caches (a share of what is free)")
@@ -26,6 +26,7 @@ def add_engine_flags(parser: argparse.ArgumentParser, model: str = "starter") ->
     add("--no-trim-prompt", dest="trim_prompt", action="store_false", help="give the flow each voice's whole clip")
     add("--flow-steps", type=int, help="steps of the flow's solver (the checkpoint's: 10 for CosyVoice3)")
     add("--guided-steps", type=int, help="how many of the first flow steps use guidance (all)")
+    add("--guidance-every", type=int, default=1, metavar="N", help="reuse the flow's guidance for N steps (1)")
     add("--vocoder-backend", default="auto", choices=BACKENDS, help="what runs the vocoder")
     add("--flow-backend", default="auto", choices=BACKENDS, help="what runs the flow's transformer")
     add(

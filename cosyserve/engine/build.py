@@ -17,9 +17,10 @@ from cosyserve.models.config import ModelConfig
 from cosyserve.runner.backends.choose import Choice, choose, start
 from cosyserve.runner.flow import FlowRunner, FlowSolver
 from cosyserve.runner.flow_pages import page_bytes
-from cosyserve.runner.linear import TwoDigitInt8Linear, pack_linears
+from cosyserve.runner.linear import pack_linears
 from cosyserve.runner.lm import LmRunner, block_bytes
 from cosyserve.runner.lm_attention import BLOCK_SIZE
+from cosyserve.runner.native_loader import NativeLoader
 from cosyserve.runner.platforms import Platform
 from cosyserve.runner.vocoder import VocoderRunner
 from cosyserve.runner.wave import WaveRunner
@@ -40,6 +41,11 @@ def plan_folder() -> Path:
     return Path(os.environ.get("COSYSERVE_PLAN_DIR") or cache_folder() / "plans").expanduser()
 
 
+def trial_folder() -> Path:
+    """Where the verdicts on 8-bit weights are kept."""
+    return cache_folder() / "trials"
+
+
 def choose_backends(settings: Settings, platform: Platform) -> tuple[Choice, Choice]:
     """What the vocoder and the flow will be tried on, without loading anything."""
     return choose("vocoder", settings.vocoder_backend, platform), choose("flow", settings.flow_backend, platform)
@@ -58,7 +64,7 @@ def choose_limits(networks: Networks, platform: Platform, cache_gb: float | None
             )
     block, page = (
         block_bytes(networks.lm.config, platform.dtype),
-        page_bytes(networks.solver.config, platform.dtype, networks.int8_pages),
+        page_bytes(networks.solver.config, platform.page_dtype, networks.int8_pages),
     )
     blocks = min(slots * 32, max(MIN_LM_BLOCKS, int(budget / 20 / block)))
     pages = min(slots * 32, int((budget - blocks * block) / page) - 1)  # one is the runner's scratch
@@ -79,13 +85,16 @@ def load_networks(checkpoint: Checkpoint, platform: Platform, settings: Settings
     for_vocoder, for_flow = choose_backends(settings, platform)
     # Smallest first, so that a bad file is reported before gigabytes are read.
     for_vocoder, binding = start(for_vocoder, checkpoint, platform, plan_folder())
-    hift = checkpoint.load_vocoder(device, platform.vocoder_dtype, platform.pitch_dtype)
+    hift = checkpoint.load_vocoder(device, platform.pitch_dtype)
     vocoder = VocoderRunner(hift, platform, binding)
     for_flow, binding = start(for_flow, checkpoint, platform, plan_folder())
-    solver = FlowSolver(checkpoint.load_flow(device, platform.dtype), platform, settings.guided_steps)
+    native = NativeLoader(platform, trial_folder()) if platform.native else None
+    flow = native.load_flow(checkpoint) if native else checkpoint.load_flow(device, platform.dtype)
+    solver = FlowSolver(flow, platform, settings.guided_steps, settings.guidance_every)
+    del flow  # and with it the modulator, nearly half of the weights
     platform.release_memory()
-    lm = checkpoint.load_lm(device, platform.dtype)
-    pack_linears(lm.layers, platform, TwoDigitInt8Linear)
+    lm = native.load_lm(checkpoint) if native else checkpoint.load_lm(device, platform.dtype)
+    pack_linears(lm.layers, platform)
     return Networks(lm, solver, binding, vocoder, (for_vocoder, for_flow), settings.flow_cache == "int8")
 
 

@@ -42,6 +42,7 @@ class Engine:
         drain_timeout: float = 120,
         flow_cache: str = "auto",
         fuse: bool = True,
+        guidance_every: int = 1,
     ) -> None:
         settings = Settings(
             model,
@@ -60,6 +61,7 @@ class Engine:
             drain_timeout,
             flow_cache,
             fuse,
+            guidance_every,
         )
         self._runtime = Runtime(settings)
         self._finalizer = weakref.finalize(self, self._runtime.close)

@@ -32,7 +32,7 @@ class Loop:
         self, config: ModelConfig, scheduler: Scheduler, lm: LmRunner, wave: WaveRunner, platform: Platform
     ) -> None:
         self.scheduler, self.lm, self.wave = scheduler, lm, wave
-        self._config, self._platform = config, platform
+        self._config, self.platform = config, platform
         self._open: dict[Request, Utterance] = {}
         self._jobs: dict[Segment, Job] = {}
         self._lm_flights: deque[tuple[LmPlan, Pending]] = deque()
@@ -138,7 +138,7 @@ class Loop:
             raise
         except Exception as error:
             logger.warning("A prompt can't be solved ahead, so its first request will solve it: %r", error)
-            self._platform.probe()
+            self.platform.probe()
             self.scheduler.wave.finish_ahead(prompt, False)
         return self._wave_flight is not None
 
@@ -155,7 +155,7 @@ class Loop:
         if isinstance(cause, CaptureError):
             raise cause
         logger.error("A %s step failed.", stage, exc_info=cause)
-        self._platform.probe()
+        self.platform.probe()
         cause.__traceback__ = None  # whose frames would keep the step's tensors alive
         for item in work:
             error = GenerationError(f"The {stage} step failed: {type(cause).__name__}: {cause}")

@@ -29,10 +29,12 @@ class Settings:
     drain_timeout: float = 120
     flow_cache: str = "auto"
     fuse: bool = True
+    guidance_every: int = 1
 
     def __post_init__(self) -> None:
-        for name, value, low in (("flow_steps", self.flow_steps, 1), ("guided_steps", self.guided_steps, 0)):
-            if value is not None and not (isinstance(value, int) and low <= value <= 100):
+        for name, low in (("flow_steps", 1), ("guided_steps", 0), ("guidance_every", 1)):
+            value = getattr(self, name)
+            if value != getattr(Settings, name) and not (isinstance(value, int) and low <= value <= 100):
                 raise ConfigurationError(f"{name} must be an integer from {low} to 100, not {value!r}.")
         for name, backend in (("vocoder_backend", self.vocoder_backend), ("flow_backend", self.flow_backend)):
             if backend not in BACKENDS:

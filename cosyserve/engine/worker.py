@@ -139,6 +139,7 @@ class Worker:
 
     def _run(self) -> None:
         try:
+            self.loop.platform.claim_thread()
             busy = False
             while self._take_commands(wait=not busy):
                 if self._busy_since is None or self.loop.has_result:  # on a GPU, only a result is progress

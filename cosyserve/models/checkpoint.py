@@ -1,13 +1,11 @@
 """A model's settings and files, whether it lies in a folder, on the hub, in the package or in a formula."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
 import torch
-from torch import Tensor
 
 from cosyserve.assets import ASSETS
 from cosyserve.errors import CheckpointError
@@ -18,9 +16,7 @@ from cosyserve.models.lm import Lm
 from cosyserve.models.seeded import SeededTensors, seeded_config
 from cosyserve.models.settings import TEXT_FOLDER, read_config
 from cosyserve.models.vocoder import Vocoder
-from cosyserve.models.weights import fill, read_tensors
-
-N = TypeVar("N", Lm, Flow, Vocoder)
+from cosyserve.models.weights import N, StoredNetwork, read_tensors
 
 
 @dataclass(frozen=True)
@@ -31,30 +27,33 @@ class Checkpoint:
     seeded: bool = False  # its weights come by formula, and it has no networks for enrolment
     lm_file: str = "llm.pt"
 
-    def _tensors(self, file: str) -> Mapping[str, Tensor]:
-        return SeededTensors(self.folder / "tensors.tsv", file) if self.seeded else read_tensors(self.folder / file)
+    def source(self, file: str) -> Path:
+        """What that file's weights are read or made from."""
+        return self.folder / ("tensors.tsv" if self.seeded else file)
 
-    def _load(self, build: Callable[[], N], file: str, device: torch.device, dtype: Callable[[str], torch.dtype]) -> N:
+    def _open(self, build: Callable[[], N], file: str) -> StoredNetwork[N]:
         with torch.device("meta"):
             network = build()
-        fill(network, self._tensors(file), str(self.folder / file), device, dtype)
-        return network
+        tensors = SeededTensors(self.source(file), file) if self.seeded else read_tensors(self.source(file))
+        return StoredNetwork(network, tensors, str(self.folder / file), mapped=not self.seeded)
+
+    def open_lm(self) -> StoredNetwork[Lm]:
+        return self._open(lambda: Lm(self.config.lm), self.lm_file)
+
+    def open_flow(self) -> StoredNetwork[Flow]:
+        return self._open(lambda: Flow(self.config.flow), "flow.pt")
 
     def load_lm(self, device: torch.device, dtype: torch.dtype) -> Lm:
-        return self._load(lambda: Lm(self.config.lm), self.lm_file, device, lambda _: dtype)
+        return self.open_lm().fill(device, lambda _: dtype)
 
     def load_flow(self, device: torch.device, dtype: torch.dtype) -> Flow:
         """Only the DiT takes `dtype`: the rest is small, or runs once."""
-        return self._load(
-            lambda: Flow(self.config.flow), "flow.pt", device, lambda n: dtype if n.startswith("dit") else torch.float32
-        )
+        return self.open_flow().fill(device, lambda name: dtype if name.startswith("dit") else torch.float32)
 
-    def load_vocoder(self, device: torch.device, dtype: torch.dtype, pitch_dtype: torch.dtype) -> Vocoder:
-        """The source stays out of 16 bits, because its phase integrates every rounding error in F0."""
-        precise = {"pitch": pitch_dtype, "mix": torch.float32}
-        return self._load(
-            lambda: Vocoder(self.config.vocoder), "hift.pt", device, lambda n: precise.get(n.split(".")[0], dtype)
-        )
+    def load_vocoder(self, device: torch.device, pitch_dtype: torch.dtype) -> Vocoder:
+        """Never in 16 bits, whose rounding can be heard. The source's phase integrates every error in F0."""
+        stored = self._open(lambda: Vocoder(self.config.vocoder), "hift.pt")
+        return stored.fill(device, lambda name: pitch_dtype if name.startswith("pitch") else torch.float32)
 
 
 def seeded_checkpoint(folder: Path) -> Checkpoint:

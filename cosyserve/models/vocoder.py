@@ -175,12 +175,12 @@ class Vocoder(nn.Module):
     def synthesize(self, mel: Tensor, excitation: Tensor, carry: Carry) -> Tensor:
         if mel.device not in self._fouriers:
             self._fouriers[mel.device] = source.Fourier(mel.device)
-        dtype, fourier = self.conv_pre.weight.dtype, self._fouriers[mel.device]
-        spectrum = fourier.transform(_pad_source(excitation, carry)).to(dtype)
-        x = self.conv_pre(mel.to(dtype))
+        fourier = self._fouriers[mel.device]
+        spectrum = fourier.transform(_pad_source(excitation, carry))
+        x = self.conv_pre(mel)
         for stage in self.stages:
             x = stage(x, spectrum, carry)
-        x = self.conv_post(carry.extend(functional.leaky_relu(x), self.conv_post.reach, COLUMNS_PER_FRAME)).float()
+        x = self.conv_post(carry.extend(functional.leaky_relu(x), self.conv_post.reach, COLUMNS_PER_FRAME))
         magnitude, angle = x[..., : source.BINS].exp().clamp(max=100), x[..., source.BINS :].sin()
         columns = carry.extend(torch.cat([magnitude * angle.cos(), magnitude * angle.sin()], 2), 2, COLUMNS_PER_FRAME)
         number = torch.arange(-2, columns.shape[1] - 2, device=mel.device)

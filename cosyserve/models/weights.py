@@ -1,10 +1,13 @@
 """Reading upstream's `.pt` files as plain tensors, and filling a network from them."""
 
+import ctypes
+import mmap
 import pickle
+import sys
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import torch
 from torch import Tensor
@@ -12,7 +15,12 @@ from torch import Tensor
 from cosyserve.assets import ASSETS
 from cosyserve.blame import rule_out_library, rule_out_shortage
 from cosyserve.errors import CheckpointError, ConfigurationError
-from cosyserve.models.tensor_names import Network, Part, parts
+from cosyserve.models.flow import Flow
+from cosyserve.models.lm import Lm
+from cosyserve.models.tensor_names import Part, parts
+from cosyserve.models.vocoder import Vocoder
+
+N = TypeVar("N", Lm, Flow, Vocoder)
 
 _WEIGHT_NORM = (
     (".parametrizations.weight.original0", ".parametrizations.weight.original1"),
@@ -71,23 +79,39 @@ def _read(tensors: Mapping[str, Tensor], part: Part, origin: str) -> Tensor:
     return tensor
 
 
-def fill(
-    network: Network,
-    tensors: Mapping[str, Tensor],
-    origin: str,
-    device: torch.device,
-    dtype_of: Callable[[str], torch.dtype],
-) -> None:
-    """Give a network that was built on the meta device its weights. `origin` names the file in errors."""
-    layout = parts(network)
-    _refuse_extra_layers(tensors, {part.name for found in layout.values() for part in found}, origin)
-    state = {}
-    for name, parameter in network.named_parameters():
-        state[name] = torch.empty(parameter.shape, dtype=dtype_of(name), device=device)
-        for part, rows in zip(layout[name], state[name].split([part.shape[0] for part in layout[name]]), strict=True):
-            rows.copy_(_read(tensors, part, origin))
-    network.load_state_dict(state, assign=True)
-    network.requires_grad_(False).eval()
+class StoredNetwork(Generic[N]):
+    """A network on the meta device, and the tensors that fill it. `origin` names their file in errors."""
+
+    def __init__(self, network: N, tensors: Mapping[str, Tensor], origin: str, mapped: bool = False) -> None:
+        self.network: N = network
+        self._tensors, self._origin, self._mapped = tensors, origin, mapped
+        self._layout = parts(network)
+        _refuse_extra_layers(tensors, {part.name for found in self._layout.values() for part in found}, origin)
+
+    def read(self, name: str, device: torch.device, dtype: torch.dtype) -> Tensor:
+        """One of the network's parameters."""
+        sizes = [part.shape[0] for part in self._layout[name]]
+        whole = torch.empty(sum(sizes), *self._layout[name][0].shape[1:], dtype=dtype, device=device)
+        for part, rows in zip(self._layout[name], whole.split(sizes), strict=True):
+            rows.copy_(_read(self._tensors, part, self._origin))
+            if self._mapped and part.name in self._tensors:
+                _forget(self._tensors[part.name])
+        return whole
+
+    def fill(self, device: torch.device, dtype_of: Callable[[str], torch.dtype | None]) -> N:
+        """A parameter with no dtype is left unread."""
+        state = {name: self.read(name, device, dtype) for name in self._layout if (dtype := dtype_of(name))}
+        self.network.load_state_dict(state, strict=False, assign=True)
+        return self.network.requires_grad_(False).eval()
+
+
+def _forget(mapped: Tensor) -> None:
+    """Unmaps its pages until they are read again. Or the whole file would come to count as this process's memory."""
+    if sys.platform == "linux":
+        storage, page = mapped.untyped_storage(), mmap.PAGESIZE
+        start = -(-storage.data_ptr() // page) * page
+        size = max(0, storage.data_ptr() + storage.nbytes() - start) // page * page
+        ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(size), mmap.MADV_DONTNEED)
 
 
 def _refuse_extra_layers(tensors: Mapping[str, Tensor], wanted: set[str], origin: str) -> None:

@@ -20,7 +20,6 @@ from cosyserve.models.flow import (
     NO_TOKEN,
     Flow,
     FlowContext,
-    WholeContext,
     rotary_angles,
     starting_noise,
     time_grid,
@@ -58,17 +57,22 @@ class FlowRow:
 class FlowSolver:
     """The networks and the Euler loop, with all that depends on time alone computed once."""
 
-    def __init__(self, flow: Flow, platform: Platform, guided_steps: int | None = None) -> None:
+    def __init__(
+        self, flow: Flow, platform: Platform, guided_steps: int | None = None, guidance_every: int = 1
+    ) -> None:
         self.config = config = flow.config
         self.conditioner, self.dit = flow.conditioner, flow.dit
         self.branches = 2 if config.guidance else 1
         self._guided_steps = 0 if not config.guidance else config.steps if guided_steps is None else guided_steps
+        self._guidance_every = guidance_every
         self._dtype, self._ops = platform.dtype, kernels_for(platform).ops
         times = time_grid(config.steps)
         self._intervals = times.diff().tolist()
         self.modulations = flow.modulator(times[:-1].to(platform.device))
         self._noise = (starting_noise() * config.noise_scale).to(platform.device)
-        pack_convs(self.dit)
+        pack_convs(self.dit, platform)
+        if platform.native:  # torch's last bits depend on the batch, and rounding to bytes would magnify that
+            pack_convs(self.conditioner, platform)
         pack_linears(self.dit.blocks, platform)
 
     def solve(
@@ -93,14 +97,19 @@ class FlowSolver:
         cos, sin = rotary_angles(positions.repeat(self.branches, 1))
         x, velocities, dit = self._noise[positions], [], bound or self.dit
         for step, interval in enumerate(self._intervals):
-            branches = 2 if step < self._guided_steps else 1
+            guided = step < self._guided_steps
+            branches = 2 if guided and step % self._guidance_every == 0 else 1
             size = branches * rows
             inputs = torch.cat([x.to(self._dtype).repeat(branches, 1, 1), given[:size]], 2)
             rotary = cos[:size], sin[:size]
             velocity = dit(inputs, self.modulations[step], rotary, context(step, size), ops or self._ops).float()
             velocities.append(velocity)
             if branches == 2:
-                velocity = torch.lerp(velocity[rows:], velocity[:rows], 1 + self.config.guidance)
+                conditioned, unconditioned = velocity[:rows], velocity[rows:]
+                velocity = torch.lerp(unconditioned, conditioned, 1 + self.config.guidance)
+            elif guided:
+                # Both branches drift together from step to step, so it is their difference that is kept.
+                velocity = torch.add(velocity, conditioned - unconditioned, alpha=self.config.guidance)
             x = torch.add(x, velocity, alpha=interval)
         return x, mu, velocities[0]
 
@@ -120,7 +129,7 @@ class FlowRunner:
         self._bound = BoundDit(binding) if binding else None
         self._context = GatheredContext if binding else kernels_for(platform).flow_context
         self._scratch = pages  # one more page, for padding
-        self.pages = FlowPages(solver.config, pages + 1, platform.dtype, platform.device, int8)
+        self.pages = FlowPages(solver.config, pages + 1, platform.page_dtype, platform.device, int8)
         self.buckets = buckets(batch)
         self.stepper = kernels_for(platform).stepper("flow", self._step, platform)
 
@@ -154,7 +163,8 @@ class FlowRunner:
         visible = torch.arange(max(lengths)) < torch.tensor(lengths * self.solver.branches)[:, None, None, None]
         given = [*self._conditions(rows, len(rows), max(lengths)), torch.zeros(len(rows), dtype=torch.int64), visible]
         tokens, cond, speaker, start, visible = (tensor.to(self._platform.device) for tensor in given)
-        return self.solver.solve(tokens, cond, speaker, start, lambda _, size: WholeContext(visible[:size]))[0]
+        context = kernels_for(self._platform).whole_context
+        return self.solver.solve(tokens, cond, speaker, start, lambda _, size: context(visible[:size]))[0]
 
     def _conditions(self, rows: Sequence[FlowRow], height: int, frames: int) -> list[Tensor]:
         """Tokens with their neighbours, the prompt's mel, and speakers, from each row's chunk on."""

@@ -44,7 +44,7 @@ class PagedFlowContext:
     def extend(self, conv: int, x: Tensor) -> Tensor:
         tails = self._pages.tails[:, self.step, conv]
         joined = torch.cat([torch.where(self._has_previous, tails.index_select(0, self._previous), 0), x], 1)
-        tails[self._current] = joined[:, -CONV_REACH:]
+        tails[self._current] = joined[:, -CONV_REACH:].to(tails.dtype)
         return joined
 
     @cached_property

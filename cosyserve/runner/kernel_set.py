@@ -1,4 +1,4 @@
-"""The kernels that the runners use: Triton's, or torch's with NumPy's for a CPU's small steps."""
+"""The kernels that the runners use: Triton's, the native ones, or torch's with NumPy's for a CPU's small steps."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,11 +9,15 @@ import torch
 from torch import Tensor
 
 from cosyserve.models.config import LmConfig
+from cosyserve.models.flow import FlowContext, WholeContext
 from cosyserve.models.lm import LmAttention
 from cosyserve.models.ops import Ops
-from cosyserve.runner.flow_attention import PagedFlowContext
+from cosyserve.runner.flow_attention import FlowBatch, PagedFlowContext
+from cosyserve.runner.flow_pages import FlowPages
 from cosyserve.runner.graphs import ROUNDED_TOLERANCE, Step, Stepper
 from cosyserve.runner.kernels.host import HostOps, host_lm_attention
+from cosyserve.runner.kernels.native.attention import NativeFlowContext, NativeLmAttention, NativeWholeContext
+from cosyserve.runner.kernels.native.ops import NativeOps
 from cosyserve.runner.lm_attention import LmBatch, PagedLmAttention
 from cosyserve.runner.platforms import Platform
 from cosyserve.sampling import host, ras
@@ -24,8 +28,9 @@ class KernelSet:
     ops: Ops
     sample: Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]
     lm_attention: Callable[[LmConfig, Tensor, LmBatch], LmAttention]
-    flow_context: type[PagedFlowContext]
+    flow_context: Callable[[FlowPages, FlowBatch], PagedFlowContext]
     fused: Ops | None = None  # on offer in place of `ops`
+    whole_context: Callable[[Tensor], FlowContext] = WholeContext
 
     def stepper(self, name: str, step: Step, platform: Platform, tolerance: float = ROUNDED_TOLERANCE) -> Stepper:
         """For a step that takes the ops first."""
@@ -34,6 +39,9 @@ class KernelSet:
 
 
 def kernels_for(platform: Platform) -> KernelSet:
+    if library := platform.native:
+        attention = partial(NativeLmAttention, library), partial(NativeFlowContext, library)
+        return KernelSet(NativeOps(library), host.sample, *attention, None, partial(NativeWholeContext, library))
     if platform.device.type == "cpu" and not (platform.triton or platform.static):
         if platform.dtype == torch.float32:  # NumPy has no bfloat16
             return KernelSet(HostOps(), host.sample, host_lm_attention, PagedFlowContext)

@@ -16,6 +16,8 @@ import torch
 
 from cosyserve.errors import ConfigurationError
 from cosyserve.runner.driver import why_no_cuda
+from cosyserve.runner.kernels.native.library import Library, NoKernelsError, load_library
+from cosyserve.threads import limit_torch, usable_threads
 
 logger = logging.getLogger(__name__)
 
@@ -27,7 +29,8 @@ class Platform:
     name: str  # cuda, rocm, mps or cpu
     device: torch.device
     dtype: torch.dtype
-    int8: bool = False  # the large matrix products are quantised; the rest stays in `dtype`
+    native: Library | None = None  # a CPU's kernels, with 8-bit weights in the LM and the flow; the rest is float32
+    trial: bool = True  # whether those are compared with float32, and get more bits where they need them
     triton: bool = False
     eager: bool = False  # only ever the user's choice
     fuse: bool = True  # fused kernels get a trial, where there are any
@@ -42,9 +45,8 @@ class Platform:
         return self.device.type == "cuda"
 
     @property
-    def vocoder_dtype(self) -> torch.dtype:
-        """A GPU can afford float32 convolutions, which keep 16-bit rounding noise out of the sound."""
-        return torch.float32 if self.is_gpu else self.dtype
+    def page_dtype(self) -> torch.dtype:
+        return torch.bfloat16 if self.native else self.dtype
 
     @property
     def pitch_dtype(self) -> torch.dtype:
@@ -52,9 +54,15 @@ class Platform:
         return torch.float64 if self.is_gpu else torch.float32
 
     def describe(self) -> str:
-        dtype = "int8" if self.int8 else str(self.dtype).removeprefix("torch.")
+        if self.native:
+            return f"cpu (cpu), int8, native kernels for {self.native.title} on {self.native.threads} threads"
+        dtype = str(self.dtype).removeprefix("torch.")
         mode = "eager" if self.eager else "graphs" if self.graph_type else "no graphs on this device"
         return f"{self.name} ({self.device}), {dtype}, {'Triton' if self.triton else 'torch'} kernels, {mode}"
+
+    def claim_thread(self) -> None:
+        """For the thread that runs the steps. torch's own threads would spin on the cores that native kernels need."""
+        limit_torch(1 if self.native else usable_threads())
 
     def wait(self) -> None:
         """For the current lane's work."""
@@ -124,6 +132,14 @@ def triton_works(device: torch.device) -> bool:
     return True
 
 
+def _native_kernels() -> Library | None:
+    try:
+        return load_library(usable_threads())
+    except NoKernelsError as error:
+        logger.warning("The native kernels can't be used, so torch runs in float32, which is much slower: %s.", error)
+        return None
+
+
 def _choose_device(name: str) -> torch.device:
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
@@ -155,12 +171,13 @@ def choose_platform(device: str = "auto", dtype: str = "auto", eager: bool = Fal
         has_bfloat16 = name == "cpu" and cpu_has_bfloat16()
     if dtype == "bfloat16" and not has_bfloat16:
         logger.warning("This %s device may have no bfloat16 instructions; --dtype auto is likely much faster.", name)
-    narrow = dtype == "bfloat16" or (has_bfloat16 and dtype != "float32")
+    narrow = dtype == "bfloat16" or (gpu and has_bfloat16 and dtype == "auto")
     return Platform(
         name,
         where,
         torch.bfloat16 if narrow else torch.float32,
-        int8=dtype == "int8",
+        native=_native_kernels() if name == "cpu" and dtype in ("auto", "int8") else None,
+        trial=dtype == "auto",
         triton=name == "cuda" and triton_works(where),
         eager=eager,
         fuse=fuse,

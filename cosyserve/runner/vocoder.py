@@ -69,8 +69,8 @@ class VocoderRunner:
         self.vocoder, self._platform, self._binding = vocoder, platform, binding
         device = platform.device
         self._noise = source.noise_table().to(device)
+        pack_convs(vocoder, platform)
         self._shapes = [(LOOKAHEAD_FRAMES, MEL_BINS), *self._history_shapes()]
-        pack_convs(vocoder)
         size = sum(columns * width for columns, width in self._shapes)
         self._size = -(-size // 16) * 16  # rows that stay aligned
         self.start = VocoderState(

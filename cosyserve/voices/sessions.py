@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
+
+from cosyserve.threads import usable_threads
 
 logger = logging.getLogger(__name__)
 
@@ -25,7 +26,7 @@ _CUDA_OPTIONS = {
 
 def open_session(onnxruntime: Any, path: Path, providers: Sequence[Any] = (CPU,)) -> Any:
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = max(1, min(MAX_THREADS, torch.get_num_threads() // 2))
+    options.intra_op_num_threads = max(1, min(MAX_THREADS, usable_threads() // 2))
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.enable_cpu_mem_arena = options.enable_mem_pattern = False  # both grow with each new length
     return onnxruntime.InferenceSession(str(path), options, list(providers), enable_fallback=False)

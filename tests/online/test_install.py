@@ -36,9 +36,11 @@ def test_an_installed_copy_speaks(tmp_path, source):
     if source == "wheel":
         python("-m", "build", "--wheel", "--outdir", "dist", ROOT)
         (package,) = (tmp_path / "dist").glob("*.whl")
+        assert not package.name.endswith("-any.whl")
     python("-m", "pip", "install", "--no-deps", "--target", site, package)
     assert {path.name for path in site.iterdir() if path.suffix != ".dist-info"} == {"bin", "cosyserve"}
     assert python("-c", "import cosyserve; print(cosyserve.__file__)").startswith(str(site))
+    assert "native kernels" in python(site / "bin" / "cosyserve", "doctor", "--device", "cpu")
     python(site / "bin" / "cosyserve", "say", "Can you hear me clearly now?", "-o", "out.wav")
     with wave.open(str(tmp_path / "out.wav")) as file:
         assert 1 < file.getnframes() / file.getframerate() < 4
@@ -68,12 +70,17 @@ def fresh(tmp_path_factory):
                 assert line, log
                 log += line
             with httpx.Client(base_url=ready[1], timeout=120, trust_env=False) as client:
-                yield SimpleNamespace(client=client, bin=clone / ".venv" / "bin", env=env, home=home)
+                yield SimpleNamespace(client=client, bin=clone / ".venv" / "bin", env=env, home=home, log=log)
         finally:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGTERM)
             process.communicate()
     shutil.rmtree(clone)  # it is large, and pytest would keep it
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="it then runs on the GPU")
+def test_a_fresh_clone_serves_on_the_native_kernels(fresh):
+    assert re.search("Running on .*native kernels", fresh.log)
 
 
 def test_a_fresh_clone_serves_every_format_in_an_added_voice(fresh):

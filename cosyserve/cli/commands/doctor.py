@@ -49,8 +49,7 @@ def advice(platform: "Platform") -> Iterator[str]:
     if platform.name == "cpu":
         if cause := why_no_cuda():
             yield cause
-        if not platform.int8 and system.machine() in ("x86_64", "AMD64"):
-            yield "--dtype int8 and --flow-steps trade accuracy for the full-size model's speed."
+        yield "--guidance-every and --flow-steps trade accuracy for the full-size model's speed."
         huge_pages = Path("/sys/kernel/mm/transparent_hugepage/enabled")
         if huge_pages.exists() and "[never]" in huge_pages.read_text():
             yield f"Huge pages are off: write madvise to {huge_pages}."
@@ -61,13 +60,15 @@ def advice(platform: "Platform") -> Iterator[str]:
 def run(args: argparse.Namespace) -> None:
     import torch
 
-    from cosyserve.engine.build import choose_backends, plan_folder
+    from cosyserve.engine.build import choose_backends, plan_folder, trial_folder
+    from cosyserve.runner.kernels.native import verdicts
     from cosyserve.runner.platforms import choose_platform
+    from cosyserve.threads import usable_threads
     from cosyserve.voices.folders import cache_folder, data_folder
 
     settings = Settings(**engine_arguments(args))
     platform = choose_platform(settings.device, settings.dtype, settings.eager)
-    cpu = f"{torch.backends.cpu.get_cpu_capability()}, {torch.get_num_threads()} threads"
+    cpu = f"{torch.backends.cpu.get_cpu_capability()}, {usable_threads()} threads"
     rows = [
         ("system", f"{system.system()} {system.machine()}, Python {system.python_version()}"),
         ("packages", ", ".join(_versions())),
@@ -78,6 +79,7 @@ def run(args: argparse.Namespace) -> None:
         ("stored voices", _folder(data_folder() / "voices")),
         ("voice cache", _folder(cache_folder() / "voices")),
         ("plan cache", _folder(plan_folder())),
+        *(("last trials", line) for line in verdicts.latest(trial_folder())),
         *(("for more", line) for line in advice(platform)),
     ]
     print("\n".join(f"{name:15}{value}" for name, value in rows))

@@ -20,7 +20,7 @@ def vocoder_step(
     checkpoint: Checkpoint, platform: Platform, binding: Binding | None, most: int
 ) -> Callable[[int], object]:
     """A function that runs a steady chunk for up to `most` streams. Make it and call it in one lane."""
-    network = checkpoint.load_vocoder(platform.device, platform.vocoder_dtype, platform.pitch_dtype)
+    network = checkpoint.load_vocoder(platform.device, platform.pitch_dtype)
     runner = VocoderRunner(network, platform, binding)
     random = torch.Generator().manual_seed(0)
     mel = torch.randn(most, CHUNK_FRAMES, MEL_BINS, generator=random).to(platform.device) - 5

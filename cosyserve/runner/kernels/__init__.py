@@ -1,1 +1,1 @@
-"""Kernels, each with a torch twin. All but `host` need Triton, which not every platform has: import those late."""
+"""Kernels, each with a torch twin. All but `host` and `native` need Triton, which may be missing: import those late."""

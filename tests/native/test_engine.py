@@ -1,0 +1,164 @@
+"""The whole engine on the native kernels."""
+
+import logging
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from cosyserve import CheckpointError, Engine, WeightsMismatchError
+from cosyserve.cli.main import main
+from cosyserve.engine.build import build_loop
+from cosyserve.engine.settings import Settings
+from cosyserve.runner.kernels.native import library
+from cosyserve.runner.lm import LmRow, LmRunner
+from cosyserve.runner.platforms import choose_platform
+from tests.crowd import crowd, run_with_mels
+from tests.models import changed_starter
+from tests.parity import measure, measure_full
+from tests.support import CPU, ROOMY, SMALL, error, random_ids, record_calls
+
+TEXT = "The next train leaves from the far platform."
+BFLOAT16 = replace(CPU, dtype=torch.bfloat16)
+
+
+def assert_close_to_upstream(errors, bfloat16_logits):
+    assert 1e-4 < errors["lm_logits"] < 2 * bfloat16_logits
+    for mel in ("flow_mel_chunked", "flow_mel_full"):
+        assert 1e-4 < errors[mel] < 1.5e-2, "a cosine of 0.9999"
+    assert errors["vocoder_f0"] < 1e-4 and errors["vocoder_source"] < 1e-3 and errors["vocoder_wav"] < 1e-3
+
+
+@pytest.mark.parametrize("flow_cache", ["auto", "int8"])
+def test_it_is_close_to_upstream(native, flow_cache):
+    errors = measure(SMALL, native, Settings(flow_cache=flow_cache))
+    assert_close_to_upstream(errors, measure(SMALL, BFLOAT16)["lm_logits"])
+
+
+@pytest.mark.heavy
+def test_it_is_close_to_upstream_at_full_size(native):
+    assert_close_to_upstream(measure_full(native), measure_full(BFLOAT16)["lm_logits"])
+
+
+def test_tokens_and_mel_are_the_same_alone_in_a_crowd_and_when_preempted(native, small, monkeypatch):
+    settings = Settings(flow_steps=2)
+    roomy, tight = (build_loop(small, native, settings, replace(ROOMY, lm_blocks=blocks)) for blocks in (128, 12))
+    alone = [run_with_mels(roomy, monkeypatch, request)[0] for request in crowd(small)]
+    for loop in (roomy, tight):
+        for (speech, mel), (solo, solo_mel) in zip(run_with_mels(loop, monkeypatch, *crowd(small)), alone, strict=True):
+            assert speech.tokens == solo.tokens
+            assert torch.equal(mel, solo_mel)
+            assert error(speech.samples, solo.samples) < 1e-4
+    assert tight.scheduler.counters.lm_preemptions > roomy.scheduler.counters.lm_preemptions
+
+
+def test_logits_are_the_same_bits_however_an_input_is_cut_and_on_any_number_of_threads(native, small):
+    ids, other = random_ids(70, 0), LmRow(random_ids(9, 1), 0, [3], None)
+
+    def last_logits(threads, cuts, *others):
+        platform = replace(native, native=library.load_library(threads))
+        runner = LmRunner(build_loop(small, platform, limits=ROOMY).lm.lm, platform, 4, 8, 256)
+        with torch.inference_mode():
+            for start, end in zip([0, *cuts], [*cuts, 70], strict=True):
+                logits = runner.run([*others, LmRow(ids[start:end], start, [0, 1, 2], None)])[1][-1]
+        return logits
+
+    assert torch.equal(last_logits(1, []), last_logits(3, [1, 33, 69], other))
+
+
+def test_a_seed_sounds_the_same_on_a_first_call_a_later_one_and_another_start(native, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    with Engine(device="cpu") as tried, Engine(device="cpu") as cached, ThreadPoolExecutor(4) as pool:
+        first = tried.speak(TEXT, seed=1)
+        for later in pool.map(lambda engine: engine.speak(TEXT, seed=1), [tried, cached] * 2):
+            assert later.tokens == first.tokens
+            assert error(later.samples, first.samples) < 1e-4
+
+
+def test_packed_weights_are_checked_scrambled_and_updated(native, tmp_path):
+    with Engine(device="cpu") as engine:
+        before, names = engine.speak(TEXT, seed=1), engine.check_weights("snapshot")["tensors"]
+        engine.check_weights("reset_tensors")
+        with pytest.raises(WeightsMismatchError) as caught:
+            engine.check_weights("compare")
+        assert caught.value.tensors == sorted(names)
+        for file in ("llm.pt", "flow.pt"):
+            spoiled = changed_starter(tmp_path / file, file, lambda x: x * torch.nan if x.shape == (192, 192) else x)
+            with pytest.raises(CheckpointError, match="NaN or infinity"):
+                engine.update_weights_from_disk(spoiled)
+        engine.update_weights_from_disk("starter")
+        engine.check_weights("compare")
+        assert np.array_equal(engine.speak(TEXT, seed=1).samples, before.samples)
+
+
+def test_only_the_loop_s_thread_gives_up_torch_s_threads(native, monkeypatch):
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    try:
+        seen = record_calls(monkeypatch, LmRunner, "run", lambda *_: torch.get_num_threads())
+        with Engine(device="cpu") as engine, ThreadPoolExecutor(1) as pool:
+            engine.speak("Hello.")
+            assert set(seen) == {1}
+            assert torch.get_num_threads() == pool.submit(torch.get_num_threads).result() == 2
+    finally:
+        torch.set_num_threads(before)
+
+
+def test_the_start_up_line_and_doctor_say_so(native, tmp_path, monkeypatch, caplog, capsys):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    with caplog.at_level(logging.INFO):
+        Engine(device="cpu").close()
+    assert main(["doctor", "--device", "cpu"]) == 0
+    for words in (caplog.text, capsys.readouterr().out):
+        assert "native kernels" in words and "The LM is" in words and "The flow is" in words
+    assert "native" not in choose_platform("cpu", "float32").describe()
+
+
+@pytest.mark.parametrize("dtype", ["auto", "int8"])
+@pytest.mark.parametrize(
+    ("fault", "cause"), [("old CPU", "neither AVX2"), ("no file", "wasn't built"), ("bad file", "Install cosyserve")]
+)
+def test_where_they_cannot_load_torch_speaks_after_one_warning(
+    native, engine, tmp_path, monkeypatch, caplog, dtype, fault, cause
+):
+    monkeypatch.setattr(library, "library_path", lambda _: tmp_path / "kernels.so")
+    if fault == "old CPU":
+        monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx": True, "neon": True})
+    if fault == "bad file":
+        (tmp_path / "kernels.so").write_bytes(b"cut off")
+    with Engine(device="cpu", dtype=dtype) as plain:
+        assert plain.speak("Hello.", seed=1).tokens == engine.speak("Hello.", seed=1).tokens
+    (warning,) = (record.message for record in caplog.records if record.levelno >= logging.WARNING)
+    assert cause in warning and "torch runs" in warning
+
+
+@pytest.mark.heavy
+def test_the_full_size_model_s_files_load_within_the_memory_target(native, tmp_path):
+    """Real files are mapped, not made by formula, and a mapped page that has been read counts as the process's."""
+    code = """
+import resource, sys, torch
+from dataclasses import replace
+from pathlib import Path
+from cosyserve.engine.build import load_networks
+from cosyserve.engine.settings import Settings
+from cosyserve.models.checkpoint import open_checkpoint
+from cosyserve.models.seeded import SeededTensors
+from cosyserve.runner.platforms import choose_platform
+seeded, folder = open_checkpoint("seeded"), Path(sys.argv[1])
+if sys.argv[2] == "save":
+    for file in ("llm.pt", "flow.pt", "hift.pt"):
+        torch.save(dict(SeededTensors(seeded.source(file), file)), folder / file)
+else:
+    load_networks(replace(seeded, folder=folder, seeded=False), choose_platform("cpu"), Settings())
+    print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024)
+"""
+    subprocess.run([sys.executable, "-c", code, tmp_path, "save"], check=True)
+    peak = int(subprocess.check_output([sys.executable, "-c", code, tmp_path, "load"]))
+    for file in tmp_path.iterdir():
+        file.unlink()
+    print(f"peak while loading: {peak / 1e9:.2f} GB")
+    assert peak < 2.5e9

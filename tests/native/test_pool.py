@@ -1,0 +1,57 @@
+"""The kernels' threads."""
+
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+import torch
+
+from cosyserve.runner.kernels.native.layers import Bits, NativeLinear
+from cosyserve.runner.kernels.native.library import load_library
+from tests.support import wait_until
+
+pytestmark = [pytest.mark.usefixtures("native"), pytest.mark.skipif(sys.platform != "linux", reason="/proc and fork")]
+
+
+def test_many_callers_and_sleeping_threads_lose_no_task():
+    random = torch.Generator().manual_seed(0)
+    weight, x = torch.randn(512, 256, generator=random), torch.randn(12, 256, generator=random)
+    alone, shared = (NativeLinear(weight, None, Bits.W8_X8, load_library(threads)) for threads in (1, 7))
+    expected = alone(x)
+
+    def call(number):
+        if number % 50 == 0:
+            time.sleep(0.001)  # long enough for the threads to stop spinning
+        rows = 1 + number % 12
+        return torch.equal(shared(x[:rows]), expected[:rows])
+
+    for callers in (1, 3):
+        with ThreadPoolExecutor(callers) as pool:
+            assert all(pool.map(call, range(1500)))
+
+
+def test_its_threads_end_with_a_library():
+    before = set(Path("/proc/self/task").iterdir())
+    library = load_library(4)
+    started = set(Path("/proc/self/task").iterdir()) - before
+    assert len(started) == 3
+    del library
+    wait_until(lambda: not any(task.exists() for task in started))
+
+
+def test_a_forked_child_works_alone_and_exits():
+    code = """
+import os, torch
+from cosyserve.runner.kernels.native.layers import Bits, NativeLinear
+from cosyserve.runner.kernels.native.library import load_library
+layer, x = NativeLinear(torch.randn(256, 100), None, Bits.W8_X8, load_library(3)), torch.randn(50, 100)
+expected = layer(x)
+if child := os.fork():
+    raise SystemExit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+assert torch.equal(layer(x), expected)
+del layer
+"""
+    subprocess.run([sys.executable, "-c", code], check=True, timeout=120)
