@@ -23,7 +23,7 @@ from cosyserve.engine.build import load_networks
 from cosyserve.engine.settings import Settings
 from cosyserve.runner import linear
 from tests.models import changed_starter
-from tests.support import CPU, wait_until
+from tests.support import CPU, record_calls, wait_until
 
 TEXT = "Good evening."
 
@@ -167,15 +167,18 @@ def test_a_resume_whose_files_are_gone_is_mended_by_an_update(tmp_path):
         assert len(sound(engine))
 
 
-def test_a_full_queue_refuses_at_once(held):
+def test_a_full_queue_refuses_at_once(held, monkeypatch):
     with Engine(device="cpu", max_queue=2) as engine, ThreadPoolExecutor(3) as pool:
-        go, speaking = held(engine), []
-        for queued in range(3):
-            speaking.append(pool.submit(sound, engine))
-            wait_until(lambda: (engine.stats()[0].requests, engine.stats()[0].queued) == (len(speaking), queued))  # noqa: B023
-        with pytest.raises(OverloadedError, match="2 requests"):
-            sound(engine)
-        go.set()
+        go, steps = held(engine), record_calls(monkeypatch, engine._runtime.loop.lm, "submit")
+        try:
+            speaking = [pool.submit(sound, engine)]
+            wait_until(lambda: steps)  # the voice's prompt comes first, and meanwhile others would be let in
+            speaking += [pool.submit(sound, engine) for _ in range(2)]
+            wait_until(lambda: (engine.stats()[0].requests, engine.stats()[0].queued) == (3, 2))
+            with pytest.raises(OverloadedError, match="2 requests"):
+                sound(engine)
+        finally:
+            go.set()
         assert all(len(future.result()) for future in speaking)
         assert engine.stats()[0].counters.refused == 1
 

@@ -16,8 +16,9 @@ import torch
 
 from cosyserve.errors import ConfigurationError
 from cosyserve.runner.driver import why_no_cuda
+from cosyserve.runner.kernels.native.layers import computes_correctly
 from cosyserve.runner.kernels.native.library import Library, NoKernelsError, load_library
-from cosyserve.threads import limit_torch, usable_threads
+from cosyserve.threads import limit_torch, on_passing_thread, usable_threads
 
 logger = logging.getLogger(__name__)
 
@@ -134,7 +135,10 @@ def triton_works(device: torch.device) -> bool:
 
 def _native_kernels() -> Library | None:
     try:
-        return load_library(usable_threads())
+        library = load_library(usable_threads())
+        if not on_passing_thread(lambda: computes_correctly(library)):
+            raise NoKernelsError(f"those for {library.title} give wrong results here. Please report that")
+        return library
     except NoKernelsError as error:
         logger.warning("The native kernels can't be used, so torch runs in float32, which is much slower: %s.", error)
         return None

@@ -15,12 +15,13 @@ from cosyserve.cli.main import main
 from cosyserve.engine.build import build_loop
 from cosyserve.engine.settings import Settings
 from cosyserve.runner.kernels.native import library
+from cosyserve.runner.kernels.native.layers import NativeLinear
 from cosyserve.runner.lm import LmRow, LmRunner
 from cosyserve.runner.platforms import choose_platform
 from tests.crowd import crowd, run_with_mels
 from tests.models import changed_starter
 from tests.parity import measure, measure_full
-from tests.support import CPU, ROOMY, SMALL, error, random_ids, record_calls
+from tests.support import CPU, ROOMY, SMALL, error, random_ids, record_calls, spoil
 
 TEXT = "The next train leaves from the far platform."
 BFLOAT16 = replace(CPU, dtype=torch.bfloat16)
@@ -120,12 +121,21 @@ def test_the_start_up_line_and_doctor_say_so(native, tmp_path, monkeypatch, capl
 
 @pytest.mark.parametrize("dtype", ["auto", "int8"])
 @pytest.mark.parametrize(
-    ("fault", "cause"), [("old CPU", "neither AVX2"), ("no file", "wasn't built"), ("bad file", "Install cosyserve")]
+    ("fault", "cause"),
+    [
+        ("old CPU", "neither AVX2"),
+        ("no file", "wasn't built"),
+        ("bad file", "Install cosyserve"),
+        ("wrong", "wrong results"),
+    ],
 )
 def test_where_they_cannot_load_torch_speaks_after_one_warning(
     native, engine, tmp_path, monkeypatch, caplog, dtype, fault, cause
 ):
-    monkeypatch.setattr(library, "library_path", lambda _: tmp_path / "kernels.so")
+    if fault == "wrong":
+        spoil(monkeypatch, NativeLinear, lambda output, _: output[0, 3, 70].add_(1))
+    else:
+        monkeypatch.setattr(library, "library_path", lambda _: tmp_path / "kernels.so")
     if fault == "old CPU":
         monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx": True, "neon": True})
     if fault == "bad file":
@@ -162,3 +172,14 @@ else:
         file.unlink()
     print(f"peak while loading: {peak / 1e9:.2f} GB")
     assert peak < 2.5e9
+
+
+def test_onnx_runtime_can_take_the_flow_and_the_vocoder_beside_them(native):
+    with (
+        Engine(device="cpu") as ours,
+        Engine(device="cpu", vocoder_backend="onnxruntime", flow_backend="onnxruntime") as mixed,
+    ):
+        expected, speech = ours.speak(TEXT, seed=1), mixed.speak(TEXT, seed=1)
+    assert speech.tokens == expected.tokens
+    loudness = [torch.from_numpy(one.samples).view(-1, 960).std(1) for one in (speech, expected)]  # the phase drifts
+    assert error(*loudness) < 0.1

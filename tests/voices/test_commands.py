@@ -22,7 +22,7 @@ def folder(home, tmp_path, monkeypatch):
 
 
 def test_voices_are_added_imported_listed_and_removed_with_no_network_that_speaks(monkeypatch, capsys, caplog):
-    monkeypatch.delattr(Checkpoint, "_load")
+    monkeypatch.delattr(Checkpoint, "_open")
     torch.save({"tuned": {"embedding": torch.ones(1, 192)}}, "spk2info.pt")
     assert main(["voices", "add", "Ada", "phone.wav"]) == 0
     assert "telephone" in caplog.text

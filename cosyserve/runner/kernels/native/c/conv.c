@@ -27,9 +27,11 @@ static void convolve_band(const void *job, word index) {
     _Alignas(LINE) float c[BAND][TILE_WIDTH];
     memset(c, 0, rows * sizeof c[0]);
     for (word tap = 0; tap < of->taps; tap++) {
-        const float *a = of->x + (item * of->given + time * of->stride + tap * of->dilation) * of->inputs + group * depth;
+        word column = item * of->given + time * of->stride + tap * of->dilation;
+        const float *a = of->x + column * of->inputs + group * depth;
         const float *b = of->weights + (group * panels + first) * panel_size + tap * depth * LANES;
-        multiply_floats((FloatProduct){a, b, c[0], depth, of->stride * of->inputs, LANES, panel_size, TILE_WIDTH}, rows, count);
+        FloatProduct product = {a, b, c[0], depth, of->stride * of->inputs, LANES, panel_size, TILE_WIDTH};
+        multiply_floats(product, rows, count);
     }
     for (word p = 0; p < count; p++) {
         word column = group * width + (first + p) * LANES, left = width - (first + p) * LANES;

@@ -34,8 +34,8 @@ typedef struct {
 } Place;
 
 static Place place_of(const Attention *of, word index) {
-    word chunks = ceil_div(of->frames, FRAMES), chunk = index % chunks;
-    return (Place){index / chunks / of->heads, index / chunks % of->heads, chunk, MIN(FRAMES, of->frames - chunk * FRAMES)};
+    word chunks = ceil_div(of->frames, FRAMES), chunk = index % chunks, head = index / chunks;
+    return (Place){head / of->heads, head % of->heads, chunk, MIN(FRAMES, of->frames - chunk * FRAMES)};
 }
 
 static word tile_of(const Attention *of, Place at, word chunk, bool values) {
@@ -118,7 +118,8 @@ typedef struct {
 
 static void read_page(const Attention *shared, Place at, word chunk, Span *span) {
     const Attention own = *shared, *of = &own;  // which the stores below can't change
-    word keys = tile_of(of, at, chunk, false), values = tile_of(of, at, chunk, true), start = chunk % SPAN_PAGES * FRAMES;
+    word keys = tile_of(of, at, chunk, false), values = tile_of(of, at, chunk, true);
+    word start = chunk % SPAN_PAGES * FRAMES;
     for (word channel = 0; channel < HEAD; channel++) {
         UNROLL for (word next = 0; next < FRAMES; next += LANES) {
             word frame = MIN(next, FRAMES - LANES);
@@ -150,12 +151,14 @@ static void attend_head(const void *job, word index) {
         for (word channel = 0; channel < HEAD; channel++) store(span.keys[channel] + (panels - 1) * LANES, 0);
         for (word key = first; key < first + count; key += FRAMES) read_page(of, at, key / FRAMES, &span);
         memset(scores, 0, at.frames * sizeof scores[0]);
-        multiply_floats((FloatProduct){queries[0], span.keys[0], scores[0], HEAD, HEAD, SPAN_ROOM, LANES, SPAN_ROOM}, at.frames, panels);
+        FloatProduct by_keys = {queries[0], span.keys[0], scores[0], HEAD, HEAD, SPAN_ROOM, LANES, SPAN_ROOM};
+        multiply_floats(by_keys, at.frames, panels);
         for (word frame = 0; frame < at.frames; frame++) {
             float kept = weigh(&softmax[frame], scores[frame], count);
             for (int i = 0; i < HEAD; i++) sums[frame][i] *= kept;
         }
-        multiply_floats((FloatProduct){scores[0], span.values[0][0], sums[0], count, SPAN_ROOM, LANES, SPAN * LANES, HEAD}, at.frames, HEAD_PARTS);
+        FloatProduct by_values = {scores[0], span.values[0][0], sums[0], count, SPAN_ROOM, LANES, SPAN * LANES, HEAD};
+        multiply_floats(by_values, at.frames, HEAD_PARTS);
     }
     for (word frame = 0; frame < at.frames; frame++) {
         float *to = of->out + ((at.row * of->frames + at.chunk * FRAMES + frame) * of->heads + at.head) * HEAD;

@@ -19,7 +19,8 @@ typedef struct {
 
 static float *cached(const Attention *of, word token, word position) {
     word block = of->table[of->rows[token] * of->table_width + position / BLOCK_SIZE];
-    return of->cache + (of->layer * of->places + block * BLOCK_SIZE + position % BLOCK_SIZE) * 2 * of->kv_heads * of->size;
+    word place = of->layer * of->places + block * BLOCK_SIZE + position % BLOCK_SIZE;
+    return of->cache + place * 2 * of->kv_heads * of->size;
 }
 
 static void write_token(const void *job, word token) {
@@ -33,11 +34,13 @@ static void write_token(const void *job, word token) {
             x[i] = first * cos[i] - second * sin[i], x[half + i] = second * cos[i] + first * sin[i];
         }
     }
-    memcpy(cached(of, token, of->positions[token]), heads + of->heads * of->size, 2 * of->kv_heads * of->size * sizeof(float));
+    const float *keys_values = heads + of->heads * of->size;
+    memcpy(cached(of, token, of->positions[token]), keys_values, 2 * of->kv_heads * of->size * sizeof(float));
 }
 
 // One query against the first `count` positions of a block, which lie `step` floats apart.
-INLINE void attend_block(word size, const float *query, const float *keys, word step, word count, Softmax *softmax, float *sums) {
+INLINE void attend_block(word size, const float *query, const float *keys, word step, word count,
+                         Softmax *softmax, float *sums) {
     const float *values = keys + step / 2;
     float scores[BLOCK_SIZE], scale = 1 / __builtin_sqrtf(size);
     for (word key = 0; key < count; key++) {
@@ -51,7 +54,8 @@ INLINE void attend_block(word size, const float *query, const float *keys, word 
         vec even = load_some(sums + at, size - at) * kept, odd = 0;  // two chains, which the CPU runs side by side
         for (word key = 0; key < count; key += 2) {
             even = fused(load_some(values + key * step + at, size - at), scores[key], even);
-            if (key + 1 < count) odd = fused(load_some(values + (key + 1) * step + at, size - at), scores[key + 1], odd);
+            if (key + 1 < count)
+                odd = fused(load_some(values + (key + 1) * step + at, size - at), scores[key + 1], odd);
         }
         store_some(sums + at, even + odd, size - at);
     }
@@ -60,7 +64,8 @@ INLINE void attend_block(word size, const float *query, const float *keys, word 
 // The query heads that share a key head take each block in turn, while it is in the first cache.
 static void attend_group(const void *job, word index) {
     const Attention *of = job;
-    word token = index / of->kv_heads, kv_head = index % of->kv_heads, group = of->heads / of->kv_heads, size = of->size;
+    word token = index / of->kv_heads, kv_head = index % of->kv_heads;
+    word group = of->heads / of->kv_heads, size = of->size;
     word length = of->positions[token] + 1, step = 2 * of->kv_heads * size;
     const float *queries = of->qkv + (token * (of->heads + 2 * of->kv_heads) + kv_head * group) * size;
     float *out = of->out + index * group * size;

@@ -1,7 +1,7 @@
 // Threads that share a job's tasks with its caller.
 //
 // Each has a run of consecutive tasks, so that it can prefetch the next one's weights, and then helps with the others'
-// runs. So nobody waits for a thread that the system hasn't let begin, and a busy machine slows a job only in proportion.
+// runs. So nobody waits for a thread that the system hasn't let begin.
 #include "pool.h"
 
 #include <pthread.h>
@@ -26,7 +26,8 @@ typedef struct {
 struct Pool {
     Task *task;
     const void *job;
-    word threads, sharers, jobs;
+    word threads, jobs;
+    _Atomic word sharers;  // the first so many threads take part in this job
     _Atomic word open;  // the number of the job that may be joined, or 0
     _Atomic word inside, asleep;
     atomic_bool taken, awaited, closing;
@@ -79,8 +80,13 @@ static void *serve(void *argument) {
             pthread_mutex_unlock(&pool->lock);
             continue;  // even if that job is over, the next is near
         }
+        word own = run - pool->runs, seen = pool->open;
+        if (own >= pool->sharers) {  // so that a small job's caller has no crowd to wait for
+            if (seen) done = seen;
+            continue;
+        }
         pool->inside++;  // before looking again, so that the job can't end unseen
-        word job = pool->open, own = run - pool->runs;
+        word job = pool->open;
         if (job > done) {
             if (own < pool->sharers) work(pool, own);
             done = job;

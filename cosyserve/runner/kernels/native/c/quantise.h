@@ -8,8 +8,9 @@
 
 enum { PARTS = BLOCK / LANES };
 
-// AVX2 sums each half of a block in 16 bits. Such a sum is at most the product of the two halves' lengths, so scales are
-// chosen to keep those under these. Rounding adds at most √32 / 2 to a length, and 180.9² and 90.9 × 359.9 are under 2¹⁵.
+// AVX2 sums a block in 16 bits, in two halves: the first two numbers of every four, and the last two. By Cauchy-Schwarz
+// such a sum is at most the input's Euclidean length times the weights', so scales keep those lengths under these.
+// Rounding adds at most √32 / 2 to a length, and 180.9² and 90.9 × 359.9 are under 2¹⁵.
 INLINE float input_length(word input_digits) { return input_digits == 1 ? 178 : 88; }
 INLINE float weight_length(word input_digits) { return input_digits == 1 ? 178 : 357; }
 

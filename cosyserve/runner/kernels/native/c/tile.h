@@ -57,7 +57,8 @@ INLINE vec times_steps(const void *sixteen_sums, const WeightBlock *w) {
 
 // Widening each product would double the multiplications, so a block is summed in 16 bits, in two halves.
 // quantise.h keeps those sums in range. The empty asm holds the order that the CPU's ports run best.
-INLINE void sum_block(int rows, int panels, const InputBlock *x, const WeightBlock *w, word stride, vec sums[][PANELS]) {
+INLINE void sum_block(int rows, int panels, const InputBlock *x, const WeightBlock *w, word stride,
+                      vec sums[][PANELS]) {
     __m256i left[ROWS], right[ROWS];
     UNROLL for (int r = 0; r < rows; r++) left[r] = right[r] = _mm256_set1_epi32(x[r].start);
     UNROLL for (int q = 0; q < QUADS; q++) {
@@ -71,7 +72,8 @@ INLINE void sum_block(int rows, int panels, const InputBlock *x, const WeightBlo
             __asm__ volatile("" : "+x"(left[r]), "+x"(right[r]));
         }
     }
-    __m256i low = _mm256_loadu_si256((const void *)w->steps), high = _mm256_loadu_si256((const void *)w->steps[LANES / 2]);
+    __m256i low = _mm256_loadu_si256((const void *)w->steps);
+    __m256i high = _mm256_loadu_si256((const void *)w->steps[LANES / 2]);
     UNROLL for (int r = 0; r < rows; r++) {
         sums[r][0].lo = _mm256_cvtepi32_ps(_mm256_madd_epi16(left[r], low));
         sums[r][0].hi = _mm256_cvtepi32_ps(_mm256_madd_epi16(right[r], high));
@@ -80,7 +82,8 @@ INLINE void sum_block(int rows, int panels, const InputBlock *x, const WeightBlo
 
 #elif defined(KERNELS_VNNI)
 
-INLINE void sum_block(int rows, int panels, const InputBlock *x, const WeightBlock *w, word stride, vec sums[][PANELS]) {
+INLINE void sum_block(int rows, int panels, const InputBlock *x, const WeightBlock *w, word stride,
+                      vec sums[][PANELS]) {
     __m512i held[ROWS][PANELS];
     UNROLL for (int r = 0; r < rows; r++)
         UNROLL for (int p = 0; p < panels; p++) held[r][p] = _mm512_set1_epi32(x[r].start);
@@ -99,16 +102,17 @@ INLINE void sum_block(int rows, int panels, const InputBlock *x, const WeightBlo
 #elif defined(KERNELS_NEON)
 
 // Its dot products want both sides signed, so the 128 comes off the weights as they are read.
-INLINE void sum_block(int rows, int panels, const InputBlock *x, const WeightBlock *w, word stride, vec sums[][PANELS]) {
+INLINE void sum_block(int rows, int panels, const InputBlock *x, const WeightBlock *w, word stride,
+                      vec sums[][PANELS]) {
     int32x4_t held[ROWS][4];
     UNROLL for (int r = 0; r < rows; r++)
         UNROLL for (int part = 0; part < 4; part++) held[r][part] = vdupq_n_s32(0);
     _Pragma("clang loop unroll(disable)") for (int q = 0; q < QUADS; q += 4) {
         int8x16_t quads[ROWS];
         UNROLL for (int r = 0; r < rows; r++) quads[r] = vreinterpretq_s8_s32(vld1q_s32(x[r].quads + q));
-#define QUAD(i)                                                                                             \
-    UNROLL for (int part = 0; part < 4; part++) {                                                           \
-        int8x16_t values = vreinterpretq_s8_u8(vld1q_u8(w->values[q + i][4 * part]) ^ vdupq_n_u8(128));     \
+#define QUAD(i)                                                                                                    \
+    UNROLL for (int part = 0; part < 4; part++) {                                                                  \
+        int8x16_t values = vreinterpretq_s8_u8(vld1q_u8(w->values[q + i][4 * part]) ^ vdupq_n_u8(128));            \
         UNROLL for (int r = 0; r < rows; r++) held[r][part] = vdotq_laneq_s32(held[r][part], values, quads[r], i); \
     }
         QUAD(0) QUAD(1) QUAD(2) QUAD(3)
@@ -138,7 +142,8 @@ typedef struct {
 } Lines;
 
 // c += x·w, for x [blocks][ROWS], w [panels][blocks] and c [rows][TILE_WIDTH].
-INLINE void integer_tile(int rows, int panels, const InputBlock *x, const WeightBlock *w, word blocks, Lines ahead, float *c) {
+INLINE void integer_tile(int rows, int panels, const InputBlock *x, const WeightBlock *w, word blocks,
+                         Lines ahead, float *c) {
     for (word block = 0; block < blocks; block++, x += ROWS, w++) {
         _Pragma("clang loop unroll(disable)") for (word line = ahead.first; line < ahead.end; line++)
             UNROLL for (int p = 0; p < panels; p++)
