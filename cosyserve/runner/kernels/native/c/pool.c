@@ -10,8 +10,8 @@
 #include <time.h>
 
 enum {
-    COST_PER_THREAD = 1 << 16,  // less work than this isn't worth handing over
-    SPIN_NANOSECONDS = 200000,  // longer than Python takes between two kernels; then a thread sleeps
+    COST_PER_THREAD = 1 << 18,  // less work than this isn't worth handing over
+    SPIN_NANOSECONDS = 100000,  // longer than Python takes between two kernels; then a thread sleeps
     STACK_BYTES = 1 << 21,
 };
 
