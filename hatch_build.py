@@ -1,9 +1,9 @@
 """Compiles the native CPU kernels into a wheel, or for an editable install into the source tree."""
 
+import platform
 import runpy
 import subprocess
 import sys
-import sysconfig
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -23,12 +23,14 @@ class NativeKernels(BuildHookInterface):  # type: ignore[type-arg]
             self.app.display_warning(f"The native kernels can't be built, so torch will run instead: {error}")
             return
         if libraries and version != "editable":
-            system = sysconfig.get_platform()
-            if sys.platform == "linux":
-                system = f"manylinux_{script['GLIBC']}_{script['this_machine']()}"
+            system = {
+                "linux": f"manylinux_{script['GLIBC']}_{script['this_machine']()}",
+                "darwin": f"macosx_{script['MACOS']}_{platform.machine()}",
+                "win32": f"win_{platform.machine().lower()}",
+            }[sys.platform]
             build_data["force_include"] |= {str(path): f"{NATIVE}/lib/{path.name}" for path in libraries}
             build_data["pure_python"] = False
-            build_data["tag"] = "py3-none-" + system.replace("-", "_").replace(".", "_")
+            build_data["tag"] = "py3-none-" + system.replace(".", "_")
 
     def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
         self._scratch.cleanup()

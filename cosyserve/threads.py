@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -28,9 +29,10 @@ def _quotas(root: Path) -> Iterator[float]:
 
 
 def usable_threads(root: Path = Path("/")) -> int:
-    """torch's number, which OMP_NUM_THREADS sets, but no more than a container's CPU quota pays for."""
+    """torch's number, which OMP_NUM_THREADS sets, but no more than a container's cores, or its quota rounded up."""
     quotas = _quotas(root) if (root / "proc/self/cgroup").exists() else ()
-    return min([torch.get_num_threads(), *map(math.ceil, quotas)])
+    cores = [len(os.sched_getaffinity(0))] if hasattr(os, "sched_getaffinity") else []
+    return min([torch.get_num_threads(), *cores, *map(math.ceil, quotas)])
 
 
 def limit_torch(threads: int) -> None:
@@ -41,11 +43,11 @@ def limit_torch(threads: int) -> None:
             pool.submit(torch.set_num_threads, before).result()
 
 
-def on_passing_thread(work: Callable[[], T]) -> T:
+def on_passing_thread(work: Callable[[], T], threads: int | None = None) -> T:
     """Runs `work` on a thread that then ends, and takes its OpenMP threads with it.
 
     Every thread that computes keeps a pool of them. Once the pools outnumber the cores, GNU OpenMP
     sleeps between operators instead of spinning, and each of the loop's small operators pays to wake it.
     """
-    with ThreadPoolExecutor(1, initializer=lambda: limit_torch(usable_threads())) as pool:
+    with ThreadPoolExecutor(1, initializer=lambda: limit_torch(threads or usable_threads())) as pool:
         return pool.submit(work).result()

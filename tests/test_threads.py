@@ -1,5 +1,7 @@
 """A container's CPU quota."""
 
+import os
+
 import pytest
 import torch
 
@@ -25,8 +27,15 @@ V1 = "5:memory:/job\n4:cpu,cpuacct:/job\n"
 )
 def test_threads_are_no_more_than_the_quota_pays_for(tmp_path, monkeypatch, groups, files, expected):
     monkeypatch.setattr(torch, "get_num_threads", lambda: 16)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(32), raising=False)
     for name, text in {"proc/self/cgroup": groups, **{f"sys/fs/cgroup/{name}": files[name] for name in files}}.items():
         if text:
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(text)
     assert usable_threads(tmp_path) == expected
+
+
+def test_threads_are_no_more_than_the_cores_that_are_allowed(tmp_path, monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 16)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {4, 5, 9}, raising=False)
+    assert usable_threads(tmp_path) == 3

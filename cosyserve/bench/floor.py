@@ -6,6 +6,8 @@ from collections.abc import Callable
 
 import torch
 
+from cosyserve.threads import limit_torch, usable_threads
+
 LM_READS = 25 * 364e6  # weights read per audio second
 FLOP = 404e9  # of the flow and the vocoder per audio second
 
@@ -24,6 +26,7 @@ def _typical_time(work: Callable[[], object], device: torch.device) -> float:
 
 
 def measure_floor(device: torch.device) -> dict[str, float]:
+    limit_torch(usable_threads())
     size = 1 << 30
     if device.type == "cuda":  # where the caches may have left less
         torch.cuda.empty_cache()

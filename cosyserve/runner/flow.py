@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -34,6 +35,7 @@ from cosyserve.runner.graphs import buckets, round_up
 from cosyserve.runner.kernel_set import kernels_for, table_width
 from cosyserve.runner.linear import pack_convs, pack_linears
 from cosyserve.runner.platforms import Platform
+from cosyserve.threads import on_passing_thread
 
 USUAL_PAGES = 8
 
@@ -68,10 +70,12 @@ class FlowSolver:
         self._dtype, self._ops = platform.dtype, kernels_for(platform).ops
         times = time_grid(config.steps)
         self._intervals = times.diff().tolist()
-        self.modulations = flow.modulator(times[:-1].to(platform.device))
+        modulate = partial(flow.modulator, times[:-1].to(platform.device))
         self._noise = (starting_noise() * config.noise_scale).to(platform.device)
         pack_convs(self.dit, platform)
-        if platform.native:  # torch's last bits depend on the batch, and rounding to bytes would magnify that
+        # torch's last bits depend on the batch and on its threads, and rounding to bytes would magnify that.
+        self.modulations: Tensor = on_passing_thread(modulate, threads=1) if platform.native else modulate()
+        if platform.native:
             pack_convs(self.conditioner, platform)
         pack_linears(self.dit.blocks, platform)
 

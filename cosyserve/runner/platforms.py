@@ -17,7 +17,7 @@ import torch
 from cosyserve.errors import ConfigurationError
 from cosyserve.runner.driver import why_no_cuda
 from cosyserve.runner.kernels.native.layers import computes_correctly
-from cosyserve.runner.kernels.native.library import Library, NoKernelsError, load_library
+from cosyserve.runner.kernels.native.library import Library, NoKernelsError, load_library, runnable
 from cosyserve.threads import limit_torch, on_passing_thread, usable_threads
 
 logger = logging.getLogger(__name__)
@@ -134,14 +134,22 @@ def triton_works(device: torch.device) -> bool:
 
 
 def _native_kernels() -> Library | None:
-    try:
-        library = load_library(usable_threads())
-        if not on_passing_thread(lambda: computes_correctly(library)):
-            raise NoKernelsError(f"those for {library.title} give wrong results here. Please report that")
+    """The best that work here."""
+    cause = ""
+    for instructions in runnable():
+        try:
+            library = load_library(instructions, usable_threads())
+            if not on_passing_thread(functools.partial(computes_correctly, library)):
+                raise NoKernelsError(f"those for {library.title} give wrong results here. Please report that")
+        except NoKernelsError as error:
+            cause = cause or str(error)
+            continue
+        if cause:
+            logger.warning("The native kernels for %s run, since the faster ones can't: %s.", library.title, cause)
         return library
-    except NoKernelsError as error:
-        logger.warning("The native kernels can't be used, so torch runs in float32, which is much slower: %s.", error)
-        return None
+    cause = cause or "this CPU has neither AVX2 nor Arm's dot products"
+    logger.warning("The native kernels can't be used, so torch runs in float32, which is much slower: %s.", cause)
+    return None
 
 
 def _choose_device(name: str) -> torch.device:

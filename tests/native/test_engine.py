@@ -1,6 +1,7 @@
 """The whole engine on the native kernels."""
 
 import logging
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -11,9 +12,13 @@ import pytest
 import torch
 
 from cosyserve import CheckpointError, Engine, WeightsMismatchError
+from cosyserve.assets import ASSETS
 from cosyserve.cli.main import main
 from cosyserve.engine.build import build_loop
 from cosyserve.engine.settings import Settings
+from cosyserve.models.config import FlowConfig
+from cosyserve.models.flow import Flow
+from cosyserve.runner.flow import FlowSolver
 from cosyserve.runner.kernels.native import library
 from cosyserve.runner.kernels.native.layers import NativeLinear
 from cosyserve.runner.lm import LmRow, LmRunner
@@ -61,7 +66,7 @@ def test_logits_are_the_same_bits_however_an_input_is_cut_and_on_any_number_of_t
     ids, other = random_ids(70, 0), LmRow(random_ids(9, 1), 0, [3], None)
 
     def last_logits(threads, cuts, *others):
-        platform = replace(native, native=library.load_library(threads))
+        platform = replace(native, native=library.load_library(library.runnable()[0], threads))
         runner = LmRunner(build_loop(small, platform, limits=ROOMY).lm.lm, platform, 4, 8, 256)
         with torch.inference_mode():
             for start, end in zip([0, *cuts], [*cuts, 70], strict=True):
@@ -96,17 +101,55 @@ def test_packed_weights_are_checked_scrambled_and_updated(native, tmp_path):
         assert np.array_equal(engine.speak(TEXT, seed=1).samples, before.samples)
 
 
-def test_only_the_loop_s_thread_gives_up_torch_s_threads(native, monkeypatch):
+@pytest.fixture
+def two_threads():
     before = torch.get_num_threads()
     torch.set_num_threads(2)
-    try:
-        seen = record_calls(monkeypatch, LmRunner, "run", lambda *_: torch.get_num_threads())
-        with Engine(device="cpu") as engine, ThreadPoolExecutor(1) as pool:
-            engine.speak("Hello.")
-            assert set(seen) == {1}
-            assert torch.get_num_threads() == pool.submit(torch.get_num_threads).result() == 2
-    finally:
-        torch.set_num_threads(before)
+    yield
+    torch.set_num_threads(before)
+
+
+def test_modulations_are_the_same_bits_on_any_number_of_torch_s_threads(native, two_threads):
+    flow = Flow(FlowConfig(blocks=1)).requires_grad_(False)
+    on_two = FlowSolver(flow, native).modulations
+    torch.set_num_threads(1)
+    assert torch.equal(FlowSolver(flow, native).modulations, on_two)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="control groups")
+def test_the_kernels_and_torch_keep_to_a_quota(native, two_threads, monkeypatch):
+    monkeypatch.setattr("cosyserve.threads._quotas", lambda _: [0.5])
+    assert choose_platform("cpu").native.threads == 1
+    seen = record_calls(monkeypatch, LmRunner, "run", lambda *_: torch.get_num_threads())
+    with Engine(device="cpu", dtype="float32") as engine:
+        engine.speak("Hello.")
+    assert set(seen) == {1}
+
+
+def test_the_next_best_kernels_run_where_the_best_cannot(native, monkeypatch, caplog):
+    best = library.runnable()[0]
+    monkeypatch.setattr("cosyserve.runner.platforms.runnable", lambda: [best._replace(name="absent", title="X"), best])
+    assert choose_platform("cpu").native.title == best.title
+    (warning,) = caplog.records
+    assert "absent-" in warning.message and f"for {best.title} run" in warning.message
+
+
+@pytest.mark.parametrize("file", ["llm.pt", "flow.pt"])
+def test_a_file_that_went_missing_during_a_release_is_named(native, tmp_path, file):
+    folder = shutil.copytree(ASSETS / "starter", tmp_path / "model")
+    with Engine(folder, device="cpu") as engine:
+        engine.release_memory_occupation()
+        (folder / file).unlink()
+        with pytest.raises(CheckpointError, match=file):
+            engine.resume_memory_occupation()
+
+
+def test_only_the_loop_s_thread_gives_up_torch_s_threads(native, two_threads, monkeypatch):
+    seen = record_calls(monkeypatch, LmRunner, "run", lambda *_: torch.get_num_threads())
+    with Engine(device="cpu") as engine, ThreadPoolExecutor(1) as pool:
+        engine.speak("Hello.")
+        assert set(seen) == {1}
+        assert torch.get_num_threads() == pool.submit(torch.get_num_threads).result() == 2
 
 
 def test_the_start_up_line_and_doctor_say_so(native, tmp_path, monkeypatch, caplog, capsys):

@@ -121,6 +121,13 @@ def test_a_row_is_the_same_in_any_batch_and_a_nan_spoils_only_its_own(library, b
     assert torch.equal(out[:1], layer(x[:1]))
 
 
+def test_a_row_whose_squares_overflow_is_not_normed_into_a_plausible_one(library):
+    ops, x = kernels_for(replace(CPU, native=library)).ops, 1e20 * torch.randn(1, 64)
+    layer = NativeLinear(torch.randn(16, 64), torch.ones(16), Bits.W8_X8, library)
+    assert ops.rms_bridge(x, None, torch.ones(64), 1e-6, layer)[1].isnan().all()
+    assert ops.layer_bridge(x, Branch(x), torch.ones(3, 64), layer)[1].isnan().all()
+
+
 def test_a_loud_channel_with_small_weights_costs_little(library):
     """As in trained transformers, and against 8-bit inputs with one scale for each row."""
     weight, x = torch.randn(64, 1024), torch.randn(8, 1024)
@@ -234,3 +241,18 @@ def test_a_wrong_tensor_is_refused_before_the_kernel_reads_it(native):
     for wrong in (torch.randn(2, 32), torch.randn(2, 64).bfloat16()):
         with pytest.raises(ValueError, match="float32 rows of 64"):
             layer(wrong)
+    angles = torch.ones(1, 4, 32).bfloat16()
+    with pytest.raises(ValueError, match="float32 rows of 32"):
+        kernels_for(native).whole_context(torch.ones(1, 1, 1, 4).bool()).attend(
+            0, torch.ones(1, 4, 192), angles, angles
+        )
+
+
+def test_packing_ignores_the_program_s_default_dtype(native):
+    weight, x = torch.randn(4096, 64), torch.randn(2, 64)
+    torch.set_default_dtype(torch.bfloat16)
+    try:
+        ours = NativeLinear(weight, None, Bits.W8_X8, native.native)(x)
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert error(ours, x @ weight.T) < TOLERANCES[Bits.W8_X8]

@@ -1,5 +1,6 @@
 """The kernels' threads."""
 
+import re
 import subprocess
 import sys
 import time
@@ -10,7 +11,7 @@ import pytest
 import torch
 
 from cosyserve.runner.kernels.native.layers import Bits, NativeLinear
-from cosyserve.runner.kernels.native.library import load_library
+from cosyserve.runner.kernels.native.library import load_library, runnable
 from tests.support import wait_until
 
 pytestmark = [pytest.mark.usefixtures("native"), pytest.mark.skipif(sys.platform != "linux", reason="/proc and fork")]
@@ -19,7 +20,7 @@ pytestmark = [pytest.mark.usefixtures("native"), pytest.mark.skipif(sys.platform
 def test_many_callers_and_sleeping_threads_lose_no_task():
     random = torch.Generator().manual_seed(0)
     weight, x = torch.randn(512, 256, generator=random), torch.randn(12, 256, generator=random)
-    alone, shared = (NativeLinear(weight, None, Bits.W8_X8, load_library(threads)) for threads in (1, 7))
+    alone, shared = (NativeLinear(weight, None, Bits.W8_X8, load_library(runnable()[0], threads)) for threads in (1, 7))
     expected = alone(x)
 
     def call(number):
@@ -33,9 +34,29 @@ def test_many_callers_and_sleeping_threads_lose_no_task():
             assert all(pool.map(call, range(1500)))
 
 
+def test_sleeping_threads_are_woken_for_a_job_and_wake_their_caller():
+    """Five tasks, each far longer than a thread spins, so whoever has none left must sleep."""
+    before = set(Path("/proc/self/task").iterdir())
+    layer = NativeLinear(torch.ones(16, 1 << 16), None, Bits.W16_X16, load_library(runnable()[0], 4))
+    threads, x = set(Path("/proc/self/task").iterdir()) - before, torch.ones(250, 1 << 16)
+    threads = sorted(threads, key=lambda task: int(task.name))[:3]  # torch may have started some too
+
+    def asleep():
+        return all((task / "stat").read_text().rpartition(")")[2].split()[0] == "S" for task in threads)
+
+    def sleeps():
+        return [re.search(r"\svoluntary_ctxt_switches:\s*(\d+)", (task / "status").read_text())[1] for task in threads]
+
+    for _ in range(5):
+        wait_until(asleep)
+        earlier = sleeps()
+        assert (layer(x) / (1 << 16) - 1).abs().max() < 1e-2
+        wait_until(lambda: all(map(str.__ne__, earlier, sleeps())))  # noqa: B023
+
+
 def test_its_threads_end_with_a_library():
     before = set(Path("/proc/self/task").iterdir())
-    library = load_library(4)
+    library = load_library(runnable()[0], 4)
     started = set(Path("/proc/self/task").iterdir()) - before
     assert len(started) == 3
     del library
@@ -46,8 +67,8 @@ def test_a_forked_child_works_alone_and_exits():
     code = """
 import os, torch
 from cosyserve.runner.kernels.native.layers import Bits, NativeLinear
-from cosyserve.runner.kernels.native.library import load_library
-layer, x = NativeLinear(torch.randn(256, 100), None, Bits.W8_X8, load_library(3)), torch.randn(50, 100)
+from cosyserve.runner.kernels.native.library import load_library, runnable
+layer, x = NativeLinear(torch.randn(256, 100), None, Bits.W8_X8, load_library(runnable()[0], 3)), torch.randn(50, 100)
 expected = layer(x)
 if child := os.fork():
     raise SystemExit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))

@@ -23,7 +23,8 @@ class NativeLmAttention:
         self._width = config.width + 2 * config.kv_heads * config.head_size
 
     def __call__(self, layer: int, qkv: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-        out, angles = qkv.new_empty(qkv.shape[0], self._config.width), (cos.contiguous(), sin.contiguous())
+        out, half = qkv.new_empty(qkv.shape[0], self._config.width), self._config.head_size // 2
+        angles = floats(cos, half), floats(sin, half)
         self._library.run("lm_attend", floats(qkv, self._width), *angles, self._cache, layer, out, *self._fixed)
         return out
 
@@ -31,7 +32,8 @@ class NativeLmAttention:
 def _attend(library: Library, qkv: Tensor, cos: Tensor, sin: Tensor, heads: int, *pages: Argument) -> Tensor:
     qkv, (rows, frames, _) = floats(qkv, 3 * heads * HEAD_SIZE), qkv.shape
     out = qkv.new_empty(rows, frames, heads * HEAD_SIZE)
-    library.run("flow_attend", qkv, cos.contiguous(), sin.contiguous(), rows, frames, heads, *pages, out)
+    angles = floats(cos, HEAD_SIZE // 2), floats(sin, HEAD_SIZE // 2)
+    library.run("flow_attend", qkv, *angles, rows, frames, heads, *pages, out)
     return out
 
 

@@ -16,8 +16,8 @@ from typing import NamedTuple
 SOURCES = Path(__file__).parent / "c"
 LIBRARIES = Path(__file__).parent / "lib"
 FLAGS = ("-O3", "-std=gnu17", "-ffp-contract=off", "-fno-math-errno", "-fvisibility=hidden", "-Wno-psabi", "-g0")
-GLIBC = "2.28"  # the oldest that torch's own wheels run on
-SYSTEMS = {"linux": f"linux-gnu.{GLIBC}", "darwin": "macos", "win32": "windows-gnu"}  # as the compiler names them
+GLIBC, MACOS = "2.28", "11.0"  # no newer than torch's own wheels need
+SYSTEMS = {"linux": f"linux-gnu.{GLIBC}", "darwin": f"macos.{MACOS}", "win32": "windows-gnu"}
 
 
 class InstructionSet(NamedTuple):

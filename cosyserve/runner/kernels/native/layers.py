@@ -59,8 +59,8 @@ class NativeLinear(nn.Module):
         self.out_features, self.in_features = columns, width = weight.shape
         digits = 1 + (bits > Bits.W8_X8), 1 + (bits > Bits.W8_X16)
         shape = digits[1], -(-columns // PANEL), -(-width // BLOCK), WEIGHT_BLOCK_BYTES
-        self.weight = nn.Buffer(torch.empty(shape, dtype=torch.uint8))
-        self.scales = nn.Buffer(torch.empty(shape[1] * PANEL))
+        self.weight = nn.Buffer(torch.empty(shape, dtype=torch.uint8, device="cpu"))
+        self.scales = nn.Buffer(torch.empty(shape[1] * PANEL, dtype=torch.float32, device="cpu"))
         self.balance = nn.Buffer(_balance(weight))
         self.bias = None if bias is None else nn.Buffer(floats(bias.detach(), columns))
         packed = self.weight, self.scales, self.balance, width, columns, *digits
@@ -122,7 +122,7 @@ class NativeConv(Conv):
 def computes_correctly(library: Library) -> bool:
     """Tries both inner loops, which are all that differs between instruction sets, on a few tiles."""
     random, conv = torch.Generator().manual_seed(0), Conv(BLOCK, 80, 1, device="meta")
-    weight, bias, x = (torch.randn(shape, generator=random) for shape in ((80, BLOCK), (80,), (1, 7, BLOCK)))
+    weight, bias, x = (torch.randn(shape, generator=random).float() for shape in ((80, BLOCK), (80,), (1, 7, BLOCK)))
     conv.load_state_dict({"weight": weight[..., None], "bias": bias}, assign=True)
     layers = NativeLinear(weight, bias, Bits.W16_X16, library), NativeConv(conv, library)
     expected = (x[:, :, None] * weight).sum(3) + bias

@@ -26,7 +26,7 @@ LAYOUTS = {
 
 
 class NoKernelsError(Exception):
-    """Why there is no library to use here."""
+    """Why a library can't be used here."""
 
 
 class Library:
@@ -57,13 +57,11 @@ def runnable() -> list[InstructionSet]:
     return [each for each in INSTRUCTION_SETS if each.machine == this_machine() and all(map(has.get, each.needs))]
 
 
-def load_library(threads: int) -> Library:
-    if not (choices := runnable()):
-        raise NoKernelsError("this CPU has neither AVX2 nor Arm's dot products")
-    path = library_path(choices[0])
+def load_library(instructions: InstructionSet, threads: int) -> Library:
+    path = library_path(instructions)
     if not path.exists():
         raise NoKernelsError(f"{path} wasn't built. Install cosyserve again, with pip's -v to see why")
     try:
-        return Library(path, choices[0].title, threads)
+        return Library(path, instructions.title, threads)
     except OSError as error:
         raise NoKernelsError(f"{error}. Install cosyserve again") from error

@@ -25,9 +25,12 @@ class Record:
     """Of one network in one file. Make it before reading the weights, so that a change meanwhile makes it stale."""
 
     def __init__(self, folder: Path, network: str, source: Path, config: object) -> None:
-        self._network, self._source, stat = network, source.resolve(), source.stat()
+        self._network, self._source = network, source.resolve()
         self._path = folder / f"{hashlib.sha256(ascii((self._source, config)).encode()).hexdigest()[:32]}.json"
-        self._stamp = [FORMAT, fingerprint(), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
+        self._stamp: list[object] = [FORMAT, fingerprint()]
+        with contextlib.suppress(OSError):  # reading the weights will say what is wrong with their file
+            stat = source.stat()
+            self._stamp += [stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
 
     def read(self, layers: Collection[str]) -> Verdict | None:
         with contextlib.suppress(*_UNREADABLE):
@@ -36,7 +39,7 @@ class Record:
                 bits = {name: Bits[kept["bits"][name]] for name in layers}
                 self._report(verdict := Verdict(bits, kept["error"], kept["limit"]))
                 return verdict
-        logger.info("Comparing the %s in 8 bits with float32. This is done once for these weights.", self._network)
+        logger.info("Comparing the %s in 8 bits with float32. The verdict is kept for later starts.", self._network)
         return None
 
     def write(self, verdict: Verdict) -> None:
