@@ -37,9 +37,10 @@ def test_many_callers_and_sleeping_threads_lose_no_task():
 def test_sleeping_threads_are_woken_for_a_job_and_wake_their_caller():
     """Five tasks, each far longer than a thread spins, so whoever has none left must sleep."""
     before = set(Path("/proc/self/task").iterdir())
-    layer = NativeLinear(torch.ones(16, 1 << 16), None, Bits.W16_X16, load_library(runnable()[0], 4))
-    threads, x = set(Path("/proc/self/task").iterdir()) - before, torch.ones(250, 1 << 16)
-    threads = sorted(threads, key=lambda task: int(task.name))[:3]  # torch may have started some too
+    library = load_library(runnable()[0], 4)
+    threads = list(set(Path("/proc/self/task").iterdir()) - before)
+    assert len(threads) == 3
+    layer, x = NativeLinear(torch.ones(16, 1 << 16), None, Bits.W16_X16, library), torch.ones(250, 1 << 16)
 
     def asleep():
         return all((task / "stat").read_text().rpartition(")")[2].split()[0] == "S" for task in threads)
@@ -65,14 +66,19 @@ def test_its_threads_end_with_a_library():
 
 def test_a_forked_child_works_alone_and_exits():
     code = """
-import os, torch
+import os, signal, torch
 from cosyserve.runner.kernels.native.layers import Bits, NativeLinear
 from cosyserve.runner.kernels.native.library import load_library, runnable
 layer, x = NativeLinear(torch.randn(256, 100), None, Bits.W8_X8, load_library(runnable()[0], 3)), torch.randn(50, 100)
+torch.set_num_threads(1)  # its own threads don't survive a fork
 expected = layer(x)
-if child := os.fork():
-    raise SystemExit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
-assert torch.equal(layer(x), expected)
-del layer
+for _ in range(40):  # each catches the threads somewhere else
+    layer(x)
+    if not (child := os.fork()):
+        signal.alarm(20)
+        same = all(torch.equal(layer(x), expected) for _ in range(3))
+        del layer
+        os._exit(not same)
+    assert os.waitpid(child, 0)[1] == 0
 """
     subprocess.run([sys.executable, "-c", code], check=True, timeout=120)

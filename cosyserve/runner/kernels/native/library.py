@@ -1,7 +1,6 @@
 """Loads the library that suits this CPU, and calls it."""
 
 import ctypes
-import os
 import struct
 import weakref
 from pathlib import Path
@@ -41,8 +40,7 @@ class Library:
         if not pool:
             raise OSError(f"{threads} threads can't be started")
         self._functions = {name: (library[name], struct.Struct(layout).pack) for name, layout in LAYOUTS.items()}
-        owner = os.getpid()  # a forked child has none of the threads
-        weakref.finalize(self, lambda: os.getpid() == owner and library.close_pool(pool)).atexit = False
+        weakref.finalize(self, library.close_pool, pool).atexit = False
 
     def run(self, name: str, *arguments: Argument) -> None:
         """The fields of the function's struct, in order. Tensors must be contiguous, and of the types that it names."""

@@ -8,6 +8,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <time.h>
+#include <unistd.h>
 
 enum {
     COST_PER_THREAD = 1 << 18,  // less work than this isn't worth handing over
@@ -27,6 +28,7 @@ struct Pool {
     Task *task;
     const void *job;
     word threads, jobs;
+    word process;  // a forked child has none of the threads, and its copy of their lock may be held for good
     _Atomic word sharers;  // the first so many threads take part in this job
     _Atomic word open;  // the number of the job that may be joined, or 0
     _Atomic word inside, asleep;
@@ -98,7 +100,8 @@ static void *serve(void *argument) {
 
 void share(Pool *pool, Task *task, const void *job, word count, word cost) {
     word sharers = MIN(MIN(pool->threads, count), cost / COST_PER_THREAD);
-    if (sharers < 2 || atomic_exchange(&pool->taken, true)) {  // a second caller works alone
+    // A second caller works alone, too.
+    if (sharers < 2 || getpid() != pool->process || atomic_exchange(&pool->taken, true)) {
         for (word index = 0; index < count; index++) task(job, index);
         return;
     }
@@ -123,6 +126,7 @@ void share(Pool *pool, Task *task, const void *job, word count, word cost) {
 }
 
 EXPORT void close_pool(Pool *pool) {
+    if (getpid() != pool->process) return;
     pool->closing = true;
     wake(pool, &pool->opened);
     for (word own = 1; own < pool->threads; own++) pthread_join(pool->runs[own].thread, NULL);
@@ -136,6 +140,7 @@ EXPORT void close_pool(Pool *pool) {
 EXPORT Pool *open_pool(word threads) {
     Pool *pool = calloc(1, sizeof(Pool) + threads * sizeof(Run));
     if (!pool) return NULL;
+    pool->process = getpid();
     pthread_mutex_init(&pool->lock, NULL);
     pthread_cond_init(&pool->opened, NULL);
     pthread_cond_init(&pool->left, NULL);
