@@ -25,7 +25,7 @@ test-online: $(VENV)/.installed-dev
 	$(PYTEST) -m online
 
 test-heavy: $(VENV)/.installed-dev  # full-size models and long runs
-	$(BIN)/python -m pytest -m heavy -s --ignore tests/clients --ignore tests/test_soak.py $(ARGS)
+	$(BIN)/python -m pytest -m heavy -s --ignore tests/clients --ignore tests/server/test_soak.py $(ARGS)
 
 test-clients: $(VENV)/.installed-dev  # pipecat and LiveKit, in an environment of their own
 	$(PYTHON) -m venv $(VENV)-clients
@@ -33,9 +33,9 @@ test-clients: $(VENV)/.installed-dev  # pipecat and LiveKit, in an environment o
 	COSYSERVE_CLIENTS_PYTHON=$(VENV)-clients/bin/python $(BIN)/python -m pytest -m heavy tests/clients
 
 # The tests that lean on a dependency, with each at its lower bound in pyproject.toml. ARGS names other tests.
-OLDEST_TESTS := tests/test_server*.py tests/test_audio.py tests/test_checkpoint.py tests/test_cli.py tests/test_parity.py \
-	tests/test_speech.py tests/test_blame.py tests/test_replicas.py tests/native/test_engine.py tests/voices \
-	tests/backends/test_onnx_runtime.py
+OLDEST_TESTS := tests/server --ignore tests/server/test_page.py tests/audio tests/models tests/cli tests/voices \
+	tests/test_speech.py tests/test_blame.py tests/cluster/test_replicas.py tests/runner/test_parity.py \
+	tests/runner/native/test_engine.py tests/runner/backends/test_onnx_runtime.py
 test-oldest: | $(VENV)-oldest/bin/python
 	$(VENV)-oldest/bin/python tests/lower_bounds.py > $(VENV)-oldest/bounds.txt
 	$(VENV)-oldest/bin/python -m pip install --no-compile -c $(VENV)-oldest/bounds.txt -e '.[notebook,onnx,ray]' \
@@ -43,7 +43,7 @@ test-oldest: | $(VENV)-oldest/bin/python
 	OMP_NUM_THREADS=1 $(VENV)-oldest/bin/python -m pytest --timeout 900 $(or $(ARGS),$(OLDEST_TESTS))
 
 soak: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest -m heavy -s tests/test_soak.py
+	$(BIN)/python -m pytest -m heavy -s tests/server/test_soak.py
 
 word-error: $(VENV)/.installed-dev
 	$(BIN)/python -m benchmarks.word_error $(ARGS)

@@ -21,7 +21,7 @@ from cosyserve.errors import (
 
 if TYPE_CHECKING:
     from cosyserve.engine.engine import Engine
-    from cosyserve.engine.speech import Speech, SpokenSegment
+    from cosyserve.speech import Speech, SpokenSegment
     from cosyserve.voices.info import VoiceInfo
 
 __all__ = [
@@ -45,8 +45,8 @@ __all__ = [
 ]
 _LATE = {
     "Engine": "engine.engine",
-    "Speech": "engine.speech",
-    "SpokenSegment": "engine.speech",
+    "Speech": "speech",
+    "SpokenSegment": "speech",
     "VoiceInfo": "voices.info",
 }
 

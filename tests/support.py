@@ -10,11 +10,11 @@ import numpy as np
 import torch
 
 from cosyserve.engine.request import Part, Request
-from cosyserve.engine.speech import join
 from cosyserve.runner.lane import Pending
 from cosyserve.runner.platforms import Platform
 from cosyserve.sampling.params import SamplingParams
 from cosyserve.scheduler.plans import Limits
+from cosyserve.speech import join
 
 ROOT = Path(__file__).parent.parent
 DATA = ROOT / "tests" / "data"

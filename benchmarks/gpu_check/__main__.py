@@ -37,7 +37,7 @@ def groups(rehearse: bool) -> dict[str, Group]:
         "benchmark": Group(["-m", "benchmarks.gpu_check.speed"], seconds=600),
         "served": tests("-mgpu", "tests/gpu/test_served.py"),
         "parity": tests("-mgpu", "tests/gpu/test_cuda.py"),
-        "kernels": tests("-mkernels", "tests/kernels", *["-k", SLOW_INTERPRETED] * rehearse, needs=["triton"]),
+        "kernels": tests("-mkernels", "tests/runner/kernels", *["-k", SLOW_INTERPRETED] * rehearse, needs=["triton"]),
         "faults": tests("-mgpu", "tests/gpu/test_faults.py"),
         "hand-over": tests("-mgpu", "tests/gpu/test_hand_over.py"),
         "tensorrt": tests("-mgpu", "tests/gpu/test_tensorrt.py", needs=engines, seconds=1800),

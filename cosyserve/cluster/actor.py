@@ -12,8 +12,8 @@ from typing import Any
 from cosyserve.engine.reader import aread, off_event_loop
 from cosyserve.engine.runtime import Runtime, Update
 from cosyserve.engine.settings import Settings
-from cosyserve.engine.speech import Speech
 from cosyserve.scheduler.stats import Stats
+from cosyserve.speech import Speech
 from cosyserve.voices.cache import Recent
 from cosyserve.voices.library import MAX_LOADED
 from cosyserve.voices.voice import Voice

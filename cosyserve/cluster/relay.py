@@ -10,8 +10,8 @@ from typing import Any
 from cosyserve.cluster.actor import Order
 from cosyserve.cluster.cell import Cell, CellLostError
 from cosyserve.cluster.group import Group
-from cosyserve.engine.speech import Speech
 from cosyserve.errors import EngineClosedError, EngineUnavailableError, GenerationError, OverloadedError
+from cosyserve.speech import Speech
 
 logger = logging.getLogger(__name__)
 

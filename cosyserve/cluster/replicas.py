@@ -19,8 +19,8 @@ from cosyserve.cluster.relay import Tape, from_engine, relay
 from cosyserve.engine.model import Model
 from cosyserve.engine.reader import off_event_loop
 from cosyserve.engine.settings import Settings
-from cosyserve.engine.speech import Speech
 from cosyserve.scheduler.stats import Counters, Stats
+from cosyserve.speech import Speech
 from cosyserve.voices.info import VoiceInfo
 from cosyserve.voices.voice import Voice
 

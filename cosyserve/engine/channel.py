@@ -6,8 +6,8 @@ import threading
 from collections import deque
 from collections.abc import Callable
 
-from cosyserve.engine.speech import Speech
 from cosyserve.models.config import SAMPLE_RATE
+from cosyserve.speech import Speech
 
 MAX_UNREAD = 30 * SAMPLE_RATE  # past this the request waits for its reader, until half of it is read
 

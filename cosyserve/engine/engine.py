@@ -11,10 +11,10 @@ from cosyserve.engine.reader import aread, off_event_loop, read
 from cosyserve.engine.request import Request
 from cosyserve.engine.runtime import Runtime, clip_bytes
 from cosyserve.engine.settings import Settings
-from cosyserve.engine.speech import Speech, join
 from cosyserve.engine.worker import Worker
 from cosyserve.models.config import SAMPLE_RATE
 from cosyserve.scheduler.stats import Stats
+from cosyserve.speech import Speech, join
 from cosyserve.voices.info import VoiceInfo
 
 

@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cosyserve.engine.request import Part, Request
-from cosyserve.engine.speech import FinishReason, Speech
 from cosyserve.models.config import CHUNK_TOKENS, SAMPLE_RATE, ModelConfig
 from cosyserve.runner.flow import FlowRow
 from cosyserve.runner.lm import LAST_TOKEN, LmRow
@@ -17,6 +16,7 @@ from cosyserve.runner.wave import WaveRow, WaveState
 from cosyserve.scheduler.plans import LmWork, WaveWork
 from cosyserve.scheduler.scheduler import END, TOKEN, WITHHELD, Outcome
 from cosyserve.scheduler.states import Segment
+from cosyserve.speech import FinishReason, Speech
 
 FADE = SAMPLE_RATE // 250  # 4 ms at each end of a segment, which may begin or be cut off in mid-wave
 LEAD_IN = 2  # silent tokens that a later segment may begin with; the pause before it makes up the rest

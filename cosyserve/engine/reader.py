@@ -9,8 +9,8 @@ from functools import partial
 from typing import TypeVar
 
 from cosyserve.engine.request import Request
-from cosyserve.engine.speech import Speech
 from cosyserve.engine.worker import Worker
+from cosyserve.speech import Speech
 
 T = TypeVar("T")
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from cosyserve.engine.job import Job
 from cosyserve.engine.request import Part, Request
-from cosyserve.engine.speech import FinishReason, Speech, SpokenSegment, join
 from cosyserve.models.config import SAMPLE_RATE, SAMPLES_PER_TOKEN, ModelConfig
 from cosyserve.scheduler.states import Segment, Stream
+from cosyserve.speech import FinishReason, Speech, SpokenSegment, join
 
 logger = logging.getLogger(__name__)
 

@@ -10,9 +10,9 @@ from collections.abc import AsyncGenerator, Callable, Generator
 
 from cosyserve.engine.loop import Loop
 from cosyserve.engine.request import Request
-from cosyserve.engine.speech import Speech
 from cosyserve.errors import CosyserveError, EngineClosedError, EngineUnavailableError, GenerationError, OverloadedError
 from cosyserve.scheduler.stats import Stats
+from cosyserve.speech import Speech
 
 logger = logging.getLogger(__name__)
 

@@ -3,8 +3,8 @@
 from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
 from typing import Any, Protocol
 
-from cosyserve.engine.speech import Speech
 from cosyserve.scheduler.stats import Stats
+from cosyserve.speech import Speech
 from cosyserve.voices.info import VoiceInfo
 
 Chunks = AsyncGenerator[Speech, None]  # bad input raises at the first read; closing or cancelling stops the work

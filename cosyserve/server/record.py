@@ -9,8 +9,8 @@ from urllib.parse import quote
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from cosyserve.engine.speech import Speech
 from cosyserve.server.errors import error_response
+from cosyserve.speech import Speech
 
 logger = logging.getLogger(__name__)
 

@@ -15,12 +15,12 @@ from starlette.types import Receive, Scope, Send
 
 from cosyserve.audio.encode import ENCODERS, Encoder
 from cosyserve.audio.shape import checked_rate
-from cosyserve.engine.speech import Speech
 from cosyserve.errors import CosyserveError
 from cosyserve.server.backend import Chunks
 from cosyserve.server.errors import describe, error_response
 from cosyserve.server.record import record_of
 from cosyserve.server.tasks import first_of
+from cosyserve.speech import Speech
 
 logger = logging.getLogger(__name__)
 

@@ -11,8 +11,8 @@ from cosyserve.audio.features import at_rate, tokenizer_input
 from cosyserve.engine.request import Part, Request
 from cosyserve.engine.runtime import Runtime
 from cosyserve.engine.settings import Settings
-from cosyserve.engine.speech import join
 from cosyserve.sampling.params import SamplingParams
+from cosyserve.speech import join
 from recipes.starter.corpus import BLOCK_TOKENS, Corpus, crops, draw
 from recipes.starter.enrolment import SpeechTokenizer
 from recipes.starter.language import IDS_PER_UNIT, MAX_TOKENS, Language

@@ -10,8 +10,8 @@ from cosyserve.runner.lane import Lane
 from cosyserve.runner.platforms import choose_platform
 from cosyserve.runner.trt.library import Library
 from cosyserve.runner.trt.session import TensorRtSession
-from tests.backends.stand_in import StandIn, plan_of
 from tests.gpu.handed import TENSORRT, check_a_crowd
+from tests.runner.backends.stand_in import StandIn, plan_of
 from tests.support import error
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")]

@@ -21,7 +21,7 @@ from cosyserve.text.tokenizer import TextTokenizer
 from tests.clips import file_of, speech
 from tests.serving import TEXT, websocket
 from tests.support import ROOT
-from tests.test_text import TRICKY, bpe_folder  # noqa: F401
+from tests.text.test_tokenizer import TRICKY, bpe_folder  # noqa: F401
 
 pytestmark = pytest.mark.online
 

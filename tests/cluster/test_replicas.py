@@ -13,7 +13,7 @@ import httpx
 import pytest
 
 from benchmarks.server import server_process
-from tests.models import changed_starter
+from tests.folders import changed_starter
 from tests.operating import ADMIN_FLAGS, Operator, same_sound
 from tests.serving import CLIP, LONG, websocket
 from tests.support import ROOT, wait_until

@@ -19,9 +19,9 @@ from cosyserve.runner.backends.errors import BackendError
 from cosyserve.runner.backends.store import Entry
 from cosyserve.runner.trt import library
 from cosyserve.runner.trt.session import TensorRtSession
-from tests.backends.stand_in import Call, ICudaEngine, plan_of
 from tests.crowd import assert_same, crowd, run_with_mels
 from tests.meta import meta_steps
+from tests.runner.backends.stand_in import Call, ICudaEngine, plan_of
 from tests.support import CPU, ROOMY, error, generating, run
 
 CUDA = replace(CPU, name="cuda", static=True)  # chooses as a GPU does, and computes on the CPU

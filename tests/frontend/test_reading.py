@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 
 from cosyserve import InvalidRequestError
 from cosyserve.engine import channel
-from cosyserve.engine.speech import join
+from cosyserve.speech import join
+from tests.engine.test_engine import LONG, SENTENCES
 from tests.support import error, record_calls, wait_until
-from tests.test_engine import LONG, SENTENCES
 
 PARAGRAPHS = "It is cold.\n\nNo.\n\nWe stay."
 

@@ -22,7 +22,7 @@ from cosyserve.runner.backends.store import Entry
 from cosyserve.runner.trt import library, plans
 from cosyserve.runner.trt.progress import progress
 from cosyserve.runner.trt.session import TensorRtSession
-from tests.backends.stand_in import StandIn, pretend_cuda
+from tests.runner.backends.stand_in import StandIn, pretend_cuda
 from tests.support import CPU, ROOMY, ROOT
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="tensorrt-rtx's wheels are for Linux")

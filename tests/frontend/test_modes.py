@@ -9,7 +9,7 @@ import pytest
 from cosyserve import InvalidRequestError
 from cosyserve.engine.frontend import Frontend
 from cosyserve.engine.request import Request
-from cosyserve.engine.speech import join
+from cosyserve.speech import join
 from cosyserve.voices.library import Voice, synthetic_voice
 from tests.support import DATA, error, record_calls, run, sampling
 

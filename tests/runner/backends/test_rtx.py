@@ -13,7 +13,7 @@ from cosyserve import ConfigurationError
 from cosyserve.runner.backends.choose import choose, start
 from cosyserve.runner.backends.store import Entry
 from cosyserve.runner.trt import runtime_cache
-from tests.backends.stand_in import GRAPHS
+from tests.runner.backends.stand_in import GRAPHS
 from tests.support import CPU
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="tensorrt-rtx's wheels are for Linux")

@@ -11,8 +11,8 @@ from cosyserve.engine.frontend import Frontend
 from cosyserve.engine.request import Request
 from cosyserve.engine.settings import Settings
 from cosyserve.voices.library import Voice
+from tests.frontend.test_modes import SYSTEM
 from tests.support import CPU, ROOMY, delay_results, record_calls, run, sampling, spoil
-from tests.test_modes import SYSTEM
 
 SAID = "So it is, they say."
 TEXTS = "Good day.", "A new line.", "Bye."

@@ -22,7 +22,7 @@ from cosyserve.engine import residency, weights
 from cosyserve.engine.build import load_networks
 from cosyserve.engine.settings import Settings
 from cosyserve.runner import linear
-from tests.models import changed_starter
+from tests.folders import changed_starter
 from tests.support import CPU, record_calls, wait_until
 
 TEXT = "Good evening."

@@ -16,7 +16,7 @@ from cosyserve.runner.flow_pages import FlowPages
 from cosyserve.runner.kernel_set import kernels_for
 from cosyserve.runner.kernels.native.layers import Bits, NativeConv, NativeLinear
 from cosyserve.runner.lm_attention import LmBatch
-from tests.native.emulation import SETS, library_for
+from tests.runner.native.emulation import SETS, library_for
 from tests.support import CPU, error
 
 TOLERANCES = {Bits.W8_X8: 1.6e-2, Bits.W8_X16: 7e-3, Bits.W16_X16: 6e-4}

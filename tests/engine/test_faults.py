@@ -9,8 +9,8 @@ import torch
 from cosyserve import CapacityError, GenerationError, InvalidAudioError, InvalidLogitsError
 from cosyserve.engine.build import build_loop
 from cosyserve.engine.request import Part, Request
-from cosyserve.engine.speech import join
 from cosyserve.engine.worker import Worker
+from cosyserve.speech import join
 from cosyserve.voices.library import synthetic_voice
 from tests.support import (
     CPU,

@@ -4,7 +4,7 @@ import torch
 from cosyserve.runner.backends import choose
 from cosyserve.runner.backends.flow import flow_graph
 from cosyserve.runner.backends.vocoder import vocoder_graph
-from tests.backends.stand_in import StandIn, pretend_cuda
+from tests.runner.backends.stand_in import StandIn, pretend_cuda
 
 
 @pytest.fixture(scope="session")

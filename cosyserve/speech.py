@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cosyserve.audio.encode import ENCODERS
-from cosyserve.engine.plot import plot_samples
+from cosyserve.audio.plot import plot_samples
 from cosyserve.errors import InvalidRequestError
 from cosyserve.files import replacing
 

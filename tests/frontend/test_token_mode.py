@@ -12,10 +12,11 @@ from cosyserve.engine.feed import Feed
 from cosyserve.engine.frontend import Frontend
 from cosyserve.engine.request import Request
 from cosyserve.engine.settings import Settings
-from cosyserve.engine.speech import join
 from cosyserve.scheduler.states import State
+from cosyserve.speech import join
 from cosyserve.voices.library import Voice
 from tests.crowd import voice
+from tests.frontend.test_modes import SYSTEM
 from tests.support import (
     CPU,
     ROOMY,
@@ -29,7 +30,6 @@ from tests.support import (
     settle,
     wait_until,
 )
-from tests.test_modes import SYSTEM
 
 
 @pytest.fixture(scope="module")

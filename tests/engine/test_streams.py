@@ -10,12 +10,12 @@ from cosyserve.engine.build import build_loop
 from cosyserve.engine.job import FADE, Job
 from cosyserve.engine.request import Part, Request
 from cosyserve.engine.settings import Settings
-from cosyserve.engine.speech import join
 from cosyserve.models.flow import NO_TOKEN, WholeContext
 from cosyserve.models.ops import Ops
 from cosyserve.models.vocoder import DELAY, Carry
 from cosyserve.runner.lane import Pending
 from cosyserve.scheduler.states import Segment, State
+from cosyserve.speech import join
 from tests.crowd import assert_same, crowd, run_with_mels, voice
 from tests.parity import vocode
 from tests.support import (

@@ -18,7 +18,7 @@ from cosyserve import Engine, EngineClosedError, InvalidRequestError, Speech
 from cosyserve.audio.clips import read_bundled_clip
 from cosyserve.cli.options import add_engine_flags, engine_arguments
 from cosyserve.engine import channel
-from cosyserve.engine.speech import join
+from cosyserve.speech import join
 from cosyserve.voices.enrol import enrol
 from cosyserve.voices.library import Voice
 from tests.support import DATA, ROOT, error, record_calls, wait_until

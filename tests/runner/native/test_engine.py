@@ -24,7 +24,7 @@ from cosyserve.runner.kernels.native.layers import NativeLinear
 from cosyserve.runner.lm import LmRow, LmRunner
 from cosyserve.runner.platforms import choose_platform
 from tests.crowd import crowd, run_with_mels
-from tests.models import changed_starter
+from tests.folders import changed_starter
 from tests.parity import measure, measure_full
 from tests.support import CPU, ROOMY, SMALL, error, random_ids, record_calls, spoil
 

@@ -14,8 +14,8 @@ from cosyserve.engine.settings import Settings
 from cosyserve.runner.backends import timing
 from cosyserve.runner.graphs import CaptureError
 from cosyserve.runner.vocoder import VocoderRow, VocoderRunner
-from tests.backends.stand_in import GRAPHS, IExecutionContext, is_recording
 from tests.crowd import assert_same, crowd, run_with_mels
+from tests.runner.backends.stand_in import GRAPHS, IExecutionContext, is_recording
 from tests.support import ROOMY, record_calls
 
 NAMED = Settings(vocoder_backend="tensorrt")
