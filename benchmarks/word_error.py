@@ -2,7 +2,6 @@
 
 import argparse
 import hashlib
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from transformers import WhisperForConditionalGeneration, WhisperProcessor
 
 from benchmarks.server import serving
 from cosyserve.audio.features import at_rate
+from cosyserve.files import replacing
 from cosyserve.voices.folders import cache_folder
 
 SENTENCES = Path(__file__).parent.parent / "tests" / "data" / "sentences.txt"
@@ -41,9 +41,8 @@ class Listener:
         new = [(file, clip) for file, clip in zip(files, clips, strict=True) if not file.exists()]
         for batch in (new[start : start + BATCH] for start in range(0, len(new), BATCH)):
             for (file, _), text in zip(batch, self._hear([clip for _, clip in batch]), strict=True):
-                draft = file.with_suffix(f".{os.getpid()}")
-                draft.write_text(text, encoding="utf-8")
-                draft.replace(file)
+                with replacing(file) as draft:
+                    draft.write(text.encode())
         return [file.read_text(encoding="utf-8") for file in files]
 
     def _hear(self, clips: Sequence[bytes]) -> list[str]:

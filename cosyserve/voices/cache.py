@@ -3,7 +3,6 @@
 import hashlib
 import logging
 import threading
-import uuid
 from collections import OrderedDict
 from collections.abc import Hashable, Sequence
 from pathlib import Path
@@ -13,6 +12,7 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load, save
 
+from cosyserve.files import replacing
 from cosyserve.models.prompt import Prompt
 from cosyserve.voices.folders import cache_folder
 
@@ -63,16 +63,10 @@ def read_prompt(path: Path) -> Prompt | None:
 
 
 def write_prompt(path: Path, prompt: Prompt) -> Prompt:
-    draft = path.with_suffix(f".{uuid.uuid4().hex}.tmp")
     try:
         path.parent.mkdir(0o700, parents=True, exist_ok=True)
-        try:
-            draft.write_bytes(
-                save({"tokens": torch.tensor(prompt.tokens), "mel": prompt.mel, "speaker": prompt.speaker})
-            )
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+        with replacing(path) as file:
+            file.write(save({"tokens": torch.tensor(prompt.tokens), "mel": prompt.mel, "speaker": prompt.speaker}))
     except OSError as error:
         logger.warning("The voice can't be cached, so it is enrolled at each start. Set XDG_CACHE_HOME. (%s)", error)
     return prompt

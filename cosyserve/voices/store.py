@@ -17,6 +17,7 @@ from typing import Any
 from cosyserve.audio.packages import need
 from cosyserve.blame import rule_out_shortage
 from cosyserve.errors import ConfigurationError, InvalidRequestError, VoiceNotFoundError
+from cosyserve.files import replacing
 from cosyserve.voices.folders import cache_folder, data_folder
 from cosyserve.voices.info import VoiceInfo, folded, reserved_names, voice_id
 
@@ -107,13 +108,8 @@ class VoiceStore:
         """Each takes the place of any voice of its name."""
         with self._writing():
             self.check_room([entry.info.id for entry in entries])
-            draft = self.folder / "draft.tmp"  # the lock's holder owns it, so killed writers leave one at most
             for entry in entries:
-                try:
-                    _write(draft, entry)
-                    draft.replace(self._path(entry.info.id))
-                finally:
-                    draft.unlink(missing_ok=True)
+                _write(self._path(entry.info.id), entry)
                 _forget_prompts(entry.info.id)
 
     def remove(self, name: str) -> None:
@@ -159,12 +155,9 @@ def _forget_prompts(identity: str) -> None:
 def _write(path: Path, entry: Entry) -> None:
     values = vars(entry.info) | vars(entry) | {"sha256": hashlib.sha256(entry.content).hexdigest()}
     record = {"format": FORMAT} | {field: values[field] for field in _FIELDS}
-    with path.open("wb") as file:
-        with zipfile.ZipFile(file, "w") as archive:
-            archive.writestr(RECORD, json.dumps(record, ensure_ascii=False, indent=1))
-            archive.writestr(PROMPT if entry.model else CLIP, entry.content)
-        file.flush()
-        os.fsync(file.fileno())
+    with replacing(path, "draft.tmp") as file, zipfile.ZipFile(file, "w") as archive:  # under the store's lock
+        archive.writestr(RECORD, json.dumps(record, ensure_ascii=False, indent=1))
+        archive.writestr(PROMPT if entry.model else CLIP, entry.content)
 
 
 def _read(path: Path, name: str) -> Entry | None:

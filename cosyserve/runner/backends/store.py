@@ -6,12 +6,12 @@ A file is NAME-KEY-CHECKSUM.SUFFIX, in its tool's own format. With the checksum 
 import contextlib
 import hashlib
 import logging
-import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
+from cosyserve.files import replacing
 from cosyserve.runner.backends.errors import BackendError
 
 logger = logging.getLogger(__name__)
@@ -131,15 +131,9 @@ class Entry:
 
     def _publish(self, data: bytes) -> Path:
         """Call it under the lock, which is why one name will do for the draft, and for what a killed build left."""
-        draft, path = self.folder / f"{self.stem}.tmp", self.folder / f"{self.stem}-{_checksum(data)}{self.suffix}"
-        try:
-            with draft.open("wb") as file:
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+        path = self.folder / f"{self.stem}-{_checksum(data)}{self.suffix}"
+        with replacing(path, f"{self.stem}.tmp") as file:
+            file.write(data)
         for old in set(self._files()) - {path}:
             old.unlink(missing_ok=True)
         return path
