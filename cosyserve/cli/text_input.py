@@ -1,7 +1,8 @@
 """The flags that give a command its text, and the reading of a text file."""
 
 import argparse
-import json
+import codecs
+import re
 import sys
 from pathlib import Path
 
@@ -9,13 +10,23 @@ from cosyserve.errors import InvalidRequestError
 from cosyserve.text import MAX_CHARACTERS
 
 _MAX_BYTES = 4 * MAX_CHARACTERS + 4  # no encoding needs more
+# The longer marks come first: UTF-32's begins with UTF-16's.
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF8: "utf-8",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+# Control characters that text files don't hold. UTF-16 that is read as UTF-8 does: "a" has a 00, and "。" a 02.
+_NOT_TEXT = re.compile(r"[\x00-\x06\x0e-\x19\x1c-\x1f]")
 
 
 def add_text_flags(parser: argparse.ArgumentParser) -> None:
     source = parser.add_mutually_exclusive_group(required=True)
     source.add_argument("text", nargs="?", help="the text, or - for standard input")
     source.add_argument("-f", "--file", help="a text file, or - for standard input")
-    parser.add_argument("--encoding", help="the file's, such as cp1252 or gb18030 (UTF-8 or UTF-16)")
+    parser.add_argument("--encoding", help="the file's, such as cp1252 or gb18030 (its byte-order mark's, or UTF-8)")
     parser.add_argument("--language", help="en, zh, or another code such as de (a guess for each sentence)")
 
 
@@ -36,7 +47,8 @@ def _decode(data: bytes, name: str, encoding: str | None) -> str:
     too_long = InvalidRequestError(f"{name} is over the limit of {MAX_CHARACTERS:,} characters. Split it.", "text")
     if len(data) > _MAX_BYTES:
         raise too_long
-    encoding = encoding or json.detect_encoding(data)  # one of the UTFs, by its mark or its zeros
+    stated = encoding or next((marked for mark, marked in _MARKS.items() if data.startswith(mark)), None)
+    encoding = stated or "utf-8"
     remedy = "Name its encoding, as in --encoding cp1252 (Western Windows), gb18030 (Chinese) or utf-16-le."
     try:
         text = data.decode(encoding)
@@ -47,6 +59,9 @@ def _decode(data: bytes, name: str, encoding: str | None) -> str:
         raise InvalidRequestError(f"{name} isn't {encoding} on line {line}. {remedy}", "encoding") from None
     if "\0" in text:
         raise InvalidRequestError(f"{name} has zero bytes, so it isn't {encoding} text. {remedy}", "encoding")
+    if not stated and (control := _NOT_TEXT.search(text)):
+        cause = f"{name} has the control character {control[0]!r}, so it may not be UTF-8."
+        raise InvalidRequestError(f"{cause} {remedy} If it is, say --encoding utf-8.", "encoding")
     if len(text) > MAX_CHARACTERS:
         raise too_long
     return text.removeprefix("\ufeff")

@@ -30,7 +30,9 @@ def say(engine, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     "data",
     [
-        *(CHAPTER.encode(name) for name in ("utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32")),
+        *(CHAPTER.encode(name) for name in ("utf-8", "utf-8-sig", "utf-16", "utf-32")),
+        *(f"\ufeff{CHAPTER}".encode(name) for name in ("utf-16-be", "utf-32-be")),
+        f"{CHAPTER}\f\x1a".encode(),
         *(CHAPTER.replace("\n", end).encode() for end in ("\r\n", "\r")),
         *("\n\n".join(textwrap.fill(part, width) for part in CHAPTER.split("\n\n")).encode() for width in (12, 27)),
     ],
@@ -57,6 +59,23 @@ def test_an_ambiguous_encoding_is_named_and_can_be_given(monkeypatch, capsys):
         status, printed = normalize(data, *flags)
         assert status == 1
         assert named in printed
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le"])
+@pytest.mark.parametrize("text", ["Hello there.", "你好，世界", "你好。", "你好\n", "我在北京", "一"])
+def test_a_wide_encoding_with_no_mark_is_refused_until_it_is_named(tmp_path, capsys, text, encoding):
+    (path := tmp_path / "a.txt").write_bytes(text.encode(encoding))
+    assert main(["normalize", "-f", str(path)]) == 1
+    assert "--encoding" in capsys.readouterr().err
+    assert main(["normalize", "-f", str(path), "--encoding", encoding]) == 0
+    assert capsys.readouterr().out.strip() == text.strip()
+
+
+@pytest.mark.parametrize(("mark", "flags"), [("\ufeff", []), ("", ["--encoding", "utf-8"])])
+def test_control_characters_are_left_out_once_the_encoding_is_known(tmp_path, capsys, mark, flags):
+    (path := tmp_path / "a.txt").write_bytes(f"{mark}Hel\x02lo.".encode())
+    assert main(["normalize", "-f", str(path), *flags]) == 0
+    assert capsys.readouterr().out == "Hello.\n"
 
 
 def test_normalize_takes_a_text_and_a_language(capsys):
