@@ -21,7 +21,7 @@ from cosyserve.text.tokenizer import TextTokenizer
 from tests.clips import file_of, speech
 from tests.serving import TEXT, websocket
 from tests.support import ROOT
-from tests.text.test_tokenizer import TRICKY, bpe_folder  # noqa: F401
+from tests.text.vocabulary import TRICKY, train_bpe
 
 pytestmark = pytest.mark.online
 
@@ -112,7 +112,7 @@ def test_a_fresh_clone_says_a_sentence_and_leaves_no_telemetry(fresh, tmp_path):
     assert written and not [path for path in written if re.search("microsoft|onnx", str(path), re.IGNORECASE)]
 
 
-def test_the_newest_tokenizers_gives_the_ids_that_the_other_tests_check(fresh, bpe_folder):  # noqa: F811
+def test_the_newest_tokenizers_gives_the_ids_that_the_other_tests_check(fresh, bpe_folder):
     texts = [*TRICKY, TEXT, "a<|endofprompt|>b"]
     code = f"""
 import pathlib, sys

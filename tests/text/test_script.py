@@ -15,7 +15,7 @@ from cosyserve.text.script import Line, script
 from cosyserve.text.streamed import ScriptWriter, WordWriter
 from cosyserve.text.subtitles import Subtitles
 from cosyserve.text.tokenizer import _PIECES
-from tests.text.test_normalize import CASES
+from tests.text.cases import CASES
 
 SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=100)
 BITS = [*".,\n\r#-*_`[]()<>|$%:/1。，好年は🥛\u200d", "20", "3.5", "word", "May", "Dr.", "km", "```", "[breath]"]

@@ -1,37 +1,26 @@
 """The tokenizer, and how a segment ends."""
 
-import json
 import shutil
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from tokenizers import Tokenizer, models, pre_tokenizers, trainers
+from tokenizers import pre_tokenizers
 
 from cosyserve import CheckpointError
 from cosyserve.assets import ASSETS
 from cosyserve.text.segment import close
 from cosyserve.text.tokenizer import BYTE_ALPHABET, TextTokenizer
 from tests.support import DATA
+from tests.text.vocabulary import TRICKY, train_bpe
 
 ADDED = (ASSETS / "special_tokens.txt").read_text(encoding="utf-8").split()
 SEEDED = settings(derandomize=True, database=None, deadline=None)
-CHINESE = "你好，很高兴见到你。"
-TRICKY = [CHINESE, "I'LL pay $3.50,  won't I?\r\n\n ", "cafe\u0301 [breath]x<strong>y</strong>[AH0][ià]", "🥛 2025年\t"]
 
 
 @pytest.fixture(scope="module")
 def bpe_folder(tmp_path_factory):
-    """A vocabulary with merges. As in the real one, a Chinese word is in it, but no merge leads there."""
-    folder, tokenizer = tmp_path_factory.mktemp("bpe"), Tokenizer(models.BPE())
-    tokenizer.pre_tokenizer = bytewise = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    trainer = trainers.BpeTrainer(vocab_size=900, initial_alphabet=bytewise.alphabet(), show_progress=False)
-    tokenizer.train_from_iterator([*(DATA / "sentences.txt").read_text().splitlines(), *"你好" * 50], trainer)
-    tokenizer.model.save(str(folder))
-    vocabulary = json.loads((folder / "vocab.json").read_bytes())
-    vocabulary[bytewise.pre_tokenize_str("你好")[0][0]] = len(vocabulary)
-    (folder / "vocab.json").write_text(json.dumps(vocabulary))
-    return folder
+    return train_bpe(tmp_path_factory.mktemp("bpe"))
 
 
 @pytest.mark.parametrize("which", ["merges", "starter"])
