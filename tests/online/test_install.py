@@ -112,7 +112,8 @@ def test_a_fresh_clone_says_a_sentence_and_leaves_no_telemetry(fresh, tmp_path):
     assert written and not [path for path in written if re.search("microsoft|onnx", str(path), re.IGNORECASE)]
 
 
-def test_the_newest_tokenizers_gives_the_ids_that_the_other_tests_check(fresh, bpe_folder):
+def test_the_newest_tokenizers_gives_the_ids_that_the_other_tests_check(fresh, tmp_path):
+    bpe_folder = train_bpe(tmp_path)
     texts = [*TRICKY, TEXT, "a<|endofprompt|>b"]
     code = f"""
 import pathlib, sys
