@@ -1,31 +1,48 @@
-"""What an operator can choose about a server."""
+"""What an operator can choose about a server. Each option's flag and check derive from its line here."""
 
-import math
 import re
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from cosyserve.errors import ConfigurationError
+from cosyserve.flags import POSITIVE, Rule, check_options, option, secret
+
+# An empty variable must not open the server.
+KEY = Rule("printable ASCII, with no spaces, and not empty", lambda key: bool(re.fullmatch(r"[!-~]+", key)))
+ORIGINS = Rule(
+    "* or scheme://host[:port]",
+    lambda origins: all(re.fullmatch(r"\*|null|[a-z][a-z0-9+.-]*://[^/\s*?#]+", origin) for origin in origins),
+)
 
 
 @dataclass(frozen=True)
 class ServerSettings:
-    api_key: str | None = field(default=None, repr=False)
-    admin_key: str | None = field(default=None, repr=False)
-    private_listings: bool = False
-    allow_origins: tuple[str, ...] = ()
-    stall_timeout: float = 300  # long: a player that reads at its own pace empties the kernel's buffers in bursts
-    idle_timeout: float = 3600  # LiveKit keeps a connection in its pool for an hour
-    drain_timeout: float = 120
+    api_key: str | None = secret("COSYSERVE_API_KEY", "needed for speech and for changes to voices", KEY)
+    admin_key: str | None = secret("COSYSERVE_ADMIN_KEY", "needed for the admin routes", KEY)
+    private_listings: bool = option(False, "the lists of voices and models need the API key too")
+    allow_origins: Sequence[str] = option(
+        (),
+        "let its pages use the server; * is all",
+        ORIGINS,
+        flag="--allow-origin",
+        metavar="ORIGIN",
+        type=lambda origin: origin.lower().removesuffix("/"),
+    )
+    stall_timeout: float = option(
+        300,  # long: a player that reads at its own pace empties the kernel's buffers in bursts
+        "how long to wait for a client to read, or to go on with a body or a turn (%(default)s)",
+        POSITIVE,
+        metavar="SECONDS",
+    )
+    idle_timeout: float = option(
+        3600,  # LiveKit keeps a connection in its pool for an hour
+        "how long to wait for a WebSocket's next turn (%(default)s)",
+        POSITIVE,
+        metavar="SECONDS",
+    )
+    drain_timeout: float = 120  # the engine's option of that name
 
     def __post_init__(self) -> None:
-        for name, key in (("API", self.api_key), ("admin", self.admin_key)):
-            if key is not None and not re.fullmatch(r"[!-~]+", key):  # an empty variable must not open the server
-                raise ConfigurationError(f"The {name} key must be printable ASCII, with no spaces, and not empty.")
+        check_options(self, name_flags=True)
         if self.private_listings and self.api_key is None:
             raise ConfigurationError("--private-listings needs --api-key.")
-        for origin in self.allow_origins:
-            if not re.fullmatch(r"\*|null|[a-z][a-z0-9+.-]*://[^/\s*?#]+", origin):
-                raise ConfigurationError(f"--allow-origin takes * or scheme://host[:port], not {origin!r}.")
-        for flag, seconds in (("--stall-timeout", self.stall_timeout), ("--idle-timeout", self.idle_timeout)):
-            if not 0 < seconds < math.inf:
-                raise ConfigurationError(f"{flag} must be a number of seconds above 0, not {seconds!r}.")

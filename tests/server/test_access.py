@@ -176,8 +176,8 @@ def test_the_warning_beyond_loopback(caplog, address, keys, warned):
 @pytest.mark.parametrize(
     ("flags", "named"),
     [
-        (["--api-key", ""], "API key"),
-        (["--admin-key", "a secret"], "admin key"),
+        (["--api-key", ""], "--api-key must"),
+        (["--admin-key", "a secret"], "--admin-key must"),
         (["--private-listings"], "--api-key"),
         (["--allow-origin", "friend.example"], "scheme://host"),
         (["--stall-timeout", "nan"], "--stall-timeout"),

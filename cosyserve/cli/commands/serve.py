@@ -4,7 +4,6 @@ import argparse
 import importlib.util
 import ipaddress
 import logging
-import os
 import signal
 import socket
 from typing import TYPE_CHECKING
@@ -13,6 +12,7 @@ from cosyserve.cli.options import add_engine_flags, engine_arguments
 from cosyserve.cluster.local import stay_on_loopback
 from cosyserve.engine.settings import Settings
 from cosyserve.errors import ConfigurationError
+from cosyserve.flags import add_option_flags, option_values
 from cosyserve.server.settings import ServerSettings
 
 if TYPE_CHECKING:
@@ -25,16 +25,7 @@ logger = logging.getLogger(__name__)
 def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--host", default="127.0.0.1", help="the address to listen on (%(default)s)")
     parser.add_argument("--port", type=int, default=8000, help="%(default)s by default; 0 takes a free one")
-    add = parser.add_argument_group("access").add_argument
-    add("--api-key", metavar="KEY", help="needed for speech and for changes to voices ($COSYSERVE_API_KEY)")
-    add("--admin-key", metavar="KEY", help="needed for the admin routes ($COSYSERVE_ADMIN_KEY)")
-    add("--private-listings", action="store_true", help="the lists of voices and models need the API key too")
-    add("--allow-origin", metavar="ORIGIN", action="append", default=[], help="let its pages use the server; * is all")
-    for flag, default, meaning in (
-        ("--stall-timeout", ServerSettings.stall_timeout, "for a client to read, or to go on with a body or a turn"),
-        ("--idle-timeout", ServerSettings.idle_timeout, "for a WebSocket's next turn"),
-    ):
-        add(flag, metavar="SECONDS", type=float, default=default, help=f"how long to wait {meaning} (%(default)s)")
+    add_option_flags(parser, "access", ServerSettings)
     add = parser.add_argument_group("load").add_argument
     add("--max-queue", metavar="N", type=int, default=64, help="requests that may wait in an engine (%(default)s)")
     for flag, default, meaning in (
@@ -52,18 +43,6 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--gpus-per-replica", metavar="SHARE", type=float, default=1, help="under 1, Ray can place more on each GPU")
     add("--no-offload", action="store_true", help="the devices aren't shared, so release and resume do nothing")
     add_engine_flags(parser)
-
-
-def _settings(args: argparse.Namespace) -> ServerSettings:
-    return ServerSettings(
-        api_key=os.environ.get("COSYSERVE_API_KEY") if args.api_key is None else args.api_key,
-        admin_key=os.environ.get("COSYSERVE_ADMIN_KEY") if args.admin_key is None else args.admin_key,
-        private_listings=args.private_listings,
-        allow_origins=tuple(origin.lower().removesuffix("/") for origin in args.allow_origin),
-        stall_timeout=args.stall_timeout,
-        idle_timeout=args.idle_timeout,
-        drain_timeout=args.drain_timeout,
-    )
 
 
 def warn_if_exposed(address: str, settings: ServerSettings) -> None:
@@ -107,7 +86,7 @@ def _start(args: argparse.Namespace) -> "Engine | Replicas":
 
 
 def run(args: argparse.Namespace) -> None:
-    settings = _settings(args)
+    settings = ServerSettings(**option_values(ServerSettings, args))
     with _bind(args.host, args.port) as listener:
         warn_if_exposed(listener.getsockname()[0], settings)
         with _start(args) as engine:
