@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import torch
 
-from cosyserve.engine.build import plan_folder
+from cosyserve.engine.lifecycle import plan_folder
 from cosyserve.models.checkpoint import Checkpoint, open_checkpoint
 from cosyserve.models.config import CHUNK_TOKENS
 from cosyserve.runner.backends.binding import Binding
@@ -17,7 +17,7 @@ from cosyserve.runner.backends.timing import vocoder_step
 from cosyserve.runner.flow import FlowRow, FlowRunner, FlowSolver
 from cosyserve.runner.lane import Lane
 from cosyserve.runner.platforms import Platform, choose_platform
-from cosyserve.voices.library import synthetic_voice
+from cosyserve.voices.voice import synthetic_voice
 
 PAST_CHUNKS = 5  # a voice's prompt and a second or two of speech
 Step = Callable[[int], object]

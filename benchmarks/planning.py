@@ -13,11 +13,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from cosyserve.engine.caps import cap_under_load
+from cosyserve.frontend.segmenter import ids_under_load
 from cosyserve.models.config import CHUNK_TOKENS, TOKENS_PER_SECOND, SpeechRules
 from cosyserve.scheduler.plans import Limits, LmPlan, WavePlan, WaveWork
 from cosyserve.scheduler.scheduler import Outcome, Scheduler
-from cosyserve.scheduler.states import Segment, Stream
+from cosyserve.scheduler.states import RequestState, SegmentState
 
 GPU = Limits(lm_slots=96, lm_blocks=3072, block_size=32, step_tokens=512, flow_pages=650, wave_batch=32, paced=True)
 STREAMS = 64
@@ -44,19 +44,19 @@ class ClosedLoop:
         self.scheduler = Scheduler(limits, lambda: self.now)
         self._lm: deque[tuple[float, LmPlan]] = deque()  # each with when it ends
         self._wave: deque[tuple[float, WavePlan]] = deque()
-        self._unsent: Counter[Segment] = Counter()  # tokens
+        self._unsent: Counter[SegmentState] = Counter()  # tokens
         self.spent = 0.0  # CPU seconds in the scheduler
         self.calls = 0  # of plan()
         for _ in range(STREAMS):
             self._ask()
 
     def _ask(self) -> None:
-        self.scheduler.open(stream := Stream(live=True))
+        self.scheduler.open(stream := RequestState(live=True))
         share = math.inf if self._seeded else self.scheduler.page_share()
-        count = math.ceil(self._tokens / TOKENS_PER_ID / cap_under_load(SpeechRules(), share, PROMPT_TOKENS))
+        count = math.ceil(self._tokens / TOKENS_PER_ID / ids_under_load(SpeechRules(), share, PROMPT_TOKENS))
         for _ in range(count):
             tokens = self._tokens // count
-            self.scheduler.append(Segment(stream, "voice", PROMPT_TOKENS, INPUTS, tokens, tokens))
+            self.scheduler.append(SegmentState(stream, "voice", PROMPT_TOKENS, INPUTS, tokens, tokens))
 
     def _send(self, chunk: WaveWork) -> float:
         """The seconds that leave with this chunk."""
@@ -71,7 +71,7 @@ class ClosedLoop:
             scheduler.time(batch := self._wave.popleft()[1])
             for chunk in batch.work:
                 scheduler.finish_wave(chunk, self._send(chunk))
-                if not chunk.segment.stream.segments:
+                if not chunk.segment.request.segments:
                     self._ask()
         while self._lm and self._lm[0][0] <= self.now:
             scheduler.time(step := self._lm.popleft()[1])

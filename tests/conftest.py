@@ -4,11 +4,10 @@ from pathlib import Path
 import pytest
 
 from cosyserve import Engine
-from cosyserve.engine.build import build_loop
 from cosyserve.models.checkpoint import seeded_checkpoint
-from cosyserve.voices.library import synthetic_voice
+from cosyserve.voices.voice import synthetic_voice
 from tests.serving import server  # noqa: F401
-from tests.support import CPU, ROOMY, SMALL
+from tests.support import CPU, ROOMY, SMALL, build_loop, is_idle
 
 
 def pytest_configure():
@@ -44,7 +43,7 @@ def _loop(small):
 @pytest.fixture
 def loop(_loop):
     """The small seeded model's loop, with no thread: the test turns it."""
-    assert _loop.idle
+    assert is_idle(_loop)
     return _loop
 
 
@@ -58,7 +57,7 @@ def engine():
 def small_engine(small):
     """The small seeded model behind the public Engine. Unlike the starter, it has the real model's modes."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("cosyserve.engine.model.open_checkpoint", lambda _: small)
+        patch.setattr("cosyserve.frontend.frontend.open_checkpoint", lambda _: small)
         engine = Engine("seeded", device="cpu", dtype="float32", flow_steps=1)
     with engine:
         yield engine

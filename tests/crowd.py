@@ -2,7 +2,7 @@
 
 import torch
 
-from cosyserve.voices.library import synthetic_voice
+from cosyserve.voices.voice import synthetic_voice
 from tests.support import error, generating, record_calls, run
 
 
@@ -14,7 +14,9 @@ def run_with_mels(loop, monkeypatch, *requests):
     """Each request's speech, and the mel that its vocoder was given."""
     mels = {request: [] for request in requests}
     with monkeypatch.context() as patch:
-        plans = record_calls(patch, loop, "_run_wave", lambda plan: [loop._jobs[w.segment].request for w in plan.work])
+        plans = record_calls(
+            patch, loop, "_run_wave", lambda plan: [loop.segments[w.segment].request for w in plan.work]
+        )
 
         def note(rows, mel):
             for request, row, frames in zip(plans[-1], rows, mel, strict=False):

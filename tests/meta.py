@@ -10,7 +10,7 @@ from cosyserve.runner.flow import FlowRow, FlowRunner, FlowSolver
 from cosyserve.runner.lm import LAST_TOKEN, LmRow, LmRunner
 from cosyserve.runner.platforms import Platform
 from cosyserve.runner.vocoder import VocoderRow, VocoderRunner
-from cosyserve.voices.library import synthetic_voice
+from cosyserve.voices.voice import synthetic_voice
 from tests.support import random_ids, sampling
 
 

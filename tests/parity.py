@@ -9,8 +9,7 @@ from safetensors.torch import load_file
 
 from cosyserve.assets import ASSETS
 from cosyserve.cli.options import add_engine_flags, engine_arguments
-from cosyserve.engine.build import build_loop
-from cosyserve.engine.settings import Settings
+from cosyserve.engine.options import EngineOptions
 from cosyserve.models.checkpoint import seeded_checkpoint
 from cosyserve.models.lm import one_shot_input
 from cosyserve.models.prompt import Prompt
@@ -18,7 +17,7 @@ from cosyserve.runner.flow import FlowRow
 from cosyserve.runner.lm import LAST_TOKEN, LmRow
 from cosyserve.runner.platforms import choose_platform
 from cosyserve.runner.vocoder import VocoderRow
-from tests.support import DATA, ROOMY, error, sampling
+from tests.support import DATA, ROOMY, build_loop, error, sampling
 
 INPUTS = {"prompt_text", "text", "prompt_speech", "speech", "prompt_mel", "speaker", "vocoder_mel"}
 TOLERANCES = {
@@ -114,6 +113,6 @@ def beyond_tolerance(errors):
 if __name__ == "__main__":  # python -m tests.parity [engine flags]: the full-size errors under those flags
     parser = argparse.ArgumentParser()
     add_engine_flags(parser, "seeded")
-    chosen = Settings(**engine_arguments(parser.parse_args()))
+    chosen = EngineOptions(**engine_arguments(parser.parse_args()))
     found = measure_full(choose_platform(chosen.device, chosen.dtype, chosen.eager, chosen.fuse), chosen)
     print("\n".join(f"{key:18}{found[key]:.1e}" for key in TOLERANCES))

@@ -9,11 +9,15 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from cosyserve.engine.request import Part, Request
+from cosyserve.engine.lifecycle import assemble_loop, choose_limits, load_networks
+from cosyserve.engine.options import EngineOptions
+from cosyserve.engine.request import ActiveRequest
+from cosyserve.frontend.request import Request, Segment
 from cosyserve.runner.lane import Pending
 from cosyserve.runner.platforms import Platform
 from cosyserve.sampling.params import SamplingParams
 from cosyserve.scheduler.plans import Limits
+from cosyserve.scheduler.stats import Counters
 from cosyserve.speech import join
 
 ROOT = Path(__file__).parent.parent
@@ -21,6 +25,9 @@ DATA = ROOT / "tests" / "data"
 SMALL = DATA / "reference"
 CPU = Platform("cpu", torch.device("cpu"), torch.float32)
 ROOMY = Limits(lm_slots=8, lm_blocks=128, block_size=32, step_tokens=256, flow_pages=96, wave_batch=8)
+SYSTEM = "You are a helpful assistant."
+SENTENCES = (DATA / "sentences.txt").read_text().splitlines()
+LONG = " ".join(SENTENCES * 2)[:3000]
 
 
 def reference_folder():
@@ -44,11 +51,44 @@ def random_ids(count, seed, below=6561):
 
 def generating(prompt, tokens, seed=0, inputs=20, **options):
     """A request that generates exactly `tokens` tokens."""
-    return Request([Part(random_ids(inputs, seed), tokens, tokens)], prompt, sampling(seed), **options)
+    return Request([Segment(random_ids(inputs, seed), tokens, tokens)], prompt, sampling(seed), **options)
 
 
 def supplying(prompt, tokens, **options):
-    return Request([Part(tokens=tuple(tokens))], prompt, sampling(), **options)
+    return Request([Segment(tokens=tuple(tokens))], prompt, sampling(), **options)
+
+
+def build_loop(checkpoint, platform, options=None, limits=None):
+    """A loop with no thread, for the test to turn."""
+    options = options or EngineOptions()
+    networks = load_networks(checkpoint, platform, options)
+    limits = limits or choose_limits(networks, platform, options.cache_gb)
+    return assemble_loop(checkpoint.config, networks, platform, limits, Counters())
+
+
+def loop_of(engine):
+    return engine.lifecycle.worker.loop
+
+
+def all_returned(scheduler):
+    """No request is open, and every slot, block and page is back."""
+    return not scheduler._requests and not any(held for held, _ in scheduler.cache_use().values())
+
+
+def is_idle(loop):
+    """Nothing is left of any request."""
+    return not (loop.requests or loop.segments or loop.in_flight) and all_returned(loop.scheduler)
+
+
+def is_paused(loop):
+    """It has requests, and each waits for its reader."""
+    states = list(loop.requests)
+    return bool(states) and all(state.paused for state in states)
+
+
+def submit(loop, request):
+    loop.add(active := ActiveRequest(request))
+    return active
 
 
 def settle(loop):
@@ -57,21 +97,20 @@ def settle(loop):
         pass
 
 
-def chunks_of(request):
-    """Everything in a request's channel, to its end. Raises its error."""
+def chunks_of(active):
+    """Everything in a submitted request's queue, to its end. Raises its error."""
     chunks = []
     while not chunks or chunks[-1].finish_reason is None:
-        assert request.channel._items, "the request has neither ended nor failed"
-        chunks.append(request.channel.get())
+        assert active.audio._items, "the request has neither ended nor failed"
+        chunks.append(active.audio.get())
     return chunks
 
 
 def run(loop, *requests):
-    for request in requests:
-        loop.add(request)
+    submitted = [submit(loop, request) for request in requests]
     settle(loop)
-    assert loop.idle
-    return [join(chunks_of(request)) for request in requests]
+    assert is_idle(loop)
+    return [join(chunks_of(active)) for active in submitted]
 
 
 def record_calls(monkeypatch, owner, name, note=lambda *args: args):

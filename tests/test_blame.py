@@ -15,10 +15,10 @@ from cosyserve.models.checkpoint import open_checkpoint
 from cosyserve.models.settings import read_config
 from cosyserve.models.weights import read_tensors
 from cosyserve.text.tokenizer import TextTokenizer
-from cosyserve.voices.enrol import enrol
+from cosyserve.voices.enrol import Enroller
 from cosyserve.voices.store import VoiceStore
 from cosyserve.voices.upstream import read_speakers
-from tests.clips import RATE, file_of, speech
+from tests.clips import file_of, speech
 
 
 @pytest.fixture(scope="module")
@@ -33,6 +33,14 @@ def clip(model):
     return decode((model.folder / "clip.wav").read_bytes(), 30)
 
 
+def enrol(model):
+    enroller = Enroller(model)
+    try:
+        return enroller.prompt(file_of(speech()))
+    finally:
+        enroller.release()
+
+
 def speakers(model):
     return read_speakers(model.folder / "spk2info.pt", model)
 
@@ -41,8 +49,8 @@ READERS = {  # the library's call, its package, and what makes that call
     "weights": ("torch.load", "torch", lambda model: read_tensors(model.folder / "flow.pt")),
     "settings": ("yaml.load", "PyYAML", lambda model: read_config(model.folder)),
     "text": ("cosyserve.text.tokenizer._encoder", "tokenizers", lambda model: TextTokenizer(model.text_folder)),
-    "loading onnx": ("onnxruntime.SessionOptions", "onnxruntime", lambda model: enrol(model, speech(), RATE)),
-    "running onnx": ("onnxruntime.InferenceSession.run", "onnxruntime", lambda model: enrol(model, speech(), RATE)),
+    "loading onnx": ("onnxruntime.SessionOptions", "onnxruntime", enrol),
+    "running onnx": ("onnxruntime.InferenceSession.run", "onnxruntime", enrol),
     "opening a clip": ("av.open", "av", clip),
     "resampling": ("soxr.ResampleStream", "soxr", clip),
     "spk2info.pt": ("torch.load", "torch", speakers),

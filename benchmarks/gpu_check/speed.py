@@ -18,7 +18,7 @@ from benchmarks.gpu_check.rehearsal import stand_in
 from cosyserve.bench.floor import measure_floor
 from cosyserve.bench.local import LocalBench
 from cosyserve.cli.commands.bench import describe
-from cosyserve.engine.settings import Settings
+from cosyserve.engine.options import EngineOptions
 from cosyserve.models.checkpoint import seeded_checkpoint
 from cosyserve.models.config import CHUNK_FRAMES, CHUNK_TOKENS
 from cosyserve.runner.flow import FlowRow
@@ -43,15 +43,15 @@ Finding = tuple[str, dict[str, Any]]  # a line for the summary, and the figures
 
 class Speed:
     def __init__(self, rehearse: bool, fuse: bool) -> None:
-        self.bench = LocalBench(Settings("seeded", "cuda", flow_steps=2 if rehearse else None, fuse=fuse))
-        self._platform, self._loop = self.bench.runtime.platform, self.bench.runtime.loop
+        self.bench = LocalBench(EngineOptions("seeded", device="cuda", flow_steps=2 if rehearse else None, fuse=fuse))
+        self._platform, self._loop = self.bench.engine.lifecycle.platform, self.bench.engine.lifecycle.worker.loop
         self._steppers = self._loop.lm.stepper, self._loop.wave.flow.stepper, self._loop.wave.vocoder.stepper
 
     def started(self) -> Finding:
         """What runs, by the steppers' own account."""
         backends = [str(choice) for choice in self._loop.wave.backends.values()]
         steps = [stepper.describe() for stepper in self._steppers]
-        pages = self.bench.runtime.residency.limits.flow_pages
+        pages = self.bench.engine.lifecycle.limits.flow_pages
         return "; ".join(steps), {"platform": self._platform.describe(), "backends": backends, "flow_pages": pages}
 
     def load(self, streams: int, rounds: int, tokens: int) -> Finding:
@@ -62,7 +62,7 @@ class Speed:
 
     def _fill(self, stage: str, size: int) -> None:
         """Runs a step as in mid-speech, which leaves its inputs in the bucket. It overwrites what the caches held."""
-        limits, wave = self.bench.runtime.residency.limits, self._loop.wave
+        limits, wave = self.bench.engine.lifecycle.limits, self._loop.wave
         if stage == "LM":
             count, rows = min(size, limits.lm_slots), []
             for index in range(count):
@@ -138,9 +138,9 @@ def on_a_small_stage() -> Iterator[None]:
     """For a rehearsal: the small model on the stand-in, with few buckets, and the floor measured once."""
     small, limits = seeded_checkpoint(Path("tests/data/reference")), Limits(4, 64, BLOCK_SIZE, 256, 32, 3, paced=True)
     with (
-        mock.patch("cosyserve.engine.model.open_checkpoint", return_value=small),
-        mock.patch("cosyserve.engine.runtime.choose_platform", return_value=stand_in()),
-        mock.patch("cosyserve.engine.residency.choose_limits", return_value=limits),
+        mock.patch("cosyserve.frontend.frontend.open_checkpoint", return_value=small),
+        mock.patch("cosyserve.engine.lifecycle.choose_platform", return_value=stand_in()),
+        mock.patch("cosyserve.engine.lifecycle.choose_limits", return_value=limits),
         mock.patch("cosyserve.bench.local.measure_floor", functools.cache(measure_floor)),
     ):
         yield
@@ -158,7 +158,7 @@ def measure(run: Run) -> None:
     for name, work in (checks | {"replays": speed().replays, "profile": speed().kernels}).items():
         if name not in done:
             check(journal, name, work)
-    speed().bench.runtime.close()
+    speed().bench.engine.close()
 
 
 def main() -> None:

@@ -11,9 +11,9 @@ import torch
 
 from cosyserve.bench.floor import measure_floor
 from cosyserve.bench.load import TEXT, run_load, summarise
-from cosyserve.engine.runtime import Runtime
-from cosyserve.engine.settings import Settings
-from cosyserve.models.config import FRAMES_PER_TOKEN, SAMPLE_RATE
+from cosyserve.engine.engine import Engine
+from cosyserve.engine.options import EngineOptions
+from cosyserve.models.config import FRAMES_PER_TOKEN
 from cosyserve.runner.platforms import Platform
 
 PROMPT_TOKENS = 87
@@ -49,20 +49,18 @@ class Stopwatch:
 
 
 class LocalBench:
-    def __init__(self, settings: Settings, voice: str | None = None) -> None:
-        self._model, self.runtime = str(settings.model), Runtime(settings)
-        whole = self.runtime.voices.get(voice)
+    def __init__(self, options: EngineOptions, voice: str | None = None) -> None:
+        self._model, self.engine = str(options.model), Engine(**vars(options))
+        whole = self.engine.frontend.voices.get(voice)
         tokens, mel = whole.prompt.tokens[:PROMPT_TOKENS], whole.prompt.mel[: FRAMES_PER_TOKEN * PROMPT_TOKENS]
         self._voice = replace(whole, prompt=replace(whole.prompt, tokens=tokens, mel=mel))
         run_load(lambda number: self._speak(number, WARM_UP_TOKENS), 1, 1)
 
     def _speak(self, number: int, tokens: int) -> Iterator[float]:
-        request = self.runtime.request(TEXT, self._voice, {"seed": number})
-        request = replace(request, parts=[replace(request.parts[0], min_tokens=tokens, max_tokens=tokens)], feed=None)
-        return (len(chunk.samples) / SAMPLE_RATE for chunk in self.runtime.worker.stream(request))
+        return (chunk.duration for chunk in self.engine.stream(TEXT, self._voice, seed=number, fixed_tokens=tokens))
 
     def run(self, concurrency: int, rounds: int, tokens: int) -> dict[str, Any]:
-        platform, loop = self.runtime.platform, self.runtime.loop
+        platform, loop = self.engine.lifecycle.platform, self.engine.lifecycle.worker.loop
         watches = {name: Stopwatch(platform) for name in ("lm", "flow", "vocoder")}
         steppers = loop.lm.stepper, loop.wave.flow.stepper, loop.wave.vocoder.stepper
         for stepper, watch in zip(steppers, watches.values(), strict=True):

@@ -1,4 +1,4 @@
-"""What runs in a replica's process: an Engine whose streams are read and fed by calls, so back-pressure passes."""
+"""What runs in a replica's process: an Engine whose requests are read and fed by calls, so back-pressure passes."""
 
 import asyncio
 import contextlib
@@ -9,19 +9,18 @@ from collections.abc import AsyncGenerator, Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from cosyserve.engine.reader import aread, off_event_loop
-from cosyserve.engine.runtime import Runtime, Update
-from cosyserve.engine.settings import Settings
+from cosyserve.engine.engine import Engine
+from cosyserve.engine.lifecycle import Update
+from cosyserve.engine.options import EngineOptions
 from cosyserve.scheduler.stats import Stats
 from cosyserve.speech import Speech
-from cosyserve.voices.cache import Recent
 from cosyserve.voices.library import MAX_LOADED
-from cosyserve.voices.voice import Voice
+from cosyserve.voices.voice import LoadedVoices, Voice
 
 
 @dataclass(frozen=True)
-class Order:
-    """One request. It brings its voice along, so a replica needs no store."""
+class RemoteRequest:
+    """A request on its way to a replica. It brings its voice along, so a replica needs no store."""
 
     source: str | bytes | None  # a text, a clip to convert, or None where text is written later
     converts: bool
@@ -31,9 +30,11 @@ class Order:
 
 
 @dataclass
-class _Stream:
+class _Pipes:
+    """One request's text coming in and its audio going out."""
+
     text: asyncio.Queue[str | None] = field(default_factory=lambda: asyncio.Queue(1))
-    sound: asyncio.Queue[Speech | Exception] = field(default_factory=lambda: asyncio.Queue(1))
+    audio: asyncio.Queue[Speech | Exception] = field(default_factory=lambda: asyncio.Queue(1))
     tasks: set[asyncio.Task[Any]] = field(default_factory=set)
 
     async def fragments(self) -> AsyncGenerator[str, None]:
@@ -49,83 +50,73 @@ class _Stream:
 
 class EngineActor:
     def __init__(self) -> None:
-        self._streams: dict[int, _Stream] = {}
+        self._pipes: dict[int, _Pipes] = {}
         self._numbers = itertools.count()
-        self._voices = Recent[Voice](MAX_LOADED)  # requests share a prompt's pages only if they hold one object
+        self._voices = LoadedVoices(MAX_LOADED)
         self._staged: Update | None = None
 
     async def pid(self) -> int:
         return os.getpid()
 
-    async def start(self, settings: Settings, snapshot: dict[str, str] | None) -> None:
+    async def start(self, options: EngineOptions, snapshot: dict[str, str] | None) -> None:
         """Apart from the constructor, whose errors Ray would turn into an actor's death."""
         logging.basicConfig(format="%(levelname)s: %(message)s")
         logging.getLogger("cosyserve").setLevel(logging.INFO)
-        self._runtime = await off_event_loop(lambda: Runtime(settings))
-        self._runtime.residency.snapshot = snapshot
+        self._engine = await asyncio.to_thread(Engine, **vars(options))
+        self._engine.lifecycle.snapshot = snapshot
 
     async def stats(self) -> Stats | None:
         """None once its loop is dead or stuck."""
-        return None if self._runtime.worker.stopped else self._runtime.stats()
+        return self._engine.stats()[0] if self._engine.running else None
 
-    async def open(self, order: Order) -> int:
-        number, stream = next(self._numbers), _Stream()
-        self._streams[number] = stream
-        stream.tasks.add(asyncio.create_task(self._speak(order, stream)))
+    async def open(self, request: RemoteRequest) -> int:
+        number, pipes = next(self._numbers), _Pipes()
+        self._pipes[number] = pipes
+        pipes.tasks.add(asyncio.create_task(self._speak(request, pipes)))
         return number
 
-    async def _speak(self, order: Order, stream: _Stream) -> None:
-        runtime, source = self._runtime, order.source
-        voice = order.voice and (self._voices.get(order.voice_key) or self._voices.keep(order.voice_key, order.voice))
-        options: Any = dict(order.options)
-        mode, live = options.pop("text_mode", "sentence"), options.pop("live", True)
+    async def _speak(self, request: RemoteRequest, pipes: _Pipes) -> None:
+        voice = request.voice and self._voices.keep(request.voice_key, request.voice)
+        source: Any = pipes.fragments() if request.source is None else request.source
+        stream = self._engine.astream_convert if request.converts else self._engine.astream
         try:
-            text: Any = stream.fragments() if source is None else source
-            request = await off_event_loop(
-                lambda: (
-                    runtime.conversion(text, voice, options)
-                    if order.converts
-                    else runtime.request(text, voice, options, live, text_mode=mode)
-                )
-            )
-            async with contextlib.aclosing(aread(runtime.worker, request)) as chunks:
+            async with contextlib.aclosing(stream(source, voice, **request.options)) as chunks:
                 async for chunk in chunks:
-                    await stream.sound.put(chunk)
+                    await pipes.audio.put(chunk)
         except Exception as error:
-            await stream.sound.put(error)
+            await pipes.audio.put(error)
 
     async def read(self, number: int) -> Speech | Exception | None:
-        stream = self._streams.get(number)
-        return await stream.unless_closed(stream.sound.get) if stream else None
+        pipes = self._pipes.get(number)
+        return await pipes.unless_closed(pipes.audio.get) if pipes else None
 
     async def write(self, number: int, fragment: str | None) -> None:
         """Returns once there was room for it. None ends the text."""
-        if stream := self._streams.get(number):
-            await stream.unless_closed(lambda: stream.text.put(fragment))
+        if pipes := self._pipes.get(number):
+            await pipes.unless_closed(lambda: pipes.text.put(fragment))
 
     async def close(self, number: int) -> None:
-        for task in self._streams.pop(number).tasks:
+        for task in self._pipes.pop(number).tasks:
             task.cancel()
 
     async def release_memory_occupation(self, tags: list[str] | None) -> None:
-        await off_event_loop(lambda: self._runtime.release(tags))
+        await asyncio.to_thread(self._engine.release_memory_occupation, tags)
 
     async def resume_memory_occupation(self, tags: list[str] | None) -> None:
-        await off_event_loop(lambda: self._runtime.resume(tags))
+        await asyncio.to_thread(self._engine.resume_memory_occupation, tags)
 
     async def check_weights(self, action: str) -> dict[str, Any]:
-        return await off_event_loop(lambda: self._runtime.check_weights(action))
+        return await asyncio.to_thread(self._engine.check_weights, action)
+
+    # An update in its two halves, so that every replica can check the weights before any takes them.
 
     async def stage_update(self, model: str) -> None:
-        self._staged = await off_event_loop(lambda: self._runtime.stage_update(model))
+        self._staged = await asyncio.to_thread(self._engine.lifecycle.stage_update, model)
 
     async def finish_update(self, commit: bool) -> None:
-        def finish() -> None:
-            try:
-                if commit and self._staged:
-                    self._runtime.commit_update(self._staged)
-            finally:
-                self._staged = None
-                self._runtime.platform.release_memory()
-
-        await off_event_loop(finish)
+        try:
+            if commit and self._staged:
+                await asyncio.to_thread(self._engine.lifecycle.commit_update, self._staged)
+        finally:
+            self._staged = None
+            await asyncio.to_thread(self._engine.lifecycle.platform.release_memory)

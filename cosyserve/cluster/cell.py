@@ -2,16 +2,16 @@
 
 import asyncio
 import logging
+from collections import deque
 from collections.abc import Awaitable, Callable
 from typing import Any
 
 import ray
 from ray.exceptions import RayError, RayTaskError
 
-from cosyserve.engine.settings import Settings
+from cosyserve.engine.options import EngineOptions
 from cosyserve.errors import CheckpointError, ConfigurationError, GenerationError
 from cosyserve.scheduler.stats import Stats
-from cosyserve.voices.cache import Recent
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ class Cell:
         self.stats: Stats | None = None
         self._probes = self._freshest = 0  # how many were sent, and which of them `stats` is from
         self.load = 0  # requests under way
-        self.voices = Recent[bool](WARM_VOICES)  # those whose prompts it is likely to hold
+        self.voices: deque[str] = deque(maxlen=WARM_VOICES)  # those whose prompts it is likely to hold
 
     @property
     def is_allocated(self) -> bool:
@@ -51,25 +51,26 @@ class Cell:
     async def start(
         self,
         engine: Any,
-        settings: Settings,
+        options: EngineOptions,
         snapshot: dict[str, str] | None,
         like: str | None,
         warm_up: Callable[[Any], Any],
     ) -> None:
         """`like` is the checksum that its weights must have."""
         try:
-            await self.result(engine, engine.start.remote(settings, snapshot))
+            await self.result(engine, engine.start.remote(options, snapshot))
             checksum = (
                 (await self.result(engine, engine.check_weights.remote("checksum")))["checksum"] if like else like
             )
             if checksum != like:
-                raise CheckpointError(f"{settings.model} no longer holds the weights that the other replicas have.")
+                raise CheckpointError(f"{options.model} no longer holds the weights that the other replicas have.")
             await warm_up(engine)
             self.stats = await self.result(engine, engine.stats.remote())
         except BaseException:
             ray.kill(engine)
             raise
-        self.primary_engine, self.voices = engine, Recent[bool](WARM_VOICES)
+        self.primary_engine = engine
+        self.voices.clear()
         logger.info("Replica %d is ready, in process %d.", self.index, self.pid)
 
     def lose(self, engine: Any, cause: object) -> CellLostError:

@@ -7,7 +7,7 @@ import time
 from collections.abc import AsyncGenerator, AsyncIterable, Sequence
 from typing import Any
 
-from cosyserve.cluster.actor import Order
+from cosyserve.cluster.actor import RemoteRequest
 from cosyserve.cluster.cell import Cell, CellLostError
 from cosyserve.cluster.group import Group
 from cosyserve.errors import EngineClosedError, EngineUnavailableError, GenerationError, OverloadedError
@@ -19,9 +19,10 @@ WARM_VOICE_WORTH = 1.5  # in requests under way: about what solving its prompt e
 MOST_DEATHS = 3  # a request that keeps killing cells must not take them all
 RETRY_SECONDS = 300  # that a request whose cell died waits for room elsewhere, or for the replacement
 RETRY_PAUSE = 0.2
+NONE_ALIVE = "No replica is alive. Try again once one has been replaced."
 
 
-class Tape:
+class ReplayableText:
     """Streamed text, which can be played again from its start until `forget`."""
 
     def __init__(self, source: AsyncIterable[str]) -> None:
@@ -51,15 +52,17 @@ class Tape:
 
 def choose(cells: Sequence[Cell], voice_key: str) -> Cell:
     """An idle cell beats a busy one, even a busy one that holds the voice."""
-    return min(cells, key=lambda c: (c.load > 0, c.load - WARM_VOICE_WORTH * bool(c.voices.get(voice_key))))
+    return min(cells, key=lambda c: (c.load > 0, c.load - WARM_VOICE_WORTH * (voice_key in c.voices)))
 
 
-async def from_engine(cell: Cell, engine: Any, order: Order, tape: Tape | None = None) -> AsyncGenerator[Speech, None]:
-    number = engine.open.remote(order)  # passing this reference on makes Ray run every later call after it
+async def from_engine(
+    cell: Cell, engine: Any, request: RemoteRequest, text: ReplayableText | None = None
+) -> AsyncGenerator[Speech, None]:
+    number = engine.open.remote(request)  # passing this reference on makes Ray run every later call after it
 
     async def write() -> None:
-        if tape:
-            async for fragment in tape.play():
+        if text:
+            async for fragment in text.play():
                 await cell.result(engine, engine.write.remote(number, fragment))
             await cell.result(engine, engine.write.remote(number, None))
 
@@ -87,10 +90,10 @@ async def from_engine(cell: Cell, engine: Any, order: Order, tape: Tape | None =
                 task.exception()  # the first error is the one to raise
 
 
-async def relay(group: Group, order: Order, tape: Tape | None) -> AsyncGenerator[Speech, None]:
+async def relay(group: Group, request: RemoteRequest, text: ReplayableText | None) -> AsyncGenerator[Speech, None]:
     full: set[Cell] = set()
     deaths, patience, heard = 0, 0.0, False
-    refusal: Exception = EngineUnavailableError("No replica is alive. Try again once one has been replaced.")
+    refusal: Exception = EngineUnavailableError(NONE_ALIVE)
     while True:
         if not (cells := [cell for cell in group.allocated if cell not in full]):
             if time.monotonic() > patience:
@@ -98,15 +101,17 @@ async def relay(group: Group, order: Order, tape: Tape | None) -> AsyncGenerator
             await asyncio.sleep(RETRY_PAUSE)
             full.clear()
             continue
-        cell = choose(cells, order.voice_key)
+        cell = choose(cells, request.voice_key)
         cell.load += 1
         try:
-            async with contextlib.aclosing(from_engine(cell, cell.primary_engine, order, tape)) as chunks:
+            async with contextlib.aclosing(from_engine(cell, cell.primary_engine, request, text)) as chunks:
                 async for chunk in chunks:
                     if not heard:
-                        heard = cell.voices.keep(order.voice_key, True)
-                        if tape:
-                            tape.forget()
+                        heard = True
+                        if request.voice_key not in cell.voices:
+                            cell.voices.append(request.voice_key)
+                        if text:
+                            text.forget()
                     yield chunk
             return
         except (OverloadedError, EngineUnavailableError) as error:

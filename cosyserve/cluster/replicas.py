@@ -1,27 +1,29 @@
-"""A group of replicas with an Engine's face. Voices are enrolled and stored here, and travel with each request."""
+"""The engine's interface over a group of replicas. Voices are enrolled and stored here, and travel with requests."""
 
+import asyncio
 import contextlib
 import hashlib
 import os
 import uuid
 import weakref
-from collections.abc import AsyncGenerator, AsyncIterable, Iterable
+from collections.abc import AsyncIterable, Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
-from cosyserve.cluster.actor import Order
+from cosyserve.cluster.actor import RemoteRequest
 from cosyserve.cluster.cell import Cell
 from cosyserve.cluster.group import Group
-from cosyserve.cluster.keeper import Keeper
 from cosyserve.cluster.placement import connected, spawner
-from cosyserve.cluster.relay import Tape, from_engine, relay
-from cosyserve.engine.model import Model
-from cosyserve.engine.reader import off_event_loop
-from cosyserve.engine.settings import Settings
+from cosyserve.cluster.relay import NONE_ALIVE, ReplayableText, from_engine, relay
+from cosyserve.cluster.supervisor import Supervisor
+from cosyserve.engine.admission import Ticket
+from cosyserve.engine.interface import BaseEngine, Chunks
+from cosyserve.engine.options import EngineOptions
+from cosyserve.errors import EngineUnavailableError
+from cosyserve.frontend.frontend import Frontend
 from cosyserve.scheduler.stats import Counters, Stats
-from cosyserve.speech import Speech
-from cosyserve.voices.info import VoiceInfo
+from cosyserve.voices.enrol import CheckWanted, always_wanted
 from cosyserve.voices.voice import Voice
 
 
@@ -31,101 +33,107 @@ def _portable(model: str | os.PathLike[str]) -> str:
     return str(folder.absolute()) if model not in ("starter", "seeded") and folder.is_dir() else os.fspath(model)
 
 
-class Replicas:
-    def __init__(self, settings: Settings, count: int, address: str | None, gpus: float, needs_offload: bool) -> None:
-        self._settings = settings = replace(settings, model=_portable(settings.model))
-        self._model = Model(settings.model, settings)
+class Replicas(BaseEngine):
+    """Its queue has as many places as the replicas' together. A request holds one until its first audio is back."""
+
+    def __init__(
+        self, options: EngineOptions, count: int, address: str | None, gpus: float, needs_offload: bool
+    ) -> None:
+        super().__init__(options.max_queue and options.max_queue * count)
+        self._options = options = replace(options, model=_portable(options.model))
+        self._frontend = Frontend.open(options.model, options.voice_aliases, options.trim_prompt)
         self._keys: weakref.WeakKeyDictionary[Voice, str] = weakref.WeakKeyDictionary()
+        self._relayed: set[Ticket] = set()  # of the requests that a replica counts
         with contextlib.ExitStack() as stack:
-            spawn = spawner(count, settings.device, gpus, stack.enter_context(connected(address)))
+            spawn = spawner(count, options.device, gpus, stack.enter_context(connected(address)))
             self.group = Group([Cell(index, spawn) for index in range(count)], needs_offload)
-            self._keeper = Keeper(self.group, settings, self._warm_up)
-            stack.callback(self._keeper.close)
-            self._keeper.run(self._keeper.start())
-            self.close = stack.pop_all().close
+            self._supervisor = Supervisor(self.group, options, self._warm_up)
+            stack.callback(self._supervisor.close)
+            self._supervisor.run(self._supervisor.start())
+            self._cluster = stack.pop_all()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    @property
+    def frontend(self) -> Frontend:
+        return self._frontend
 
     @property
     def running(self) -> bool:
         return bool(self.group.allocated)
 
-    @property
-    def model(self) -> str:
-        return self._model.name
-
-    @property
-    def modes(self) -> frozenset[str]:
-        return self._model.frontend.modes
-
-    @property
-    def voices(self) -> tuple[str, ...]:
-        return self._model.voices.names
-
     def stats(self) -> list[Stats]:
-        return [replace(cell.stats or Stats(Counters()), requests=cell.load) for cell in self.group.cells]
+        """What waits or was refused before it reached a replica counts as the first one's."""
+        first, *rest = (replace(cell.stats or Stats(Counters()), requests=cell.load) for cell in self.group.cells)
+        return [self._admission.added_to(first, len(self._admission.held - self._relayed)), *rest]
 
-    def _order(self, source: str | bytes | None, voice: str | None, options: dict[str, Any], converts: bool) -> Order:
+    def astream(
+        self, text: str | AsyncIterable[str], voice: str | None = None, *, ticket: Ticket | None = None, **options: Any
+    ) -> Chunks:
+        source, streamed = (text, None) if isinstance(text, str) else (None, ReplayableText(text))
+        return self._stream(source, streamed, voice, options, False, ticket)
+
+    def astream_convert(
+        self, audio: bytes, voice: str | None = None, *, ticket: Ticket | None = None, **options: Any
+    ) -> Chunks:
+        return self._stream(audio, None, voice, options, True, ticket)
+
+    def release_memory_occupation(self, tags: Iterable[str] | None = None) -> dict[str, Any]:
+        return self._supervisor.run(self._supervisor.release(tags))
+
+    def resume_memory_occupation(self, tags: Iterable[str] | None = None) -> dict[str, Any]:
+        return self._supervisor.run(self._supervisor.resume(tags))
+
+    def check_weights(self, action: str) -> dict[str, Any]:
+        return self._supervisor.run(self._supervisor.check_weights(action))
+
+    def update_weights_from_disk(self, model_path: str | os.PathLike[str]) -> dict[str, Any]:
+        frontend = Frontend.open(_portable(model_path), self._options.voice_aliases, self._options.trim_prompt)
+        answers = self._supervisor.run(self._supervisor.update(_portable(model_path)))
+        self._frontend, old = frontend, self._frontend
+        old.voices.close()
+        return answers
+
+    def close(self) -> None:
+        self._cluster.close()
+        super().close()
+
+    def _check_available(self) -> None:
+        if refusal := self._supervisor.refusal or ("" if self.running else NONE_ALIVE):
+            raise EngineUnavailableError(refusal)
+
+    def _request(
+        self, source: str | bytes | None, voice: str | None, options: dict[str, Any], converts: bool, check: CheckWanted
+    ) -> RemoteRequest:
         if (clip := options.get("ref_audio")) is not None:
-            return Order(source, converts, hashlib.sha256(clip).hexdigest(), None, options)
-        found = self._model.voices.get(voice)
-        return Order(source, converts, self._keys.setdefault(found, uuid.uuid4().hex), found, options)
+            return RemoteRequest(source, converts, hashlib.sha256(clip).hexdigest(), None, options)
+        found = self._frontend.voices.get(voice, check)
+        return RemoteRequest(source, converts, self._keys.setdefault(found, uuid.uuid4().hex), found, options)
 
     async def _warm_up(self, cell: Cell, engine: Any) -> None:
         for name in self.voices:
-            order = await off_event_loop(lambda name=name: self._order("Hello there.", name, {"seed": 0}, False))  # type: ignore[misc]
-            async with contextlib.aclosing(from_engine(cell, engine, order)) as chunks:
+            request = await asyncio.to_thread(self._request, "Hello there.", name, {"seed": 0}, False, always_wanted)
+            async with contextlib.aclosing(from_engine(cell, engine, request)) as chunks:
                 await anext(chunks)
 
     async def _stream(
-        self, source: str | bytes | None, tape: Tape | None, voice: str | None, options: dict[str, Any], converts: bool
-    ) -> AsyncGenerator[Speech, None]:
-        order = await off_event_loop(lambda: self._order(source, voice, options, converts))
-        try:
-            async with contextlib.aclosing(relay(self.group, order, tape)) as chunks:
-                async for chunk in chunks:
-                    yield chunk
-        finally:
-            if tape:
-                tape.close()
-
-    def astream(
-        self, text: str | AsyncIterable[str], voice: str | None = None, **options: Any
-    ) -> AsyncGenerator[Speech, None]:
-        source, tape = (text, None) if isinstance(text, str) else (None, Tape(text))
-        return self._stream(source, tape, voice, options, False)
-
-    def astream_convert(self, audio: bytes, voice: str | None = None, **options: Any) -> AsyncGenerator[Speech, None]:
-        return self._stream(audio, None, voice, options, True)
-
-    def add_voice(self, name: str, audio: bytes, transcript: str | None, consent: str | None) -> VoiceInfo:
-        return self._model.voices.add(name, audio, transcript, consent)
-
-    def list_voices(self) -> list[VoiceInfo]:
-        return self._model.voices.list()
-
-    def get_voice(self, voice: str) -> VoiceInfo:
-        return self._model.voices.info(voice)
-
-    def remove_voice(self, voice: str) -> None:
-        self._model.voices.remove(voice)
-
-    def release_memory_occupation(self, tags: Iterable[str] | None) -> dict[str, Any]:
-        return self._keeper.run(self._keeper.release(tags))
-
-    def resume_memory_occupation(self, tags: Iterable[str] | None) -> dict[str, Any]:
-        return self._keeper.run(self._keeper.resume(tags))
-
-    def check_weights(self, action: str) -> dict[str, Any]:
-        return self._keeper.run(self._keeper.check_weights(action))
-
-    def update_weights_from_disk(self, model_path: str) -> dict[str, Any]:
-        model = Model(_portable(model_path), self._settings)
-        answers = self._keeper.run(self._keeper.update(_portable(model_path)))
-        self._model, old = model, self._model
-        old.voices.close()
-        return answers
+        self,
+        source: str | bytes | None,
+        streamed: ReplayableText | None,
+        voice: str | None,
+        options: dict[str, Any],
+        converts: bool,
+        ticket: Ticket | None,
+    ) -> Chunks:
+        with ticket or self.admit() as held:
+            request = await held.run(
+                self._preparing, lambda: self._request(source, voice, options, converts, held.check_wanted)
+            )
+            self._relayed.add(held)
+            try:
+                async with contextlib.aclosing(relay(self.group, request, streamed)) as chunks:
+                    async for chunk in chunks:
+                        held.release()
+                        yield chunk
+            finally:
+                self._relayed.discard(held)
+                if streamed:
+                    streamed.close()

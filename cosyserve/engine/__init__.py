@@ -1,1 +1,1 @@
-"""The loop that owns the device, and the public Engine."""
+"""The engine. A request passes through admission, engine, worker and loop, and its audio returns through request."""

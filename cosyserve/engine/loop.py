@@ -1,13 +1,13 @@
-"""Plan, run, deliver. One thread calls all of this."""
+"""The loop. Each turn collects finished steps, asks the scheduler for a plan, and runs it. One thread calls it."""
 
 import logging
 from collections import deque
 from collections.abc import Iterable
 
-from cosyserve.engine.job import Job
-from cosyserve.engine.request import Part, Request
-from cosyserve.engine.utterance import Utterance
+from cosyserve.engine.request import ActiveRequest
+from cosyserve.engine.segment import ActiveSegment
 from cosyserve.errors import CapacityError, GenerationError, InvalidAudioError, InvalidLogitsError
+from cosyserve.frontend.request import Segment
 from cosyserve.models.config import ModelConfig
 from cosyserve.models.prompt import Prompt
 from cosyserve.runner.flow import FlowRow
@@ -19,12 +19,12 @@ from cosyserve.runner.wave import PendingWave, WaveRow, WaveRunner, WaveState
 from cosyserve.sampling.params import INVALID, REDRAWN
 from cosyserve.scheduler.plans import LmPlan, LmWork, Overflow, WavePlan, WaveWork
 from cosyserve.scheduler.scheduler import NOTHING, Scheduler
-from cosyserve.scheduler.states import RUNNING, STOPPED, Segment
+from cosyserve.scheduler.states import RUNNING, STOPPED, RequestState, SegmentState
 
 logger = logging.getLogger(__name__)
 
 LM_STEPS_IN_FLIGHT = 2  # so that a GPU has the next step queued when this one ends
-PARTS_AHEAD = 3  # of a live request: one in the flow, one in the LM, and one at hand
+SEGMENTS_AHEAD = 3  # of a live request: one in the flow, one in the LM, and one at hand
 
 
 class Loop:
@@ -33,8 +33,8 @@ class Loop:
     ) -> None:
         self.scheduler, self.lm, self.wave = scheduler, lm, wave
         self._config, self.platform = config, platform
-        self._open: dict[Request, Utterance] = {}
-        self._jobs: dict[Segment, Job] = {}
+        self.requests: dict[RequestState, ActiveRequest] = {}
+        self.segments: dict[SegmentState, ActiveSegment] = {}
         self._lm_flights: deque[tuple[LmPlan, Pending]] = deque()
         self._wave_flight: tuple[WavePlan | Prompt, PendingWave] | None = None  # a prompt, where it is solved ahead
 
@@ -48,71 +48,60 @@ class Loop:
             return True
         return self._wave_flight is not None and self._wave_flight[1].ready()
 
-    @property
-    def has_requests(self) -> bool:
-        return bool(self._open)
-
-    @property
-    def idle(self) -> bool:
-        """Nothing is left of any request."""
-        return not (self._open or self._jobs or self.in_flight) and self.scheduler.all_returned
-
-    def add(self, request: Request) -> None:
-        self._open[request] = utterance = Utterance(request, self._config)
-        self.scheduler.open(utterance.stream)
-        for part in request.parts:
-            self.supply(request, part)
-        if request.feed:  # a whole file's segments end out of order, so it needs more than one batch of them
-            request.feed.allow((PARTS_AHEAD if request.live else 2 * self.scheduler.width) - len(request.parts))
+    def add(self, active: ActiveRequest) -> None:
+        self.requests[active.state], request = active, active.request
+        self.scheduler.open(active.state)
+        for segment in request.segments:
+            self.supply(active, segment)
+        if request.producer:  # a whole file's segments end out of order, so it needs more than one batch of them
+            ahead = SEGMENTS_AHEAD if request.live else 2 * self.scheduler.width
+            request.producer.allow(ahead - len(request.segments))
         else:
-            self.supply(request, None)
+            self.supply(active, None)
 
-    def supply(self, request: Request, part: Part | None) -> None:
-        """A request's next part, or None after its last."""
-        if (utterance := self._open.get(request)) is None:
+    def supply(self, request: ActiveRequest, segment: Segment | None) -> None:
+        """A request's next segment or instalment of one, or None after its last."""
+        if request.over:
             return
-        if part is None:
-            utterance.complete = True
-            self._send(utterance)
-        elif job := utterance.awaiting_text:
-            job.next_parts.append(part)
-            self._extend(job)
+        if segment is None:
+            request.has_all_segments = True
+            self._deliver(request)
+        elif active := request.awaiting_text:
+            active.instalments.append(segment)
+            self._extend(active)
         else:
-            job = utterance.begin(part)
-            self._jobs[job.segment] = job
-            self.scheduler.append(job.segment)
+            active = request.add(segment, self._config)
+            self.segments[active.state] = active
+            self.scheduler.append(active.state)
 
-    def _extend(self, job: Job) -> None:
-        if job.segment.state is STOPPED and job.next_parts:
-            part = job.advance()
-            self.scheduler.extend(job.segment, len(part.lm_input), part.max_tokens, part.awaits_text)
-            if job.request.feed:
-                job.request.feed.allow(1)
+    def _extend(self, active: ActiveSegment) -> None:
+        if active.state.status is STOPPED and active.instalments:
+            segment = active.advance()
+            self.scheduler.extend(active.state, len(segment.lm_input), segment.max_tokens, segment.awaits_text)
+            if active.request.producer:
+                active.request.producer.allow(1)
 
-    def resume(self, request: Request) -> None:
-        if request in self._open:
-            self._open[request].stream.paused = False
-
-    def close(self, request: Request, error: BaseException | None = None) -> None:
+    def close(self, request: ActiveRequest, error: BaseException | None = None) -> None:
         """Ends a request early. With no error, its reader has gone."""
-        if (entry := self._open.pop(request, None)) is None:
+        if self.requests.pop(request.state, None) is None:
             return
         if error is not None:
-            request.channel.put(error)
-        for segment in entry.stream.segments:
-            del self._jobs[segment]
-        self.scheduler.close(entry.stream)
+            request.audio.put(error)
+        request.over = True
+        for segment in request.state.segments:
+            del self.segments[segment]
+        self.scheduler.close(request.state)
 
     def turn(self) -> bool:
-        """Delivers what is finished and starts one step. False if there was none to start."""
+        """Collects what is finished and starts one step. False if there was none to start."""
         if self._wave_flight and self._wave_flight[1].ready():
             (started, pending), self._wave_flight = self._wave_flight, None
             if isinstance(started, WavePlan):
-                self._deliver_wave(started, pending)
+                self._collect_wave(started, pending)
             else:
                 self.scheduler.wave.finish_ahead(started, True)
         while self._lm_flights and self._lm_flights[0][1].ready():
-            self._deliver_lm(*self._lm_flights.popleft())
+            self._collect_lm(*self._lm_flights.popleft())
         plan = self.scheduler.plan(len(self._lm_flights) < LM_STEPS_IN_FLIGHT, self._wave_flight is None)
         if isinstance(plan, LmPlan):
             self._run_lm(plan)
@@ -142,10 +131,10 @@ class Loop:
             self.scheduler.wave.finish_ahead(prompt, False)
         return self._wave_flight is not None
 
-    def _fail(self, segment: Segment, error: GenerationError) -> None:
-        if segment in self._jobs:
+    def _fail(self, segment: SegmentState, error: GenerationError) -> None:
+        if segment in self.segments:
             logger.error("A request failed: %s", error)
-            self.close(self._jobs[segment].request, error)
+            self.close(self.requests[segment.request], error)
 
     def _fail_step(self, stage: str, work: Iterable[LmWork | WaveWork], cause: Exception) -> None:
         """An error in a step, such as running out of memory, costs the requests in it and no others.
@@ -168,22 +157,22 @@ class Loop:
 
     def _run_lm(self, plan: LmPlan) -> None:
         try:
-            self._lm_flights.append((plan, self.lm.submit([self._jobs[w.segment].lm_row(w) for w in plan.work])))
+            self._lm_flights.append((plan, self.lm.submit([self.segments[w.segment].lm_row(w) for w in plan.work])))
         except Exception as error:
             self._fail_step("LM", plan.work, error)
 
     def _run_wave(self, plan: WavePlan) -> None:
         try:
-            self._wave_flight = plan, self.wave.submit([self._jobs[w.segment].wave_row(w) for w in plan.work])
+            self._wave_flight = plan, self.wave.submit([self.segments[w.segment].wave_row(w) for w in plan.work])
         except Exception as error:
             self._fail_step("token-to-wave", plan.work, error)
 
-    def _deliver_lm(self, plan: LmPlan, pending: Pending) -> None:
+    def _collect_lm(self, plan: LmPlan, pending: Pending) -> None:
         counters = self.scheduler.counters
         self.scheduler.time(plan)
         for work, token in zip(plan.work, pending.result().tolist(), strict=False):
             outcome = NOTHING
-            if work.position is not None and work.segment.state is RUNNING:
+            if work.position is not None and work.segment.status is RUNNING:
                 if token == INVALID:
                     counters.invalid_logits += 1
                     message = f"The LM's logits for token {work.position} hold NaN or +inf, or nothing finite."
@@ -193,12 +182,12 @@ class Loop:
                 else:
                     counters.tokens += 1
                     counters.ras_rejections += token >= REDRAWN
-                    outcome = self._jobs[work.segment].accept(token % REDRAWN)
+                    outcome = self.segments[work.segment].accept(token % REDRAWN)
             self.scheduler.finish_lm(work, outcome)
-            if work.segment.state is STOPPED:
-                self._extend(self._jobs[work.segment])
+            if work.segment.status is STOPPED:
+                self._extend(self.segments[work.segment])
 
-    def _deliver_wave(self, plan: WavePlan, pending: PendingWave) -> None:
+    def _collect_wave(self, plan: WavePlan, pending: PendingWave) -> None:
         self.scheduler.time(plan)
         for work, samples, state in zip(plan.work, pending.result(), pending.states, strict=True):
             seconds = 0.0
@@ -206,18 +195,18 @@ class Loop:
                 self.scheduler.counters.invalid_audio += 1
                 message = "The flow or the vocoder gave NaN or infinity. Check the weights, or try --dtype float32."
                 self._fail(work.segment, InvalidAudioError(message))
-            elif job := self._jobs.get(work.segment):
-                job.state = state
+            elif active := self.segments.get(work.segment):
+                active.wave_state = state
                 if len(samples):
-                    job.emit(work, samples)
+                    active.emit(work, samples)
                     if work.last:
-                        del self._jobs[work.segment]
+                        del self.segments[work.segment]
                     if not self.scheduler.pace.holds_back(work):
-                        seconds = self._send(self._open[job.request])
+                        seconds = self._deliver(self.requests[work.segment.request])
             self.scheduler.finish_wave(work, None if samples is None else seconds)
 
-    def _send(self, utterance: Utterance) -> float:
-        seconds = utterance.send()
-        if utterance.over:
-            del self._open[utterance.request]
+    def _deliver(self, request: ActiveRequest) -> float:
+        seconds = request.deliver()
+        if request.over:
+            del self.requests[request.state]
         return seconds

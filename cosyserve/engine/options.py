@@ -1,76 +1,65 @@
-"""What a caller can choose about one request, and the checks that need nothing but the values."""
+"""What a user can choose about an engine. Each field is an argument of Engine and a flag. It needs no torch."""
 
-import secrets
-from collections.abc import AsyncIterable, Iterable
-from dataclasses import asdict, replace
-from os import PathLike
-from typing import Any, Literal, TypedDict
+import argparse
+import os
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
 
-from cosyserve.errors import CheckpointError, InvalidRequestError
-from cosyserve.models.checkpoint import Checkpoint
-from cosyserve.models.settings import SETTINGS_FILE
-from cosyserve.sampling.params import SamplingParams
+from cosyserve.flags import POSITIVE, Rule, check_options, integer, one_of, option
 
-MAX_INSTRUCTIONS = 4096  # characters, as OpenAI's
-
-Audio = bytes | str | PathLike[str]  # a file's content, or its path
-Text = str | Iterable[str] | AsyncIterable[str]
-TextMode = Literal["sentence", "token"]
+BACKENDS = one_of("auto", "torch", "onnxruntime", "tensorrt")
+ALIASES = Rule(
+    "a mapping of names to voices' names",
+    lambda names: isinstance(names, Mapping) and all(isinstance(name, str) for name in (*names, *names.values())),
+)
+LOAD = "load"  # the group whose flags only a server has
 
 
-class Sampling(TypedDict, total=False):
-    """What is left out or None takes the checkpoint's default; the seed is then random."""
-
-    seed: int | None
-    temperature: float | None
-    top_p: float | None
-    top_k: int | None
-    repetition_window: int | None
-    repetition_threshold: float | None
+def _alias(text: str) -> tuple[str, str]:
+    name, _, voice = (side.strip() for side in text.partition("="))
+    if not (name and voice):
+        raise argparse.ArgumentTypeError(f"must be NAME=VOICE, such as alloy=john, not {text!r}")
+    return name, voice
 
 
-class Sound(TypedDict, total=False):
-    """The options that conversion has too."""
+@dataclass(frozen=True)
+class EngineOptions:
+    model: str | os.PathLike[str] = option(
+        "starter", "starter, cosyvoice3, cosyvoice3-rl, seeded, a hub id or a folder (%(default)s)"
+    )
+    _: KW_ONLY
+    device: str = option("auto", "auto, cpu, mps, cuda or cuda:N")
+    dtype: str = option("auto", "auto, float32, bfloat16, or on a CPU int8: auto with no trial")
+    eager: bool = option(False, "don't capture GPU graphs")
+    fuse: bool = option(True, "don't try the fused GPU kernels")
+    cache_gb: float | None = option(None, "memory for the caches (a share of what is free)", POSITIVE)
+    flow_cache: str = option("auto", "int8 holds about twice the audio, less exactly", one_of("auto", "int8"))
+    trim_prompt: bool = option(True, "give the flow each voice's whole clip")
+    flow_steps: int | None = option(
+        None, "steps of the flow's solver (the checkpoint's: 10 for CosyVoice3)", integer(1, 100)
+    )
+    guided_steps: int | None = option(None, "how many of the first flow steps use guidance (all)", integer(0, 100))
+    guidance_every: int = option(1, "reuse the flow's guidance for N steps (1)", integer(1, 100), metavar="N")
+    vocoder_backend: str = option("auto", "what runs the vocoder", BACKENDS)
+    flow_backend: str = option("auto", "what runs the flow's transformer", BACKENDS)
+    voice_aliases: Mapping[str, str] | None = option(
+        None,
+        "another name for a voice; may be repeated",
+        ALIASES,
+        flag="--voice-alias",
+        type=_alias,
+        action="append",
+        metavar="NAME=VOICE",
+    )
+    max_queue: int | None = option(
+        None, "requests that may wait in an engine (%(default)s)", integer(1), LOAD, metavar="N"
+    )
+    step_timeout: float | None = option(
+        None, "the time after which an engine's step counts as stuck (%(default)s)", POSITIVE, LOAD, metavar="SECONDS"
+    )
+    drain_timeout: float = option(
+        120, "the time to finish in, at SIGTERM or a release (%(default)s)", POSITIVE, LOAD, metavar="SECONDS"
+    )
 
-    ref_audio: Audio | None
-    speed: float | None
-    sample_rate: int | None
-
-
-class Options(Sampling, Sound, total=False):
-    instructions: str | None
-    ref_text: str | None
-    language: str | None
-    normalize: bool | None
-
-
-def given(options: Options | Sound, kind: type) -> dict[str, Any]:
-    """Those that aren't None. A name that `kind` lacks is a mistake in the calling code."""
-    names = kind.__annotations__.keys()
-    if unknown := options.keys() - names:
-        raise TypeError(f"Unknown argument {min(unknown)!r}. The options are {', '.join(names)}.")
-    return {name: value for name, value in options.items() if value is not None}
-
-
-def default_sampling(checkpoint: Checkpoint) -> SamplingParams:
-    try:
-        return SamplingParams(0, **asdict(checkpoint.config.sampling))
-    except InvalidRequestError as error:  # or every request would be blamed for it
-        raise CheckpointError(f"{checkpoint.folder / SETTINGS_FILE}: {error}") from error
-
-
-def choose_sampling(defaults: SamplingParams, values: dict[str, Any]) -> SamplingParams:
-    chosen = {name: value for name, value in values.items() if name in Sampling.__annotations__}
-    return replace(defaults, **{"seed": secrets.randbits(63)} | chosen)
-
-
-def check_string(value: object, param: str, limit: int, noun: str) -> str:
-    if not isinstance(value, str):
-        raise InvalidRequestError(f"{noun} must be a string, not {type(value).__name__}.", param)
-    if len(value) > limit:
-        raise InvalidRequestError(f"{noun} has {len(value):,} characters; the limit is {limit:,}.", param)
-    try:
-        value.encode()
-    except UnicodeEncodeError as error:
-        raise InvalidRequestError(f"{noun} isn't valid Unicode at character {error.start}.", param) from error
-    return value
+    def __post_init__(self) -> None:
+        check_options(self)

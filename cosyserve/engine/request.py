@@ -1,45 +1,157 @@
-"""A request as the loop takes it."""
+"""Where a request's audio is delivered: its segments' chunks in order, with even pauses, into its reader's queue."""
 
-from dataclasses import dataclass, field
+import asyncio
+import contextlib
+import logging
+import operator
+import threading
+from collections import deque
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 
-from cosyserve.audio.shape import Shaper
-from cosyserve.engine.channel import Channel
-from cosyserve.engine.feed import Feed
-from cosyserve.engine.fragments import Fragments
-from cosyserve.models.prompt import Prompt
-from cosyserve.sampling.params import SamplingParams
+import numpy as np
 
-USUAL_SHARE_OF_LIMIT = 0.35  # of its max_tokens that a segment is expected to take
+from cosyserve.engine.segment import ActiveSegment
+from cosyserve.frontend.request import Request, Segment
+from cosyserve.models.config import SAMPLE_RATE, SAMPLES_PER_TOKEN, ModelConfig
+from cosyserve.scheduler.states import RequestState, SegmentState
+from cosyserve.speech import FinishReason, Speech, SpokenSegment, join
+
+logger = logging.getLogger(__name__)
+
+MAX_UNREAD = 30 * SAMPLE_RATE  # past this the request waits for its reader, until half of it is read
+NOTHING_TO_SAY = SAMPLE_RATE // 5  # samples of silence for a text with no words
+MIN_PREFIX = 4  # positions; fewer aren't worth a copy
 
 
-@dataclass(frozen=True)
-class Part:
-    """One segment: what the LM starts from, or else the tokens themselves. Or, token by token, a piece of one."""
+class ActiveRequest:
+    """A request while the loop has it. All but `audio` is for the loop's thread, which `on_loop` runs a function on."""
 
-    lm_input: tuple[int, ...] = ()
-    min_tokens: int = 0  # both count from the segment's start
-    max_tokens: int = 0
-    tokens: tuple[int, ...] = ()
-    awaits_text: bool = False  # at max_tokens, the next part goes on with the same segment
-    reserve: int = 0  # tokens to make room for, while the segment's length isn't known
-    pause: int = 0  # tokens of silence between the last sound of the segment before and this one's first
-    text: str = ""  # the segment's, and the number of its ids
-    text_tokens: int = 0
-    prefix: int = 0  # leading positions of a segment's input that don't depend on its text
+    def __init__(
+        self,
+        request: Request,
+        on_begin: Callable[[], None] = lambda: None,
+        on_loop: Callable[[Callable[[], None]], None] = operator.call,
+    ) -> None:
+        self.request, self.state = request, RequestState(request.live, on_begin)
+        self.audio = AudioQueue(on_room=partial(on_loop, self.state.resume))
+        self.has_all_segments = False
+        self.over = False  # its last chunk is delivered, or it was closed
+        self._segments: deque[ActiveSegment] = deque()  # those with audio still to deliver
+        self._count = 0  # of segments so far
+        self._samples = 0  # delivered
+        self._start: int | None = None  # the sample at which the first of `_segments` began to be heard
+        self._silence: int | None = None  # tokens of it that the last segment ended in
+        self._finish_reason: FinishReason = "stop"
 
     @property
-    def expected_tokens(self) -> int:
-        return max(self.min_tokens, len(self.tokens), self.reserve, int(USUAL_SHARE_OF_LIMIT * self.max_tokens))
+    def awaiting_text(self) -> ActiveSegment | None:
+        """In token mode, the segment whose next instalment has yet to come."""
+        last = self._segments[-1] if self._segments else None
+        return last if last and (last.instalments[-1] if last.instalments else last.segment).awaits_text else None
+
+    def add(self, segment: Segment, config: ModelConfig) -> ActiveSegment:
+        state = SegmentState(
+            self.state,
+            self.request.prompt,
+            prompt_tokens=len(self.request.prompt.tokens),
+            inputs=len(segment.lm_input),
+            max_tokens=segment.max_tokens,
+            expected_tokens=segment.expected_tokens,
+            spoken=len(segment.tokens),
+            awaits_text=segment.awaits_text,
+            paged=not self.request.full_attention,
+            prefix=segment.lm_input[: segment.prefix] if segment.prefix >= MIN_PREFIX else (),
+        )
+        self._segments.append(ActiveSegment(self.request, self._count, segment, state, config))
+        self._count += 1
+        return self._segments[-1]
+
+    def deliver(self) -> float:
+        """Gives the reader all that is next in order, and returns the seconds for which it will play."""
+        before = self._samples
+        while self._segments and self._segments[0].chunks:
+            active = self._segments[0]
+            chunk = active.chunks.popleft()
+            if self._start is None:
+                pause = self._pause_before(active)
+                chunk, self._start = join([pause, chunk]), self._samples + len(pause.samples)
+            self._samples += len(chunk.samples)
+            if chunk.finish_reason:
+                chunk = replace(chunk, segments=self._end(active, self._start))
+            self._put(chunk)
+        if self.has_all_segments and not self._segments and not self.over:  # the text ended after its audio did
+            self._put(Speech(np.zeros(0 if self._count else NOTHING_TO_SAY, np.float32), SAMPLE_RATE, []))
+        return (self._samples - before) / SAMPLE_RATE / self.request.shaper.speed
+
+    def _pause_before(self, active: ActiveSegment) -> Speech:
+        """What the model's own silence on both sides leaves of the pause. It counts as tokens, but skips the flow."""
+        count = 0
+        if self._silence is not None:
+            count = max(0, active.segment.pause - self._silence - active.count_silence(active.spoken))
+        tokens = list(active.config.rules.silence_ids[:1] or (0,)) * count
+        return Speech(np.zeros(count * SAMPLES_PER_TOKEN, np.float32), SAMPLE_RATE, tokens)
+
+    def _end(self, active: ActiveSegment, start: int) -> list[SpokenSegment]:
+        self._segments.popleft()
+        self._start, self._silence, segment = None, active.count_silence(reversed(active.spoken)), active.segment
+        if self.request.producer:
+            self.request.producer.allow(1)
+        if active.finish_reason == "length":
+            self._finish_reason, limit = "length", segment.max_tokens
+            if segment.min_tokens < limit:
+                logger.warning("The LM didn't stop, so a segment was cut at its limit of %d tokens.", limit)
+        rate = SAMPLE_RATE * self.request.shaper.speed
+        spoken = SpokenSegment(segment.text, start / rate, self._samples / rate, segment.text_tokens)
+        return [spoken] if segment.lm_input else []
+
+    def _put(self, chunk: Speech) -> None:
+        self.over = self.has_all_segments and not self._segments
+        self.state.paused = self.audio.put(replace(chunk, finish_reason=self._finish_reason if self.over else None))
 
 
-@dataclass(frozen=True, eq=False)
-class Request:
-    parts: list[Part]  # those that are known at the start
-    prompt: Prompt  # the flow's copy; requests that hold the same object share its pages
-    sampling: SamplingParams
-    live: bool = True
-    full_attention: bool = False
-    feed: Feed[Part] | None = None  # the rest
-    fragments: Fragments | None = None  # what the feed reads, where the text is streamed in
-    shaper: Shaper = field(default_factory=Shaper)  # the reader's; the loop only asks for its speed
-    channel: Channel = field(default_factory=Channel)
+class AudioQueue:
+    """Carries chunks, or an error, from the loop's thread to a reader, sync or async."""
+
+    def __init__(self, on_room: Callable[[], None]) -> None:
+        self._on_room = on_room
+        self._items: deque[Speech | BaseException] = deque()
+        self._changed = threading.Condition()
+        self._wake: Callable[[], object] | None = None
+        self._unread = 0
+        self._full = False
+
+    def put(self, item: Speech | BaseException) -> bool:
+        """Whether the reader is now so far behind that the writer should wait for `on_room`."""
+        with self._changed:
+            self._items.append(item)
+            self._unread += len(item.samples) if isinstance(item, Speech) else 0
+            self._full |= self._unread > MAX_UNREAD
+            self._changed.notify()
+            wake, self._wake = self._wake, None
+            if wake:
+                with contextlib.suppress(RuntimeError):  # the reader's event loop has closed
+                    wake()
+            return self._full
+
+    def get(self) -> Speech:
+        with self._changed:
+            self._changed.wait_for(lambda: self._items)
+            item = self._items.popleft()
+            if isinstance(item, BaseException):
+                raise item
+            self._unread -= len(item.samples)
+            if self._full and self._unread <= MAX_UNREAD // 2:
+                self._full = False
+                self._on_room()
+            return item
+
+    async def aget(self) -> Speech:
+        arrived, loop = asyncio.Event(), asyncio.get_running_loop()
+        with self._changed:
+            if self._items:
+                return self.get()
+            self._wake = lambda: loop.call_soon_threadsafe(arrived.set)
+        await arrived.wait()
+        return self.get()

@@ -1,33 +1,45 @@
-"""The thread that runs the loop, and the only door to it from other threads."""
+"""The thread that runs the loop, the only door to it from other threads, and what it does while idle."""
 
 import contextlib
 import copy
+import itertools
 import logging
 import queue
 import threading
 import time
-from collections.abc import AsyncGenerator, Callable, Generator
+from collections import deque
+from collections.abc import AsyncGenerator, Callable, Generator, Iterable
 
 from cosyserve.engine.loop import Loop
-from cosyserve.engine.request import Request
-from cosyserve.errors import CosyserveError, EngineClosedError, EngineUnavailableError, GenerationError, OverloadedError
+from cosyserve.engine.request import ActiveRequest, AudioQueue
+from cosyserve.errors import (
+    CosyserveError,
+    EngineClosedError,
+    EngineUnavailableError,
+    GenerationError,
+    InvalidRequestError,
+)
+from cosyserve.frontend.frontend import Frontend
+from cosyserve.frontend.request import Request
 from cosyserve.scheduler.stats import Stats
 from cosyserve.speech import Speech
+from cosyserve.voices.library import MAX_LOADED
 
 logger = logging.getLogger(__name__)
 
 POLL_SECONDS = 1e-4  # while a GPU works, which of its two lanes ends first isn't known
 DRAIN_POLL_SECONDS = 0.01
 QUIET_SECONDS = 0.25  # between a request's work and a chore, since one request often follows another
+MAX_WARM_VOICES = MAX_LOADED // 2  # at one go; more would push those in use out of the library's memory
+JOIN_SECONDS = 30  # the garbage collector may close an engine on the very thread that enrols for its warmer
 
 
 class Worker:
-    def __init__(self, loop: Loop, max_queue: int | None = None, step_timeout: float | None = None) -> None:
-        self.loop, self._scheduler, self._max_queue = loop, loop.scheduler, max_queue
+    def __init__(self, loop: Loop, step_timeout: float | None = None) -> None:
+        self.loop, self.scheduler = loop, loop.scheduler
         self._inbox: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._lock = threading.Lock()
-        self._readers: set[Request] = set()
-        self._arriving: set[Request] = set()  # in the inbox
+        self._requests: set[ActiveRequest] = set()  # those that have a reader
         self.stopped: str | None = None  # why it will take no more requests
         self.refusal: str | None = None  # why it takes none, while the engine is sound
         self._busy_since: float | None = None
@@ -40,65 +52,50 @@ class Worker:
         if step_timeout:
             threading.Thread(target=self._watch, args=[step_timeout], name="cosyserve-watch", daemon=True).start()
 
-    @property
-    def queued(self) -> int:
-        return len(self._arriving) + len(self._scheduler.queue)
-
-    def page_share(self) -> float:
-        return self._scheduler.page_share()
-
     def stats(self) -> Stats:
-        caches = {} if self._ended.is_set() else self._scheduler.cache_use()
-        up = not (self.stopped or self.refusal)
-        return Stats(copy.deepcopy(self._scheduler.counters), up, len(self._readers), self.queued, caches)
+        """Its requests are those that have begun. The others hold tickets."""
+        caches = {} if self._ended.is_set() else self.scheduler.cache_use()
+        up, begun = not (self.stopped or self.refusal), sum(active.state.begun for active in self._requests.copy())
+        return Stats(copy.deepcopy(self.scheduler.counters), up, begun, 0, caches)
 
-    def check_room(self) -> None:
+    def check_available(self) -> None:
         if self.stopped:
             raise EngineClosedError(self.stopped)
         if self.refusal:
             raise EngineUnavailableError(self.refusal)
-        if self._max_queue and self.queued >= self._max_queue:
-            self._scheduler.counters.refused += 1
-            raise OverloadedError(f"The queue is full, at {self._max_queue} requests. Try again shortly.")
 
-    def stream(self, request: Request) -> Generator[Speech, None, None]:
+    def stream(self, request: Request, on_begin: Callable[[], None] = lambda: None) -> Generator[Speech, None, None]:
         """Work starts at the first read, and stops when the generator is closed or dropped."""
-        with self._submitted(request):
-            while (chunk := request.channel.get()).finish_reason is None:
+        with self._submitted(request, on_begin) as audio:
+            while (chunk := audio.get()).finish_reason is None:
                 yield chunk
         yield chunk
 
-    async def astream(self, request: Request) -> AsyncGenerator[Speech, None]:
-        with self._submitted(request):
-            while (chunk := await request.channel.aget()).finish_reason is None:
+    async def astream(self, request: Request, on_begin: Callable[[], None]) -> AsyncGenerator[Speech, None]:
+        with self._submitted(request, on_begin) as audio:
+            while (chunk := await audio.aget()).finish_reason is None:
                 yield chunk
         yield chunk
 
     @contextlib.contextmanager
-    def _submitted(self, request: Request) -> Generator[None, None, None]:
-        request.channel.on_room = lambda: self._inbox.put(lambda: self.loop.resume(request))
+    def _submitted(self, request: Request, on_begin: Callable[[], None]) -> Generator[AudioQueue, None, None]:
+        active = ActiveRequest(request, on_begin, self._inbox.put)
         try:
             with self._lock:
-                self.check_room()
-                self._readers.add(request)
-                self._arriving.add(request)
-                self._inbox.put(lambda: self._add(request))
-            if request.feed:
-                request.feed.start(
-                    lambda part: self._inbox.put(lambda: self.loop.supply(request, part)),
-                    lambda error: self._inbox.put(lambda: self.loop.close(request, error)),
+                self.check_available()
+                self._requests.add(active)
+                self._inbox.put(lambda: self.loop.add(active))
+            if request.producer:
+                request.producer.start(
+                    lambda segment: self._inbox.put(lambda: self.loop.supply(active, segment)),
+                    lambda error: self._inbox.put(lambda: self.loop.close(active, error)),
                 )
-            yield
+            yield active.audio
         finally:  # with no lock: the garbage collector may close a generator on a thread that holds it
-            self._readers.discard(request)
-            request.channel.on_room = lambda: None
-            self._inbox.put(lambda: self.loop.close(request))
-            if request.feed:
-                request.feed.stop()
-
-    def _add(self, request: Request) -> None:
-        self.loop.add(request)
-        self._arriving.discard(request)
+            self._requests.discard(active)
+            self._inbox.put(lambda: self.loop.close(active))
+            if request.producer:
+                request.producer.stop()
 
     def when_idle(self, chore: Callable[[Loop], bool]) -> bool:
         """The chore's answer, once no request has work; False if the worker stops first. For one thread at a time."""
@@ -113,18 +110,16 @@ class Worker:
             chore, self._chore = self._chore, None
             self._answers.put(not (self.stopped or self.refusal) and chore(self.loop))
 
-    def retire(self, reason: str, seconds: float) -> None:
+    def drain(self, reason: str, seconds: float) -> None:
         """Refuses new requests, gives those under way so long to finish, and ends. The engine lives on."""
         with self._lock:
             self.refusal = reason
         deadline = time.monotonic() + seconds
-        while not self._ended.is_set() and time.monotonic() < deadline and (self._arriving or self._has_requests()):
+        while not self._ended.is_set() and time.monotonic() < deadline:
+            if all(active.over for active in self._requests.copy()):
+                break
             time.sleep(DRAIN_POLL_SECONDS)
         self._end()
-
-    def _has_requests(self) -> bool:
-        loop = getattr(self, "loop", None)
-        return loop is not None and loop.has_requests
 
     def close(self, reason: str = "The engine is closed.") -> None:
         with self._lock:
@@ -177,11 +172,10 @@ class Worker:
 
     def _fail_readers(self, kind: type[CosyserveError], reason: str) -> None:
         """One that has all of its audio never reads this far."""
-        self._arriving.clear()
-        for request in self._readers.copy():
-            request.channel.put(kind(reason))
-            if request.feed:
-                request.feed.stop()
+        for active in self._requests.copy():
+            active.audio.put(kind(reason))
+            if active.request.producer:
+                active.request.producer.stop()
 
     def _take_commands(self, wait: bool) -> bool:
         """Runs those that have come; with `wait`, first waits for one or for a result. False when told to stop."""
@@ -201,4 +195,61 @@ class Worker:
             if (command := self._inbox.get()) is None:
                 return False
             command()
+        return True
+
+
+class PromptWarmer:
+    """Solves voices' flow prompts ahead of their first request. Its thread lives only while it has voices to solve."""
+
+    def __init__(self) -> None:
+        self._lists: deque[tuple[Worker, Frontend, Iterable[str]]] = deque()
+        self._warned: set[str] = set()
+        self._lock = threading.Lock()
+        self._thread: threading.Thread | None = None
+
+    def add(self, worker: Worker, frontend: Frontend, names: Iterable[str]) -> None:
+        """They are read on another thread, and solved in order until one has no room or the worker ends."""
+        with self._lock:
+            self._lists.append((worker, frontend, names))
+            if self._thread is None:
+                self._thread = threading.Thread(target=self._run, name="cosyserve-warmer", daemon=True)
+                self._thread.start()
+
+    def join(self) -> None:
+        """Once the worker has ended, this takes no longer than the clip that is being enrolled."""
+        if (thread := self._thread) and thread is not threading.current_thread():
+            thread.join(JOIN_SECONDS)
+
+    def _run(self) -> None:
+        while True:
+            with self._lock:
+                if not self._lists:
+                    self._thread = None
+                    return
+                worker, frontend, names = self._lists.popleft()
+            try:
+                for name in itertools.islice(names, MAX_WARM_VOICES):
+                    if not self._solve(worker, frontend, name):
+                        break
+            except Exception as error:
+                logger.warning("Voices can't be prepared ahead, so each is at its first request: %s", error)
+
+    def _solve(self, worker: Worker, frontend: Frontend, name: str) -> bool:
+        """Whether to go on with the next."""
+        if not worker.when_idle(lambda _: True):  # loading it may mean enrolling it
+            return False
+        try:
+            voice = frontend.voices.find(name)
+        except InvalidRequestError as error:
+            if name not in self._warned:
+                self._warned.add(name)
+                logger.warning("A voice can't be prepared ahead: %s", error)
+            return True
+        if voice is None:
+            return True
+        prompt = frontend.flow_prompt(voice)
+        if not worker.when_idle(lambda loop: loop.reserve_prompt(prompt)):
+            return False
+        while worker.when_idle(lambda loop: loop.solve_prompt(prompt)):
+            pass
         return True

@@ -78,7 +78,7 @@ class VocoderRunner:
         )
         self.stepper = self._new_stepper()
 
-    def afresh(self) -> Self:
+    def with_new_graphs(self) -> Self:
         """The same weights with graphs of its own, which go when it does."""
         runner = copy.copy(self)
         runner.stepper = runner._new_stepper()

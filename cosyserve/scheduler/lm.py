@@ -3,7 +3,7 @@
 from cosyserve.scheduler.plans import Limits, LmPlan, LmWork, Overflow
 from cosyserve.scheduler.pool import Pool
 from cosyserve.scheduler.prefixes import KeptPrefixes
-from cosyserve.scheduler.states import READY, RUNNING, WAITING, Segment
+from cosyserve.scheduler.states import READY, RUNNING, WAITING, SegmentState
 from cosyserve.scheduler.stats import Counters
 
 
@@ -13,20 +13,20 @@ class LmPlanner:
         self.slots = Pool(limits.lm_slots)
         self.blocks = Pool(limits.lm_blocks)
         self.prefixes = KeptPrefixes(self.blocks, limits.block_size)
-        self._holders: set[Segment] = set()
+        self._holders: set[SegmentState] = set()
 
     @property
     def held(self) -> int:
         """Blocks that are neither free nor a kept prefix's."""
         return self.blocks.size - self.blocks.free - self.prefixes.blocks
 
-    def _blocks_for(self, segment: Segment) -> int:
+    def _blocks_for(self, segment: SegmentState) -> int:
         return -(-(segment.inputs + segment.planned) // self._limits.block_size)
 
-    def too_long(self, segment: Segment) -> bool:
+    def too_long(self, segment: SegmentState) -> bool:
         return self._blocks_for(segment) > self.blocks.size
 
-    def admit(self, segment: Segment) -> bool:
+    def allocate(self, segment: SegmentState) -> bool:
         """Gives a waiting segment a slot and blocks for all that it has so far, if they can be had."""
         if not self._grow(segment, slots=1):
             return False
@@ -34,7 +34,7 @@ class LmPlanner:
         segment.has_history = False
         return True
 
-    def _grow(self, segment: Segment, slots: int = 0) -> bool:
+    def _grow(self, segment: SegmentState, slots: int = 0) -> bool:
         blocks = self._blocks_for(segment) - len(segment.blocks)
         if blocks > self.blocks.free or slots > self.slots.free:
             idle = [other for other in self._holders if not other.lm_steps and segment.outranks(other)]
@@ -43,9 +43,9 @@ class LmPlanner:
             if slots > self.slots.free + sum(other.slot is not None for other in idle):
                 return False
             self.prefixes.make_room(blocks)
-            for victim in sorted(idle, key=Segment.victim_order):
+            for victim in sorted(idle, key=SegmentState.victim_order):
                 if blocks > self.blocks.free or (slots > self.slots.free and victim.slot is not None):
-                    if victim.state is READY:
+                    if victim.status is READY:
                         victim.move(WAITING)
                     self._counters.lm_preemptions += 1
                     self.release(victim)
@@ -53,34 +53,34 @@ class LmPlanner:
         self._holders.add(segment)
         return True
 
-    def release_slot(self, segment: Segment) -> None:
+    def release_slot(self, segment: SegmentState) -> None:
         if segment.slot is not None:
             self.slots.give([segment.slot])
             segment.slot = None
 
-    def release(self, segment: Segment) -> None:
+    def release(self, segment: SegmentState) -> None:
         self.release_slot(segment)
         self.blocks.give(segment.blocks)
         segment.cached = 0
         self._holders.discard(segment)
 
     @staticmethod
-    def can_run(segment: Segment) -> bool:
+    def can_run(segment: SegmentState) -> bool:
         """A running segment can: its next input is the token in flight, which the device already has."""
-        return (segment.state is RUNNING or segment.state is READY) and segment.planned < segment.max_tokens
+        return (segment.status is RUNNING or segment.status is READY) and segment.planned < segment.max_tokens
 
-    def plan(self, segments: list[Segment], now: float) -> LmPlan | Overflow | None:
+    def plan(self, segments: list[SegmentState], now: float) -> LmPlan | Overflow | None:
         """One step for these segments, which are in order of urgency."""
         runnable, size = list(filter(self.can_run, segments)), self._limits.block_size
         short = [segment for segment in runnable if segment.inputs + segment.planned > size * len(segment.blocks)]
         for segment in sorted(short, key=lambda segment: segment.rank):
             if self.too_long(segment):
                 return Overflow(segment, "LM")
-            if segment.state is not WAITING and not self._grow(segment):
+            if segment.status is not WAITING and not self._grow(segment):
                 # The younger ones sit out, so that their steps end and they can be preempted.
                 runnable = [other for other in runnable if other.rank < segment.rank]
                 break
-        runnable = [segment for segment in runnable if segment.state is not WAITING]  # an elder has just preempted it
+        runnable = [segment for segment in runnable if segment.status is not WAITING]  # an elder has just preempted it
         work = []
         spare = self._limits.step_tokens - len(runnable)  # each gets a position; long inputs share the rest
         for segment in runnable:
@@ -88,7 +88,7 @@ class LmPlanner:
             spare -= item.count - 1
         return LmPlan(work, now) if work else None
 
-    def _start(self, segment: Segment, most: int) -> LmWork:
+    def _start(self, segment: SegmentState, most: int) -> LmWork:
         work = LmWork(segment, segment.cached, most, None, False)
         if not work.start and segment.prefix:
             work.copies = self.prefixes.restore(segment.prefix, segment.blocks)
@@ -104,6 +104,6 @@ class LmPlanner:
                 work.saves, segment.owes_prefix = bool(work.copies), False
         segment.cached = work.start + work.count
         segment.lm_steps += 1
-        if segment.state is READY:
+        if segment.status is READY:
             segment.move(RUNNING)
         return work

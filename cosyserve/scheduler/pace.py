@@ -1,4 +1,4 @@
-"""How many streams the device can feed in real time, from how long its steps have been taking."""
+"""How many live requests the device can feed in real time, from how long its steps have been taking."""
 
 import bisect
 import math
@@ -8,17 +8,17 @@ from collections.abc import Collection
 
 from cosyserve.models.config import CHUNK_TOKENS
 from cosyserve.scheduler.plans import LmPlan, WavePlan, WaveWork
-from cosyserve.scheduler.states import Segment, Stream
+from cosyserve.scheduler.states import RequestState, SegmentState
 
 SAMPLES = 5  # kept of each batch size; their median shrugs off a stall
 FRESH_SECONDS = 10.0  # a size that was last seen this long before the latest step no longer counts
 UNLIMITED = 4096
 ROUND_SECONDS = 0.8  # in which every listener gets a second of audio; the rest is for new inputs and for stalls
 SHORT_ROUND_SECONDS = 0.3  # while someone has only a first chunk to play
-RESERVE = 1.4  # seconds; a stream that begins in a crowd has a little more
+RESERVE = 1.4  # seconds; a request that begins in a crowd has a little more
 QUEUED_SECONDS = 1.0
-FAR_AHEAD = 30.0  # seconds of slack, past which a stream only fills up batches
-TOO_SLOW = 0.9  # seconds for one stream's second of audio: no listener could be protected
+FAR_AHEAD = 30.0  # seconds of slack, past which a request only fills up batches
+TOO_SLOW = 0.9  # seconds for one request's second of audio: no listener could be protected
 
 
 class StepTimes:
@@ -54,15 +54,15 @@ def _bound(times: dict[int, float], rows: int) -> float:
     return times.get(rows) or min(seconds * max(1, (rows - 0.5) / size) for size, seconds in times.items())
 
 
-def is_heard(stream: Stream, now: float) -> bool:
+def is_heard(request: RequestState, now: float) -> bool:
     """Whether it needs a second of audio every second."""
-    ahead = stream.dry_at is not None and stream.dry_at > now + FAR_AHEAD
-    return stream.live and stream.begun and stream.stopped_at is None and not ahead
+    ahead = request.dry_at is not None and request.dry_at > now + FAR_AHEAD
+    return request.live and request.begun and request.stopped_at is None and not ahead
 
 
-def _reserve(stream: Stream) -> float:
+def _reserve(request: RequestState) -> float:
     """Its slack just after its latest chunk."""
-    return math.inf if stream.dry_at is None else stream.dry_at - stream.served_at
+    return math.inf if request.dry_at is None else request.dry_at - request.served_at
 
 
 class Pace:
@@ -81,16 +81,16 @@ class Pace:
 
     @property
     def keeps_up(self) -> bool:
-        """Whether it is known to feed one stream at least."""
+        """Whether it is known to feed one request at least."""
         return self.room(ROUND_SECONDS) != UNLIMITED
 
     def room(self, seconds: float) -> int:
-        """The most streams that can each get a second of audio in that time, and at least one."""
+        """The most requests that can each get a second of audio in that time, and at least one."""
         if seconds not in self._rooms:
             lm, wave = self._lm.typical(), self._wave.typical()
 
-            def round_time(streams: int) -> float:
-                return CHUNK_TOKENS * _bound(lm, streams) + _bound(wave, streams)
+            def round_time(requests: int) -> float:
+                return CHUNK_TOKENS * _bound(lm, requests) + _bound(wave, requests)
 
             if self._enabled and lm and wave and CHUNK_TOKENS * self._lm.least + self._wave.least < TOO_SLOW:
                 self._rooms[seconds] = max(1, bisect.bisect(range(1, UNLIMITED), seconds, key=round_time))
@@ -101,28 +101,28 @@ class Pace:
     def holds_back(self, work: WaveWork) -> bool:
         """A first chunk plays for half a second, and in a crowd a round takes longer. So it leaves with the second.
 
-        A stream that has had to queue also waits for its third: the device is full, and any stall would be heard.
+        A request that has had to queue also waits for its third: the device is full, and any stall would be heard.
         """
-        segment, stream = work.segment, work.segment.stream
-        queued = stream.asked_at is not None and stream.served_at > stream.asked_at + QUEUED_SECONDS
-        early = stream.live and stream.dry_at is None and segment.chunks_done <= queued
+        segment, request = work.segment, work.segment.request
+        queued = request.asked_at is not None and request.served_at > request.asked_at + QUEUED_SECONDS
+        early = request.live and request.dry_at is None and segment.chunks_done <= queued
         return self._crowded and early and not (work.last or segment.awaits_text)
 
-    def has_time(self, heard: Collection[Stream]) -> bool:
+    def has_time(self, heard: Collection[RequestState]) -> bool:
         """For one more. In a crowd, not while anyone is falling behind, whatever the estimate says."""
         if len(heard) >= self.room(ROUND_SECONDS):
             return False
-        return len(heard) < self.room(SHORT_ROUND_SECONDS) or all(_reserve(stream) > RESERVE for stream in heard)
+        return len(heard) < self.room(SHORT_ROUND_SECONDS) or all(_reserve(request) > RESERVE for request in heard)
 
-    def narrow(self, segments: list[Segment], now: float) -> list[Segment]:
-        """Those of the most urgent streams, as many as a step can hold without costing a listener its sound."""
+    def narrow(self, segments: list[SegmentState], now: float) -> list[SegmentState]:
+        """Those of the most urgent requests, as many as a step can hold without costing a listener its sound."""
         few = self.room(SHORT_ROUND_SECONDS)
-        streams = {s.stream: None for s in segments if s.stream.stopped_at is None} if len(segments) > few else {}
-        self._crowded = len(streams) > few
-        if not (self._crowded and (heard := [stream for stream in streams if is_heard(stream, now)])):
+        requests = {s.request: None for s in segments if s.request.stopped_at is None} if len(segments) > few else {}
+        self._crowded = len(requests) > few
+        if not (self._crowded and (heard := [request for request in requests if is_heard(request, now)])):
             return segments
-        just_begun = any(stream.deliveries == 1 and _reserve(stream) < 1 for stream in heard)
+        just_begun = any(request.deliveries == 1 and _reserve(request) < 1 for request in heard)
         room = self.room(SHORT_ROUND_SECONDS if just_begun else ROUND_SECONDS)
-        pressed = [stream for stream in heard if stream.dry_at is not None and stream.dry_at < now + 1]
-        places = {stream: place for place, stream in enumerate(dict.fromkeys([*pressed, *streams])) if place < room}
-        return sorted((segment for segment in segments if segment.stream in places), key=lambda s: places[s.stream])
+        pressed = [request for request in heard if request.dry_at is not None and request.dry_at < now + 1]
+        places = {request: place for place, request in enumerate(dict.fromkeys([*pressed, *requests])) if place < room}
+        return sorted((segment for segment in segments if segment.request in places), key=lambda s: places[s.request])

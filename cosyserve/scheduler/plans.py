@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from cosyserve.scheduler.states import Segment, SharedPrompt
+from cosyserve.scheduler.states import SegmentState, SharedPrompt
 
 
 @dataclass(frozen=True)
@@ -14,12 +14,12 @@ class Limits:
     step_tokens: int  # positions in one LM step
     flow_pages: int  # a page holds one chunk
     wave_batch: int
-    paced: bool = False  # whether streams wait for the device to have time for them, as well as memory
+    paced: bool = False  # whether requests wait for the device to have time for them, as well as memory
 
 
 @dataclass(slots=True)  # a frozen one takes four times as long to make
 class LmWork:
-    segment: Segment
+    segment: SegmentState
     start: int  # the first position to compute
     count: int
     position: int | None  # of the token to sample; None in the middle of a long input
@@ -30,7 +30,7 @@ class LmWork:
 
 @dataclass(frozen=True)
 class WaveWork:
-    segment: Segment
+    segment: SegmentState
     chunk: int  # counted from the prompt's start
     pages: list[int]  # of every chunk up to and including this one
     prompt: SharedPrompt | None  # set where the chunk belongs to a shared prompt
@@ -52,9 +52,9 @@ class WavePlan:
 
 @dataclass(frozen=True)
 class Overflow:
-    """A segment that wouldn't fit even alone. Its stream must be closed."""
+    """A segment that wouldn't fit even alone. Its request must be closed."""
 
-    segment: Segment
+    segment: SegmentState
     cache: str
 
 

@@ -1,15 +1,15 @@
-"""Streams, their segments, and the one table of a segment's states."""
+"""What the scheduler knows of a request and of a segment, and the one table of a segment's moves."""
 
 import math
 from collections import deque
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from enum import IntEnum, auto
 
 from cosyserve.models.config import CHUNK_TOKENS, LOOKAHEAD_TOKENS
 
 
-class State(IntEnum):
+class Status(IntEnum):
     WAITING = auto()
     READY = auto()
     RUNNING = auto()
@@ -18,20 +18,20 @@ class State(IntEnum):
     FINISHED = auto()
 
 
-# In Python 3.11, `State.READY` costs ten times as much as a plain name, and a step looks at hundreds.
-WAITING, READY, RUNNING, STOPPED, DRAINING, FINISHED = State
+# In Python 3.11, `Status.READY` costs ten times as much as a plain name, and a step looks at hundreds.
+WAITING, READY, RUNNING, STOPPED, DRAINING, FINISHED = Status
 
 TRANSITIONS = frozenset(
     {
-        (WAITING, READY),  # admitted
-        (WAITING, DRAINING),  # admitted with its tokens supplied
+        (WAITING, READY),  # started
+        (WAITING, DRAINING),  # started with its tokens supplied
         (READY, RUNNING),  # a step is in flight
         (RUNNING, READY),
         (READY, WAITING),  # preempted
         (RUNNING, STOPPED),  # streamed text ran out
         (STOPPED, WAITING),  # more came
         (RUNNING, DRAINING),  # the LM ended or hit its limit
-        *((state, FINISHED) for state in State if state is not FINISHED),
+        *((status, FINISHED) for status in Status if status is not FINISHED),
     }
 )
 
@@ -50,17 +50,18 @@ class SharedPrompt:
     """The flow's pages for the chunks of a prompt that no request's tokens can change."""
 
     pages: list[int]
-    users: set["Segment"] = field(default_factory=set)
+    users: set["SegmentState"] = field(default_factory=set)
     solved: int = 0
     in_flight: bool = False
 
 
 @dataclass(eq=False, slots=True)
-class Stream:
-    """One request: segments that are heard in order."""
+class RequestState:
+    """A request's segments are heard in order."""
 
     live: bool  # someone is listening as it is made, so it has deadlines
-    segments: deque["Segment"] = field(default_factory=deque)  # the unfinished ones
+    on_begin: Callable[[], None] = lambda: None  # called as it leaves the queue
+    segments: deque["SegmentState"] = field(default_factory=deque)  # the unfinished ones
     paused: bool = False  # its client isn't reading
     begun: bool = False  # it has left the queue
     asked_at: float | None = None  # when it first had text
@@ -69,10 +70,13 @@ class Stream:
     dry_at: float | None = None  # when its listener runs out of audio
     stopped_at: float | None = None  # since when it has awaited text
 
+    def resume(self) -> None:
+        self.paused = False
+
 
 @dataclass(eq=False, slots=True)
-class Segment:
-    stream: Stream
+class SegmentState:
+    request: RequestState
     prompt: Hashable  # equal for segments that may share the flow's prompt
     prompt_tokens: int
     inputs: int  # LM positions that aren't generated; 0 where the tokens are supplied
@@ -83,8 +87,8 @@ class Segment:
     paged: bool = True  # False where the flow solves it whole, with no cache
     prefix: tuple[int, ...] = ()  # the ids that its input shares with other segments'; never all of it
 
-    state: State = WAITING
-    ticket: int | None = None  # order of first admission
+    status: Status = WAITING
+    order: int | None = None  # in which the segments were first started
 
     slot: int | None = None  # its place in the LM's batch
     blocks: list[int] = field(default_factory=list)
@@ -105,34 +109,34 @@ class Segment:
     def __post_init__(self) -> None:
         self.shared_chunks = shared_chunks(self.prompt_tokens) if self.paged else self.prompt_tokens // CHUNK_TOKENS
 
-    def move(self, state: State) -> None:
-        if (self.state, state) not in TRANSITIONS:
-            raise IllegalTransitionError(f"{self.state.name} to {state.name}")
-        self.state = state
+    def move(self, status: Status) -> None:
+        if (self.status, status) not in TRANSITIONS:
+            raise IllegalTransitionError(f"{self.status.name} to {status.name}")
+        self.status = status
 
     @property
     def spare(self) -> bool:
         """A whole file's later segment. It fills up batches, with memory that nobody else wants."""
-        return not self.stream.live and bool(self.stream.segments) and self.stream.segments[0] is not self
+        return not self.request.live and bool(self.request.segments) and self.request.segments[0] is not self
 
     @property
     def rank(self) -> tuple[bool, float]:
         """Under shortage the lower one wins."""
-        return self.spare, math.inf if self.ticket is None else self.ticket
+        return self.spare, math.inf if self.order is None else self.order
 
-    def outranks(self, other: "Segment") -> bool:
+    def outranks(self, other: "SegmentState") -> bool:
         """Whether it may take the other's memory."""
-        return other is not self and (self.rank < other.rank or other.stream.paused or other.state is STOPPED)
+        return other is not self and (self.rank < other.rank or other.request.paused or other.status is STOPPED)
 
     def victim_order(self) -> tuple[bool, bool, bool, int]:
-        return self.state is not STOPPED, not self.stream.paused, not self.spare, -(self.ticket or 0)
+        return self.status is not STOPPED, not self.request.paused, not self.spare, -(self.order or 0)
 
     def own_chunks(self, tokens: int) -> int:
         """Chunks past the shared ones, were it to speak so many tokens."""
         return -(-(self.prompt_tokens + tokens) // CHUNK_TOKENS) - self.shared_chunks
 
     def has_tokens_for(self, own_chunk: int) -> bool:
-        if self.state is DRAINING:
+        if self.status is DRAINING:
             return own_chunk < self.own_chunks(self.spoken)
         needed = (self.shared_chunks + own_chunk + 1) * CHUNK_TOKENS + LOOKAHEAD_TOKENS
         return self.paged and self.prompt_tokens + self.spoken >= needed

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterable
 
 from cosyserve.scheduler.plans import Limits, Overflow, WavePlan, WaveWork
 from cosyserve.scheduler.pool import Pool
-from cosyserve.scheduler.states import DRAINING, Segment, SharedPrompt, shared_chunks
+from cosyserve.scheduler.states import DRAINING, SegmentState, SharedPrompt, shared_chunks
 from cosyserve.scheduler.stats import Counters
 
 
@@ -14,36 +14,36 @@ class WavePlanner:
         self._most_prompts = 8 + 2 * limits.lm_slots  # or one-off clips would in time touch every page that a CPU has
         self.pages = Pool(limits.flow_pages)
         self.prompts: dict[Hashable, SharedPrompt] = {}  # least recently taken first
-        self._holders: set[Segment] = set()
+        self._holders: set[SegmentState] = set()
 
-    def fits(self, segments: Iterable[Segment]) -> bool:
+    def fits(self, segments: Iterable[SegmentState]) -> bool:
         """Whether they all have room at their expected lengths. Reserving for the cap would waste most of a GPU."""
         prompts, own = {}, 0
         for segment in segments:
             if segment.paged:
                 prompts[segment.prompt] = segment.shared_chunks
-                known = segment.state is DRAINING or segment.spoken > segment.expected_tokens
+                known = segment.status is DRAINING or segment.spoken > segment.expected_tokens
                 own += segment.own_chunks(segment.spoken if known else segment.expected_tokens)
         return sum(prompts.values()) + own <= self.pages.size
 
-    def _prompt_of(self, segment: Segment) -> SharedPrompt | None:
+    def _prompt_of(self, segment: SegmentState) -> SharedPrompt | None:
         return segment.shared or self.prompts.get(segment.prompt)
 
-    def _solving_prompt(self, segment: Segment) -> bool:
+    def _solving_prompt(self, segment: SegmentState) -> bool:
         prompt = self._prompt_of(segment)
         return segment.paged and (prompt.solved if prompt else 0) < segment.shared_chunks
 
-    def can_run(self, segment: Segment) -> bool:
-        if segment.ticket is None or segment.wave_in_flight:
+    def can_run(self, segment: SegmentState) -> bool:
+        if segment.order is None or segment.wave_in_flight:
             return False
-        if segment.stream.live and segment is not segment.stream.segments[0]:
+        if segment.request.live and segment is not segment.request.segments[0]:
             return False
         if not segment.solved and self._solving_prompt(segment):
             prompt = self._prompt_of(segment)
             return not (prompt and prompt.in_flight)
         return segment.has_tokens_for(segment.chunks_done)  # recomputing is of use only if new audio follows
 
-    def plan(self, segments: list[Segment], now: float) -> WavePlan | Overflow | None:
+    def plan(self, segments: list[SegmentState], now: float) -> WavePlan | Overflow | None:
         """One chunk each for the first of these segments that can have one. They are in order of urgency."""
         runnable = list(filter(self.can_run, segments))
         for segment in runnable:
@@ -58,14 +58,14 @@ class WavePlanner:
                 work.append(self._start(segment))
         return WavePlan(work, now) if work else None
 
-    def _start(self, segment: Segment) -> WaveWork:
+    def _start(self, segment: SegmentState) -> WaveWork:
         segment.wave_in_flight = True
         prompt = segment.shared
         if prompt and self._solving_prompt(segment):
             prompt.in_flight = True
             return WaveWork(segment, prompt.solved, prompt.pages[: prompt.solved + 1], prompt, False, False)
         pages = prompt.pages + segment.pages[: segment.solved + 1] if prompt else []
-        last = segment.state is DRAINING and segment.solved + 1 == segment.own_chunks(segment.spoken)
+        last = segment.status is DRAINING and segment.solved + 1 == segment.own_chunks(segment.spoken)
         emits = segment.solved == segment.chunks_done
         return WaveWork(segment, segment.shared_chunks + segment.solved, pages, None, emits, last)
 
@@ -80,7 +80,7 @@ class WavePlanner:
         if not succeeded and self.prompts.get(work.segment.prompt, False) is work.segment.shared:
             del self.prompts[work.segment.prompt]  # it may be the cause: its users keep it, and nobody new gets it
 
-    def _grow(self, segment: Segment) -> bool:
+    def _grow(self, segment: SegmentState) -> bool:
         """The pages for all that it must compute before its next audio, or none of them."""
         prompt = self._prompt_of(segment)
         own = 0 if self._solving_prompt(segment) else segment.chunks_done + 1 - len(segment.pages)
@@ -98,7 +98,7 @@ class WavePlanner:
         self._holders.add(segment)
         return True
 
-    def _make_room(self, segment: Segment, needed: int, keep: SharedPrompt | None) -> bool:
+    def _make_room(self, segment: SegmentState, needed: int, keep: SharedPrompt | None) -> bool:
         if needed <= self.pages.free:
             return True
         victims = {other for other in self._holders if not other.wave_in_flight and segment.outranks(other)}
@@ -107,7 +107,7 @@ class WavePlanner:
         within_reach += sum(len(prompt.pages) for prompt in prompts if prompt is not keep and prompt.users <= victims)
         if needed > self.pages.free + within_reach:
             return False
-        order = iter(sorted(victims, key=Segment.victim_order))
+        order = iter(sorted(victims, key=SegmentState.victim_order))
         while needed > self.pages.free:
             if not self._drop_unused_prompt(keep):
                 self._counters.flow_preemptions += 1
@@ -120,7 +120,7 @@ class WavePlanner:
             self.pages.give(self.prompts.pop(unused[0]).pages)
         return bool(unused)
 
-    def release(self, segment: Segment) -> None:
+    def release(self, segment: SegmentState) -> None:
         """Takes its pages back. If it goes on, it recomputes them from its tokens."""
         self.pages.give(segment.pages)
         segment.solved = 0

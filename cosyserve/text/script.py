@@ -20,31 +20,31 @@ _MIN_CLAUSE = 24  # bytes: about four English words or eight Chinese characters
 
 
 @dataclass(frozen=True)
-class Line:
+class SegmentText:
     spoken: str
     source: str  # as it was written, but for its markup
     pause: Pause  # after it
 
 
 class Cutter:
-    """Pieces to lines of at most `cap` ids. Punctuation and symbols alone make no line.
+    """Pieces to segments of at most `cap` ids. Punctuation and symbols alone make no segment.
 
     Whole sentences are joined only up to half the cap, since the flow's memory grows with a segment's length, and in
-    the first line up to a quarter. An `eager` cutter joins none, and doesn't wait for the end of a long sentence.
+    the first segment up to a quarter. An `eager` cutter joins none, and doesn't wait for the end of a long sentence.
     """
 
     def __init__(self, count_ids: Callable[[str], int], cap: Cap, eager: bool) -> None:
         self._count_ids, self._eager = count_ids, eager
         self._current_cap = cap if callable(cap) else lambda: cap
         self._cap = self._current_cap()
-        self._text = ""  # not yet in a line
+        self._text = ""  # not yet in a segment
         self._held = 0  # how much of it is whole sentences
         self._checked = 0  # its length when it was last seen to fit
         self._taken = 0  # characters before it
         self._sources: deque[tuple[int, str]] = deque()  # each with where its spoken form starts
         self._first = True
 
-    def cut(self, pieces: Iterable[Piece]) -> Iterator[Line]:
+    def cut(self, pieces: Iterable[Piece]) -> Iterator[SegmentText]:
         for source, spoken in pieces:
             if source:
                 self._sources.append((self._taken + len(self._text) + spoken.startswith(" "), source))
@@ -64,7 +64,7 @@ class Cutter:
                 elif len(self._text) > self._checked + _STRIDE:
                     yield from self._shorten()
 
-    def finish(self) -> Iterator[Line]:
+    def finish(self) -> Iterator[SegmentText]:
         yield from self._end_sentence()
         yield from self._take(self._held, "sentence")
 
@@ -76,15 +76,15 @@ class Cutter:
             return len(self._text.encode()) >= _MIN_CLAUSE
         return not self._fits(len(self._text), self._cap // 2)
 
-    def _end_sentence(self) -> Iterator[Line]:
+    def _end_sentence(self) -> Iterator[SegmentText]:
         if len(self._text) > self._held:
             yield from self._shorten()
             self._held = len(self._text)
         if self._eager:
             yield from self._take(self._held, "sentence")
 
-    def _shorten(self) -> Iterator[Line]:
-        """Makes lines of what can't share one with the text's end."""
+    def _shorten(self) -> Iterator[SegmentText]:
+        """Makes segments of what can't share one with the text's end."""
         self._cap = self._current_cap()
         if not self._fits(len(self._text), self._cap // (4 if self._first and self._held else 2)):
             yield from self._take(self._held, "sentence")
@@ -99,7 +99,7 @@ class Cutter:
                     yield from self._take(len(stretch), "clause" if CLAUSE_END.search(stretch[-8:]) else "none")
         self._checked = len(self._text)
 
-    def _take(self, length: int, pause: Pause) -> Iterator[Line]:
+    def _take(self, length: int, pause: Pause) -> Iterator[SegmentText]:
         text, self._text = self._text[:length], self._text[length:]
         self._taken, self._held, self._checked = self._taken + length, 0, 0
         sources = []
@@ -108,22 +108,22 @@ class Cutter:
         if any(character.isalnum() for character in text):
             self._first = False
             spoken = close(re.sub(rf"^[{STOPS}{COMMAS} ]+(?!\w)", "", text))
-            yield Line(spoken, " ".join(re.sub(tags.SOUNDS, "", "".join(sources)).split()), pause)
+            yield SegmentText(spoken, " ".join(re.sub(tags.SOUNDS, "", "".join(sources)).split()), pause)
 
 
 def script(
     text: str, count_ids: Callable[[str], int], cap: Cap, *, language: str | None = None, normalize: bool = True
-) -> Iterator[Line]:
-    """The lines of a whole text, made as they are asked for. The last has no pause."""
-    return _lines(Reader(language, normalize).read(text), Cutter(count_ids, cap, eager=False))
+) -> Iterator[SegmentText]:
+    """The segments of a whole text, made as they are asked for. The last has no pause."""
+    return _texts(Reader(language, normalize).read(text), Cutter(count_ids, cap, eager=False))
 
 
-def _lines(pieces: Iterator[Piece], cutter: Cutter) -> Iterator[Line]:
+def _texts(pieces: Iterator[Piece], cutter: Cutter) -> Iterator[SegmentText]:
     previous = None
-    for lines in (cutter.cut(pieces), cutter.finish()):
-        for line in lines:
+    for segments in (cutter.cut(pieces), cutter.finish()):
+        for segment in segments:
             if previous:
                 yield previous
-            previous = line
+            previous = segment
     if previous:
         yield replace(previous, pause="none")

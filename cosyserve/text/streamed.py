@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from cosyserve.text.characters import COMMAS, HAN, LINE, PARAGRAPH
 from cosyserve.text.normalize import WORD_END, Reader
 from cosyserve.text.rules import Piece
-from cosyserve.text.script import Cap, Cutter, Line
+from cosyserve.text.script import Cap, Cutter, SegmentText
 
 # No merge crosses these: the tokenizer splits before a space, and the model's Chinese characters merge with nothing.
 _CUT = re.compile(rf"(?= )|(?<=[{HAN}])")
@@ -21,10 +21,10 @@ class ScriptWriter:
         self._reader = Reader(language, normalize)
         self._cutter = Cutter(count_ids, cap, eager=True)
 
-    def write(self, fragment: str) -> list[Line]:
+    def write(self, fragment: str) -> list[SegmentText]:
         return list(self._cutter.cut(self._reader.write(fragment)))
 
-    def close(self) -> list[Line]:
+    def close(self) -> list[SegmentText]:
         return [*self._cutter.cut(self._reader.close()), *self._cutter.finish()]
 
 

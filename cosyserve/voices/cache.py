@@ -1,12 +1,9 @@
-"""Enrolled voices in memory and on disk. All can be made again, so a bad entry is replaced, not repaired."""
+"""Enrolled voices on disk. All can be made again, so a bad entry is replaced, not repaired."""
 
 import hashlib
 import logging
-import threading
-from collections import OrderedDict
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Generic, TypeVar
 
 import torch
 from safetensors import SafetensorError
@@ -19,29 +16,6 @@ from cosyserve.voices.folders import cache_folder
 logger = logging.getLogger(__name__)
 
 FORMAT = 1  # part of the key
-T = TypeVar("T")
-
-
-class Recent(Generic[T]):
-    """The `size` values that were used last."""
-
-    def __init__(self, size: int) -> None:
-        self._size, self._lock = size, threading.Lock()
-        self._values: OrderedDict[Hashable, T] = OrderedDict()
-
-    def get(self, key: Hashable) -> T | None:
-        with self._lock:
-            if key in self._values:
-                self._values.move_to_end(key)
-            return self._values.get(key)
-
-    def keep(self, key: Hashable, value: T) -> T:
-        """Returns the value that is kept, which is an earlier one if another thread was first."""
-        with self._lock:
-            value = self._values.setdefault(key, value)
-            if len(self._values) > self._size:
-                self._values.popitem(last=False)
-            return value
 
 
 def prompt_path(owner: str, clip: bytes, networks: Sequence[Path]) -> Path:

@@ -4,7 +4,7 @@ import contextlib
 import os
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -29,6 +29,13 @@ T = TypeVar("T")
 
 IDLE_SECONDS = 120.0  # the real tokenizer holds a gigabyte, and takes seconds to load
 NICENESS = 10
+CHECK_SECONDS = 0.05  # between looks at whether a clip that waits for its turn is still wanted
+
+CheckWanted = Callable[[], None]  # called between the stages of slow work; it raises once the caller has left
+
+
+def always_wanted() -> None:
+    """The check for work that nobody can cancel."""
 
 
 class Enroller:
@@ -40,7 +47,7 @@ class Enroller:
         self._sessions: dict[Path, Any] = {}
         self._gpu: GpuSession | None = None
         self._timer: threading.Timer | None = None
-        self.turn = threading.RLock()
+        self._turn = threading.RLock()
 
     def check_available(self, param: str) -> None:
         if self._checkpoint.seeded:
@@ -50,13 +57,23 @@ class Enroller:
                 param,
             )
 
-    def prompt(self, wav: bytes) -> Prompt:
+    @contextlib.contextmanager
+    def turn(self, check_wanted: CheckWanted) -> Iterator[None]:
+        while not self._turn.acquire(timeout=CHECK_SECONDS):
+            check_wanted()
+        try:
+            check_wanted()
+            yield
+        finally:
+            self._turn.release()
+
+    def prompt(self, wav: bytes, check_wanted: CheckWanted = always_wanted) -> Prompt:
         """Of a clip as the store keeps it, so that it gives the same voice stored or not."""
         samples, rate = read_wav(wav)
-        return self._aside(lambda: self._prompt(torch.from_numpy(samples), rate))
+        return self._in_background(lambda: self._prompt(torch.from_numpy(samples), rate, check_wanted), check_wanted)
 
-    def tokens(self, samples: Samples, rate: int) -> tuple[int, ...]:
-        return self._aside(lambda: self._tokens(torch.from_numpy(samples), rate))
+    def tokens(self, samples: Samples, rate: int, check_wanted: CheckWanted = always_wanted) -> tuple[int, ...]:
+        return self._in_background(lambda: self._tokens(torch.from_numpy(samples), rate), check_wanted)
 
     def move(self, device: torch.device | None, lock: contextlib.AbstractContextManager[object] | None = None) -> None:
         """Frees what it holds on a GPU. From now on the speech tokenizer runs on `device`, if that is a CUDA one.
@@ -81,14 +98,14 @@ class Enroller:
         if gpu := self._gpu:
             gpu.unload()
 
-    def _aside(self, work: Callable[[], T]) -> T:
+    def _in_background(self, work: Callable[[], T], check_wanted: CheckWanted) -> T:
         def yielding() -> T:
             if sys.platform == "linux":  # where a priority is a thread's own, and passes to those it starts
                 with contextlib.suppress(OSError):
                     os.nice(NICENESS)
             return work()
 
-        with self.turn:
+        with self.turn(check_wanted):
             if self._timer:
                 self._timer.cancel()
             try:
@@ -106,10 +123,11 @@ class Enroller:
             raise CheckpointError(f"{self.files[0]} doesn't match the model, whose tokens are 0 to {vocabulary - 1}.")
         return tuple(tokens.tolist())
 
-    def _prompt(self, audio: torch.Tensor, rate: int) -> Prompt:
+    def _prompt(self, audio: torch.Tensor, rate: int, check_wanted: CheckWanted) -> Prompt:
         narrow = features.at_rate(audio, rate, features.ENROLMENT_RATE)
         mel = features.prompt_mel(features.at_rate(audio, rate, SAMPLE_RATE))
         tokens = self._tokens(narrow, features.ENROLMENT_RATE)[: len(mel) // FRAMES_PER_TOKEN]
+        check_wanted()
         speaker = self._run(self.files[1], features.speaker_input(narrow)[None].numpy())
         size = self._checkpoint.config.flow.speaker_size
         if len(speaker) != size or not np.isfinite(speaker).all():
@@ -133,12 +151,3 @@ class Enroller:
             raise CheckpointError(
                 f"{path} can't be run; it may be cut off, or be another model's. ({error})"
             ) from error
-
-
-def enrol(checkpoint: Checkpoint, samples: Samples, rate: int) -> Prompt:
-    """One clip, as it is, with nothing kept loaded."""
-    enroller = Enroller(checkpoint)
-    try:
-        return enroller._aside(lambda: enroller._prompt(torch.from_numpy(samples), rate))
-    finally:
-        enroller.release()

@@ -16,9 +16,9 @@ from cosyserve.models.checkpoint import Checkpoint
 from cosyserve.models.config import TOKENS_PER_SECOND
 from cosyserve.models.prompt import Prompt
 from cosyserve.voices import upstream
-from cosyserve.voices.cache import Recent, prompt_path, read_prompt, write_prompt
+from cosyserve.voices.cache import prompt_path, read_prompt, write_prompt
 from cosyserve.voices.condition import reference_clip, source_pieces
-from cosyserve.voices.enrol import Enroller
+from cosyserve.voices.enrol import CheckWanted, Enroller, always_wanted
 from cosyserve.voices.info import (
     MAX_CONSENT,
     MAX_NAME,
@@ -31,9 +31,7 @@ from cosyserve.voices.info import (
 )
 from cosyserve.voices.names import Names, builtin_infos
 from cosyserve.voices.store import Entry, VoiceStore
-from cosyserve.voices.voice import Voice, synthetic_voice
-
-__all__ = ["Voice", "VoiceLibrary", "synthetic_voice"]
+from cosyserve.voices.voice import LoadedVoices, Voice, synthetic_voice
 
 logger = logging.getLogger(__name__)
 
@@ -49,7 +47,7 @@ class VoiceLibrary:
         self._checkpoint, self._names = checkpoint, Names(checkpoint.seeded, aliases or {})
         self._store, self._enroller = VoiceStore(), Enroller(checkpoint)
         self.enrol_on = self._enroller.move
-        self._references, self._loaded = Recent[Voice](MAX_REFERENCES), Recent[Voice](MAX_LOADED)
+        self._references, self._loaded = LoadedVoices(MAX_REFERENCES), LoadedVoices(MAX_LOADED)
         self.names = self._names.builtin
         self._builtin: dict[str, Voice] = {}
         self._builtin_infos = {info.name: info for info in builtin_infos()}
@@ -58,12 +56,12 @@ class VoiceLibrary:
             info = VoiceInfo(SYNTHETIC, SYNTHETIC, True, voice.transcript, _seconds(voice.prompt), 0)
             self._builtin_infos = {SYNTHETIC: info}
 
-    def get(self, name: str | None) -> Voice:
+    def get(self, name: str | None, check_wanted: CheckWanted = always_wanted) -> Voice:
         found = self._names.resolve(name)
         if found not in self.names:
-            return self._stored(self._entry(name))
+            return self._stored(self._entry(name), check_wanted)
         if found not in self._builtin:
-            prompt = self._enrolled(found, (ASSETS / "voices" / f"{found}.wav").read_bytes())
+            prompt = self._enrolled(found, (ASSETS / "voices" / f"{found}.wav").read_bytes(), check_wanted)
             self._builtin.setdefault(found, Voice(prompt, self._builtin_infos[found].transcript))
         return self._builtin[found]
 
@@ -79,9 +77,9 @@ class VoiceLibrary:
         entry = self._store.find(name)
         if entry is None or (entry.model != self._fingerprint if entry.model else self._checkpoint.seeded):
             return None
-        return self._stored(entry)
+        return self._stored(entry, always_wanted)
 
-    def reference(self, data: bytes, transcript: str | None = None) -> Voice:
+    def reference(self, data: bytes, transcript: str | None = None, check_wanted: CheckWanted = always_wanted) -> Voice:
         """A clip for one request. Nothing of it reaches the disk."""
         self._enroller.check_available("ref_audio")
         check_bytes(data, "ref_audio")
@@ -90,19 +88,27 @@ class VoiceLibrary:
         if voice := self._references.get(key):
             return voice
         clip = reference_clip(data, transcript, "ref_audio")
-        with self._enroller.turn:  # requests that bring one clip together enrol it once
+        with self._enroller.turn(check_wanted):  # requests that bring one clip together enrol it once
             if voice := self._references.get(key):
                 return voice
             for warning in clip.warnings:
                 logger.warning("ref_audio: %s", warning)
-            return self._references.keep(key, Voice(self._enroller.prompt(clip.wav()), transcript))
+            return self._references.keep(key, Voice(self._enroller.prompt(clip.wav(), check_wanted), transcript))
 
-    def tokens_of(self, data: bytes) -> builtins.list[tuple[int, ...]]:
+    def tokens_of(self, data: bytes, check_wanted: CheckWanted = always_wanted) -> builtins.list[tuple[int, ...]]:
         """What a clip says, for voice conversion, in pieces of a segment's size."""
         self._enroller.check_available("audio")
-        return [self._enroller.tokens(piece.samples, piece.rate) for piece in source_pieces(data, "audio")]
+        pieces = source_pieces(data, "audio")
+        return [self._enroller.tokens(piece.samples, piece.rate, check_wanted) for piece in pieces]
 
-    def add(self, name: str, data: bytes, transcript: str | None = None, consent: str | None = None) -> VoiceInfo:
+    def add(
+        self,
+        name: str,
+        data: bytes,
+        transcript: str | None = None,
+        consent: str | None = None,
+        check_wanted: CheckWanted = always_wanted,
+    ) -> VoiceInfo:
         """Takes the place of a stored voice of that name, but only once the new clip has enrolled."""
         self._enroller.check_available("audio")
         name, transcript = self._names.check_free(name), checked_transcript(transcript, "transcript")
@@ -110,7 +116,8 @@ class VoiceLibrary:
         self._store.check_room([name])
         clip = reference_clip(data, transcript, "audio")
         content = clip.wav()
-        prompt = self._enroller.prompt(content)
+        prompt = self._enroller.prompt(content, check_wanted)
+        check_wanted()
         seconds = round(clip.seconds, 2)
         info = VoiceInfo(voice_id(name), name, False, transcript, seconds, int(time.time()), clip.warnings)
         self._store.put([Entry(info, content, consent)])
@@ -167,14 +174,14 @@ class VoiceLibrary:
             return entry
         raise self._names.unknown(name)
 
-    def _stored(self, entry: Entry) -> Voice:
+    def _stored(self, entry: Entry, check_wanted: CheckWanted) -> Voice:
         key = hashlib.sha256(entry.content).digest(), entry.info.transcript, entry.model
-        return self._loaded.get(key) or self._loaded.keep(key, self._load(entry))
+        return self._loaded.get(key) or self._loaded.keep(key, self._load(entry, check_wanted))
 
-    def _load(self, entry: Entry) -> Voice:
+    def _load(self, entry: Entry, check_wanted: CheckWanted) -> Voice:
         if entry.model is None:
             self._enroller.check_available("voice")
-            return Voice(self._enrolled(entry.info.id, entry.content), entry.info.transcript)
+            return Voice(self._enrolled(entry.info.id, entry.content, check_wanted), entry.info.transcript)
         if entry.model != self._fingerprint:
             raise InvalidRequestError(
                 f"The voice {entry.info.name!r} was imported for another model, and has no clip to enrol again. "
@@ -184,12 +191,12 @@ class VoiceLibrary:
         prompt, ids = upstream.unpack(entry.content)
         return Voice(prompt, None, ids)
 
-    def _enrolled(self, owner: str, wav: bytes) -> Prompt:
+    def _enrolled(self, owner: str, wav: bytes, check_wanted: CheckWanted) -> Prompt:
         path = prompt_path(owner, wav, self._enroller.files)
         if prompt := read_prompt(path):
             return prompt
-        with self._enroller.turn:  # another request may be enrolling this very voice
-            return read_prompt(path) or write_prompt(path, self._enroller.prompt(wav))
+        with self._enroller.turn(check_wanted):  # another request may be enrolling this very voice
+            return read_prompt(path) or write_prompt(path, self._enroller.prompt(wav, check_wanted))
 
 
 def _seconds(prompt: Prompt) -> float:

@@ -1,5 +1,8 @@
 """A voice as a request takes it."""
 
+import functools
+import weakref
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +19,21 @@ class Voice:
     prompt: Prompt  # whole: only the flow's copy is ever trimmed
     transcript: str | None
     transcript_ids: tuple[int, ...] = ()  # an imported voice's transcript, without the system prompt and the marker
+
+
+class LoadedVoices:
+    """The voices that were used last. One key gives one object, because only then do requests share its pages."""
+
+    def __init__(self, size: int) -> None:
+        self._by_key: weakref.WeakValueDictionary[Hashable, Voice] = weakref.WeakValueDictionary()
+        self._keep_alive = functools.lru_cache(size)(lambda voice: voice)
+
+    def get(self, key: Hashable) -> Voice | None:
+        return (voice := self._by_key.get(key)) and self._keep_alive(voice)
+
+    def keep(self, key: Hashable, voice: Voice) -> Voice:
+        """Returns the voice that is kept, which is an earlier one if the key has one."""
+        return self._keep_alive(self._by_key.setdefault(key, voice))
 
 
 def synthetic_voice(config: FlowConfig, tokens: int = SYNTHETIC_TOKENS, seed: int = 0) -> Voice:

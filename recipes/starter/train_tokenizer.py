@@ -8,9 +8,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from cosyserve.audio.features import at_rate, tokenizer_input
-from cosyserve.engine.request import Part, Request
-from cosyserve.engine.runtime import Runtime
-from cosyserve.engine.settings import Settings
+from cosyserve.engine.lifecycle import Lifecycle
+from cosyserve.engine.options import EngineOptions
+from cosyserve.frontend.request import Request, Segment
 from cosyserve.sampling.params import SamplingParams
 from cosyserve.speech import join
 from recipes.starter.corpus import BLOCK_TOKENS, Corpus, crops, draw
@@ -30,13 +30,13 @@ def heard(audio: Tensor) -> Tensor:
 
 def spoken(tokens: Tensor) -> Tensor:
     """The features of the starter's speech of [voice, tokens]."""
-    runtime, unused = Runtime(Settings(device="cpu", dtype="float32")), SamplingParams(0, 1, 1, 1, 0, 1)
+    loaded, unused = Lifecycle(EngineOptions(device="cpu", dtype="float32")), SamplingParams(0, 1, 1, 1, 0, 1)
     found = []
     for voice, track in zip(VOICES, tokens, strict=True):
         for block in track.split(BLOCK_TOKENS):
-            request = Request([Part(tokens=tuple(block.tolist()))], runtime.voices.get(voice).prompt, unused)
-            found.append(heard(torch.from_numpy(join(list(runtime.worker.stream(request))).samples)))
-    runtime.close()
+            request = Request([Segment(tokens=tuple(block.tolist()))], loaded.frontend.voices.get(voice).prompt, unused)
+            found.append(heard(torch.from_numpy(join(list(loaded.worker.stream(request))).samples)))
+    loaded.close()
     return torch.cat(found).unflatten(0, (len(VOICES), -1)).to(tokens.device)
 
 

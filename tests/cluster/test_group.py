@@ -9,7 +9,7 @@ import pytest
 from cosyserve import InvalidRequestError
 from cosyserve.cluster.cell import Cell
 from cosyserve.cluster.group import CellResult, Group
-from cosyserve.cluster.relay import Tape, choose
+from cosyserve.cluster.relay import ReplayableText, choose
 
 
 class Handle:
@@ -76,7 +76,7 @@ def test_one_cells_error_hides_no_other_result():
 def test_the_least_loaded_cell_is_chosen_with_a_preference_for_the_voice(loads, chosen):
     pair = cells(Handle(), Handle())
     pair[0].load, pair[1].load = loads
-    pair[1].voices.keep("voice", True)
+    pair[1].voices.append("voice")
     assert choose(pair, "voice").index == chosen
 
 
@@ -89,12 +89,12 @@ def test_streamed_text_is_replayed_whole_after_an_interrupted_reading():
             await late.wait()
             yield "b"
 
-        tape = Tape(source())
-        first = tape.play()
+        text = ReplayableText(source())
+        first = text.play()
         assert await anext(first) == "a"
         with pytest.raises(TimeoutError):
             await asyncio.wait_for(anext(first), 0.01)
         late.set()
-        return [fragment async for fragment in tape.play()]
+        return [fragment async for fragment in text.play()]
 
     assert asyncio.run(replay()) == ["a", "b"]

@@ -15,16 +15,9 @@ import torch
 
 import cosyserve
 from cosyserve import Engine, EngineClosedError, InvalidRequestError, Speech
-from cosyserve.audio.clips import read_bundled_clip
 from cosyserve.cli.options import add_engine_flags, engine_arguments
-from cosyserve.engine import channel
 from cosyserve.speech import join
-from cosyserve.voices.enrol import enrol
-from cosyserve.voices.library import Voice
-from tests.support import DATA, ROOT, error, record_calls, wait_until
-
-SENTENCES = (DATA / "sentences.txt").read_text().splitlines()
-LONG = " ".join(SENTENCES * 2)[:3000]
+from tests.support import DATA, LONG, ROOT, SENTENCES, error, is_idle, is_paused, loop_of, record_calls, wait_until
 
 
 def pitch(speech):
@@ -73,9 +66,7 @@ def test_the_seed_and_nothing_else_fixes_the_draws(engine):
 def test_crossed_voices_eight_threads_each_get_their_solo_run(engine, monkeypatch):
     jobs = [(" ".join(SENTENCES[i : i + 1 + i % 2]), engine.voices[i % 2]) for i in range(8)]
     solos = [engine.speak(*job, seed=5) for job in jobs]
-    batches = record_calls(
-        monkeypatch, engine._runtime.loop.wave, "submit", lambda rows: {row.flow.prompt for row in rows}
-    )
+    batches = record_calls(monkeypatch, loop_of(engine).wave, "submit", lambda rows: {row.flow.prompt for row in rows})
     with ThreadPoolExecutor(8) as pool:
         together = list(pool.map(lambda job: engine.speak(*job, seed=5), jobs))
     assert max(map(len, batches)) == 2
@@ -87,9 +78,7 @@ def test_crossed_voices_eight_threads_each_get_their_solo_run(engine, monkeypatc
 
 
 def test_the_starter_speaks_from_a_clip_that_it_has_never_heard_with_no_transcript(engine):
-    runtime = engine._runtime
-    voice = Voice(enrol(runtime.checkpoint, *read_bundled_clip(DATA / "clip.wav")), None)
-    speech = join(list(runtime.worker.stream(runtime.request(SENTENCES[2], voice, {"seed": 1}))))
+    speech = engine.speak(SENTENCES[2], ref_audio=DATA / "clip.wav", seed=1)
     assert speech.finish_reason == "stop"
     assert pitch(speech) > 155
 
@@ -102,13 +91,13 @@ def test_full_attention_keeps_the_tokens(engine):
 
 
 def test_hang_up_break_stops_the_work_within_a_step(engine, monkeypatch):
-    loop = engine._runtime.loop
+    loop = loop_of(engine)
     turns = record_calls(monkeypatch, loop, "_run_lm")
     for _ in range(50):
         for _chunk in engine.stream(LONG):
             break
         before = len(turns)
-        wait_until(lambda: loop.idle)
+        wait_until(lambda: is_idle(loop))
         assert len(turns) <= before + 1
 
 
@@ -116,27 +105,27 @@ def test_hang_up_a_cancelled_task_or_an_async_break_frees_the_work(engine):
     async def main():
         async for _ in engine.astream(LONG):
             break
-        await asyncio.to_thread(wait_until, lambda: loop.idle)
+        await asyncio.to_thread(wait_until, lambda: is_idle(loop))
         task = asyncio.create_task(engine.aspeak(LONG))
-        await asyncio.to_thread(wait_until, lambda: not loop.idle)
-        (request,) = loop._open
+        await asyncio.to_thread(wait_until, lambda: not is_idle(loop))
+        (request,) = loop.requests.values()
         task.cancel()
-        await asyncio.to_thread(wait_until, lambda: loop.idle)
-        assert not any(chunk.finish_reason for chunk in request.channel._items)
+        await asyncio.to_thread(wait_until, lambda: is_idle(loop))
+        assert not any(chunk.finish_reason for chunk in request.audio._items)
 
-    loop = engine._runtime.loop
+    loop = loop_of(engine)
     asyncio.run(main())
 
 
 def test_a_reader_that_stalls_holds_up_only_its_own_stream(engine, monkeypatch):
-    monkeypatch.setattr(channel, "MAX_UNREAD", 48000)
-    text, loop = " ".join(SENTENCES[:4]), engine._runtime.loop
+    monkeypatch.setattr("cosyserve.engine.request.MAX_UNREAD", 48000)
+    text, loop = " ".join(SENTENCES[:4]), loop_of(engine)
     stalled = engine.stream(text, seed=1)
     first = next(stalled)
-    wait_until(lambda: all(entry.stream.paused for entry in list(loop._open.values())))
+    wait_until(lambda: is_paused(loop))
     whole = engine.speak(text, seed=1)
-    (request,) = loop._open
-    assert request.channel._unread <= 48000 + 26000
+    (request,) = loop.requests.values()
+    assert request.audio._unread <= 48000 + 26000
     assert join([first, *stalled]).tokens == whole.tokens
 
 
@@ -198,7 +187,7 @@ def test_closing_fails_what_is_under_way_and_ends_the_thread():
     with Engine(device="cpu") as engine:
         stream = engine.stream(LONG)
         next(stream)
-        cache = weakref.ref(engine._runtime.loop.lm.cache)
+        cache = weakref.ref(loop_of(engine).lm.cache)
     assert not engine.running
     assert cache() is None, "its memory is freed"
     for attempt in (lambda: list(stream), lambda: engine.speak("Hi")):
@@ -209,7 +198,7 @@ def test_closing_fails_what_is_under_way_and_ends_the_thread():
 
 def test_a_stream_keeps_its_engine_alive_and_a_dropped_engine_stops():
     engine = Engine(device="cpu")
-    stream, worker = engine.stream("Hello there."), engine._worker
+    stream, worker = engine.stream("Hello there."), engine.lifecycle.worker
     del engine
     gc.collect()
     assert list(stream)[-1].finish_reason == "stop"

@@ -7,40 +7,40 @@ import pytest
 import torch
 
 from cosyserve import CapacityError, GenerationError, InvalidAudioError, InvalidLogitsError
-from cosyserve.engine.build import build_loop
-from cosyserve.engine.request import Part, Request
 from cosyserve.engine.worker import Worker
+from cosyserve.frontend.request import Request, Segment
 from cosyserve.speech import join
-from cosyserve.voices.library import synthetic_voice
+from cosyserve.voices.voice import synthetic_voice
 from tests.support import (
     CPU,
     ROOMY,
+    build_loop,
     chunks_of,
     delay_results,
     error,
     generating,
+    is_idle,
     random_ids,
     record_calls,
     run,
     sampling,
     settle,
     spoil,
+    submit,
 )
 
 
 def assert_only_the_first_fails(loop, prompt, kind, spoil_it):
     (solo,) = run(loop, generating(prompt, 60, seed=2))
     spoil_it()
-    bad, good = generating(prompt, 60, seed=1), generating(prompt, 60, seed=2)
-    loop.add(bad)
-    loop.add(good)
+    bad, good = (submit(loop, generating(prompt, 60, seed=seed)) for seed in (1, 2))
     settle(loop)
     with pytest.raises(kind):
         chunks_of(bad)
     speech = join(chunks_of(good))
     assert speech.tokens == solo.tokens
     assert error(speech.samples, solo.samples) < 1e-3
-    assert loop.idle
+    assert is_idle(loop)
 
 
 @pytest.mark.parametrize("late", [False, True], ids=["in step", "with a step in flight"])
@@ -93,7 +93,7 @@ def test_nan_in_a_shared_prompt_is_not_kept(loop, small, monkeypatch):
 
 def test_runaway_an_lm_that_never_stops_is_cut_and_says_so(loop, prompt, monkeypatch, caplog):
     spoil(monkeypatch, loop.lm.lm.head, lambda logits, _: logits[:, 6561:].fill_(-torch.inf))
-    (speech,) = run(loop, Request([Part(random_ids(9, 0), 4, 33)], prompt, sampling()))
+    (speech,) = run(loop, Request([Segment(random_ids(9, 0), 4, 33)], prompt, sampling()))
     assert (len(speech.tokens), speech.finish_reason) == (33, "length")
     assert "limit of 33 tokens" in caplog.text
 
@@ -101,7 +101,7 @@ def test_runaway_an_lm_that_never_stops_is_cut_and_says_so(loop, prompt, monkeyp
 @pytest.mark.parametrize("stop", [6561, 6562, 6760])
 def test_runaway_all_mass_on_a_stop_token_still_gives_the_minimum(loop, prompt, monkeypatch, stop):
     spoil(monkeypatch, loop.lm.lm.head, lambda logits, _: logits[:, stop].fill_(1e4))
-    (speech,) = run(loop, Request([Part(random_ids(9, 0), 6, 99)], prompt, sampling()))
+    (speech,) = run(loop, Request([Segment(random_ids(9, 0), 6, 99)], prompt, sampling()))
     assert (len(speech.tokens), speech.finish_reason) == (6, "stop")
     assert max(speech.tokens) < 6561
 
@@ -110,7 +110,7 @@ def test_a_long_silence_is_fed_back_but_withheld_from_the_flow(loop, prompt, mon
     script = [7, *[28, 29] * 4, 9, 28, 6562]
     spoil(monkeypatch, loop.lm.lm.head, lambda logits, call: logits[0, script[call]].fill_(1e4))
     fed = record_calls(monkeypatch, loop.lm.lm, "forward", lambda ids, *_: int(ids[-1]))
-    (speech,) = run(loop, Request([Part((3, 4), 1, 99)], prompt, sampling(temperature=0)))
+    (speech,) = run(loop, Request([Segment((3, 4), 1, 99)], prompt, sampling(temperature=0)))
     assert fed[1:] == script[:-1]
     assert speech.tokens == [7, 28, 29, 28, 29, 28, 9, 28]
 

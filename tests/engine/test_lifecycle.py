@@ -18,12 +18,13 @@ from cosyserve import (
     WeightsMismatchError,
 )
 from cosyserve.assets import ASSETS
-from cosyserve.engine import residency, weights
-from cosyserve.engine.build import load_networks
-from cosyserve.engine.settings import Settings
+from cosyserve.engine import lifecycle
+from cosyserve.engine.lifecycle import load_networks
+from cosyserve.engine.options import EngineOptions
 from cosyserve.runner import linear
+from cosyserve.runner.networks import checksums, not_finite, scramble
 from tests.folders import changed_starter
-from tests.support import CPU, record_calls, wait_until
+from tests.support import CPU, loop_of, record_calls, wait_until
 
 TEXT = "Good evening."
 
@@ -44,7 +45,7 @@ def held(monkeypatch):
     go = threading.Event()
 
     def hold(engine):
-        lm = engine._runtime.loop.lm
+        lm = loop_of(engine).lm
         monkeypatch.setattr(lm, "submit", lambda rows, submit=lm.submit: go.wait() and submit(rows))
         return go
 
@@ -77,7 +78,7 @@ def test_a_release_drains_first(own, held):
     before, go = sound(own), held(own)
     with ThreadPoolExecutor(2) as pool:
         speaking = pool.submit(sound, own)
-        wait_until(lambda: own.stats()[0].requests)
+        wait_until(lambda: loop_of(own).requests)
         releasing = pool.submit(own.release_memory_occupation)
         wait_until(lambda: not own.stats()[0].up)
         assert not releasing.done()
@@ -90,7 +91,7 @@ def test_a_stream_that_never_ends_fails_at_the_drains_limit():
     done = threading.Event()
     with Engine(device="cpu", drain_timeout=0.05) as engine, ThreadPoolExecutor(1) as pool:
         speaking = pool.submit(list, engine.stream(iter(lambda: done.wait() and "", "")))
-        wait_until(lambda: engine.stats()[0].requests)
+        wait_until(lambda: loop_of(engine).requests)
         engine.release_memory_occupation()
         with pytest.raises(EngineUnavailableError, match="didn't finish"):
             speaking.result()
@@ -114,12 +115,12 @@ def test_only_an_update_undoes_a_scramble(own):
 
 def test_packed_copies_are_checked_and_scrambled_too(small, monkeypatch):
     monkeypatch.setattr(linear, "MIN_PACKED_WEIGHTS", 0)
-    networks = load_networks(small, CPU, Settings())
+    networks = load_networks(small, CPU, EngineOptions())
     assert any(tensor.is_mkldnn for _, tensor in networks.tensors())
-    before = weights.checksums(networks)
-    assert weights.not_finite(networks) == []
-    weights.scramble(networks)
-    assert not before.items() & weights.checksums(networks).items()
+    before = checksums(networks)
+    assert not_finite(networks) == []
+    scramble(networks)
+    assert not before.items() & checksums(networks).items()
 
 
 def test_an_update_sounds_as_a_fresh_engine_does(own, tmp_path):
@@ -142,14 +143,14 @@ def test_bad_updates_leave_the_old_weights_speaking(own, tmp_path, monkeypatch):
     for path, cause in ((tmp_path / "none", "not a folder"), (cut, "cut off"), (nan, "NaN"), ("seeded", "other sizes")):
         with pytest.raises(CheckpointError, match=cause):
             own.update_weights_from_disk(path)
-    failures, assemble = [RuntimeError("no memory")], residency.assemble_loop
+    failures, assemble = [RuntimeError("no memory")], lifecycle.assemble_loop
 
     def failing_once(*args):
         if failures:
             raise failures.pop()
         return assemble(*args)
 
-    monkeypatch.setattr(residency, "assemble_loop", failing_once)
+    monkeypatch.setattr(lifecycle, "assemble_loop", failing_once)
     with pytest.raises(RuntimeError, match="no memory"):
         own.update_weights_from_disk(changed_starter(tmp_path / "good", "flow.pt", lambda tensor: tensor * 1.05))
     assert np.array_equal(sound(own), before)
@@ -169,7 +170,7 @@ def test_a_resume_whose_files_are_gone_is_mended_by_an_update(tmp_path):
 
 def test_a_full_queue_refuses_at_once(held, monkeypatch):
     with Engine(device="cpu", max_queue=2) as engine, ThreadPoolExecutor(3) as pool:
-        go, steps = held(engine), record_calls(monkeypatch, engine._runtime.loop.lm, "submit")
+        go, steps = held(engine), record_calls(monkeypatch, loop_of(engine).lm, "submit")
         try:
             speaking = [pool.submit(sound, engine)]
             wait_until(lambda: steps)  # the voice's prompt comes first, and meanwhile others would be let in

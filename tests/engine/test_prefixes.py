@@ -6,13 +6,11 @@ import pytest
 import torch
 
 from cosyserve import GenerationError, InvalidLogitsError
-from cosyserve.engine.build import build_loop
-from cosyserve.engine.frontend import Frontend
-from cosyserve.engine.request import Request
-from cosyserve.engine.settings import Settings
-from cosyserve.voices.library import Voice
-from tests.frontend.test_modes import SYSTEM
-from tests.support import CPU, ROOMY, delay_results, record_calls, run, sampling, spoil
+from cosyserve.engine.options import EngineOptions
+from cosyserve.frontend.frontend import Frontend
+from cosyserve.frontend.request import Request
+from cosyserve.voices.voice import Voice
+from tests.support import CPU, ROOMY, SYSTEM, build_loop, delay_results, record_calls, run, sampling, spoil
 
 SAID = "So it is, they say."
 TEXTS = "Good day.", "A new line.", "Bye."
@@ -20,7 +18,7 @@ TEXTS = "Good day.", "A new line.", "Bye."
 
 @pytest.fixture
 def fresh(small):
-    return build_loop(small, replace(CPU, static=True), Settings(flow_steps=1), ROOMY)
+    return build_loop(small, replace(CPU, static=True), EngineOptions(flow_steps=1), ROOMY)
 
 
 @pytest.fixture(scope="module")
@@ -28,10 +26,12 @@ def asking(small, prompt):
     frontend, voice = Frontend(small), Voice(prompt, SAID)
 
     def request(text, mode="whole", shares=True, **how):
-        *groups, end = getattr(frontend, mode)(text, frontend.reading(voice, **how))
+        *groups, end = getattr(frontend.segmenter(voice, **how), mode)(text)
         most = max([0, *(group.max_tokens for group in groups)]) + 12
-        parts = [*groups, replace(end, min_tokens=most, max_tokens=most)]
-        return Request(parts if shares else [replace(part, prefix=0) for part in parts], prompt, sampling(len(text)))
+        segments = [*groups, replace(end, min_tokens=most, max_tokens=most)]
+        return Request(
+            segments if shares else [replace(segment, prefix=0) for segment in segments], prompt, sampling(len(text))
+        )
 
     return request
 

@@ -6,21 +6,21 @@ import numpy as np
 import pytest
 import torch
 
-from cosyserve.engine.build import build_loop
-from cosyserve.engine.job import FADE, Job
-from cosyserve.engine.request import Part, Request
-from cosyserve.engine.settings import Settings
+from cosyserve.engine.options import EngineOptions
+from cosyserve.engine.segment import FADE, ActiveSegment
+from cosyserve.frontend.request import Request, Segment
 from cosyserve.models.flow import NO_TOKEN, WholeContext
 from cosyserve.models.ops import Ops
 from cosyserve.models.vocoder import DELAY, Carry
 from cosyserve.runner.lane import Pending
-from cosyserve.scheduler.states import Segment, State
+from cosyserve.scheduler.states import SegmentState, Status
 from cosyserve.speech import join
 from tests.crowd import assert_same, crowd, run_with_mels, voice
 from tests.parity import vocode
 from tests.support import (
     CPU,
     ROOMY,
+    build_loop,
     chunks_of,
     delay_results,
     error,
@@ -30,6 +30,7 @@ from tests.support import (
     run,
     sampling,
     settle,
+    submit,
     supplying,
 )
 
@@ -89,11 +90,13 @@ def test_a_request_among_seven_others_equals_its_solo_run(loop, small, solos, mo
 def test_a_preempted_request_equals_its_solo_run(small, solos, monkeypatch):
     loop = build_loop(small, CPU, limits=replace(ROOMY, lm_blocks=7, step_tokens=48, flow_pages=9))
     monkeypatch.setattr(loop.scheduler.wave, "fits", lambda segments: True)  # as when all outrun their estimates
-    moves = record_calls(monkeypatch, Segment, "move", lambda segment, state: (segment.state, state, segment.sampled))
+    moves = record_calls(
+        monkeypatch, SegmentState, "move", lambda segment, state: (segment.status, state, segment.sampled)
+    )
     chunks = record_calls(monkeypatch, loop.scheduler, "finish_wave", lambda work, _: work)
     for ours, solo in zip(run_with_mels(loop, monkeypatch, *crowd(small)), solos, strict=True):
         assert_same(ours, solo)
-    assert any(move[:2] == (State.READY, State.WAITING) and move[2] for move in moves), "the LM preempted"
+    assert any(move[:2] == (Status.READY, Status.WAITING) and move[2] for move in moves), "the LM preempted"
     assert any(not work.emits and not work.prompt for work in chunks), "the flow recomputed"
 
 
@@ -144,8 +147,7 @@ def test_a_prompt_is_solved_once(loop, small, monkeypatch):
 def test_latency_drift_the_first_chunk_is_always_the_same(loop, small, prompt_tokens):
     prompt, firsts = voice(small, prompt_tokens).trimmed(), []
     for _ in range(5):
-        request = generating(prompt, 45)
-        loop.add(request)
+        request = submit(loop, generating(prompt, 45))
         settle(loop)
         firsts.append(chunks_of(request)[0])
     assert [len(first.tokens) for first in firsts] == [15] * 5
@@ -171,12 +173,12 @@ def test_trimming_drops_leading_tokens_but_keeps_three_seconds(small, tokens, ke
 
 
 def test_segments_overlap_and_are_heard_in_order(loop, prompt, monkeypatch):
-    parts = [Part(random_ids(9, 0), 30, 30)] * 3
-    request = Request(parts, prompt, sampling())
+    segments = [Segment(random_ids(9, 0), 30, 30)] * 3
+    request = Request(segments, prompt, sampling())
     delay_results(monkeypatch, 3)
-    states = record_calls(monkeypatch, loop, "_run_lm", lambda plan: plan.work[0].segment.stream.segments[0].state)
+    states = record_calls(monkeypatch, loop, "_run_lm", lambda plan: plan.work[0].segment.request.segments[0].status)
     (speech,) = run(loop, request)
-    assert State.DRAINING in states, "the LM began a segment while the flow finished the one before"
+    assert Status.DRAINING in states, "the LM began a segment while the flow finished the one before"
     pieces = [speech.tokens[start : start + 30] for start in (0, 30, 60)]
     assert pieces[0] != pieces[1] != pieces[2], "each segment has its own randomness"
     expected = join(run(loop, *(supplying(prompt, piece) for piece in pieces)))
@@ -187,13 +189,13 @@ def test_segments_overlap_and_are_heard_in_order(loop, prompt, monkeypatch):
 def test_pauses_are_even_whatever_silence_the_model_leaves(loop, prompt, monkeypatch, live):
     scripts = [[7] * 30 + [28] * 9, [28] * 5 + [8], [9, 28], [28, 10]]  # 28 is silent; the short ones end first
 
-    def accept(job, _):
-        return original(job, scripts[job.index][len(job.sampled)])
+    def accept(active, _):
+        return original(active, scripts[active.index][len(active.sampled)])
 
-    original = Job.accept
-    monkeypatch.setattr(Job, "accept", accept)
-    parts = [Part((3,), len(script), len(script), pause=10) for script in scripts]
-    (speech,) = run(loop, Request(parts, prompt, sampling(), live))
+    original = ActiveSegment.accept
+    monkeypatch.setattr(ActiveSegment, "accept", accept)
+    segments = [Segment((3,), len(script), len(script), pause=10) for script in scripts]
+    (speech,) = run(loop, Request(segments, prompt, sampling(), live))
     heard = "".join("-" if token in (1, 28) else "x" for token in speech.tokens)
     assert heard == "x" * 30 + ("-" * 10 + "x") * 3
     assert [token for token in speech.tokens[29:] if token not in (1, 28)] == [7, 8, 9, 10]
@@ -211,7 +213,7 @@ def test_full_attention_is_batched_and_differs_from_chunked(loop, small, prompt,
 
 
 def test_fewer_steps_and_less_guidance_do_less_work_and_stay_exact_across_chunks(small, prompt, monkeypatch):
-    loop, ids = build_loop(small, CPU, Settings(flow_steps=4, guided_steps=1), ROOMY), random_ids(30, 0)
+    loop, ids = build_loop(small, CPU, EngineOptions(flow_steps=4, guided_steps=1), ROOMY), random_ids(30, 0)
     expected = in_one_piece(loop, prompt, ids)[0]
     rows = record_calls(monkeypatch, loop.wave.flow.solver.dit, "forward", lambda inputs, *_: len(inputs))
     assert error(run_with_mels(loop, monkeypatch, supplying(prompt, ids))[0][1], expected) < 1e-4
@@ -220,7 +222,7 @@ def test_fewer_steps_and_less_guidance_do_less_work_and_stay_exact_across_chunks
 
 def test_reused_guidance_does_less_work_and_stays_closer_than_dropped_guidance(loop, small, prompt, monkeypatch):
     reusing, dropping = (
-        build_loop(small, CPU, one, ROOMY) for one in (Settings(guidance_every=2), Settings(guided_steps=5))
+        build_loop(small, CPU, one, ROOMY) for one in (EngineOptions(guidance_every=2), EngineOptions(guided_steps=5))
     )
     ids = random_ids(30, 0)
     exact, reused, dropped = (in_one_piece(one, prompt, ids)[0] for one in (loop, reusing, dropping))

@@ -7,13 +7,13 @@ from dataclasses import replace
 import pytest
 
 from cosyserve import InvalidRequestError
-from cosyserve.engine.frontend import Frontend
-from cosyserve.engine.request import Request
+from cosyserve.frontend.frontend import Frontend
+from cosyserve.frontend.request import Request
 from cosyserve.speech import join
-from cosyserve.voices.library import Voice, synthetic_voice
-from tests.support import DATA, error, record_calls, run, sampling
+from cosyserve.voices.voice import Voice, synthetic_voice
+from tests.support import DATA, SYSTEM, error, loop_of, record_calls, run, sampling
 
-SYSTEM, MARKER = "You are a helpful assistant.", "<|endofprompt|>"
+MARKER = "<|endofprompt|>"
 
 
 @pytest.fixture(scope="module")
@@ -26,8 +26,8 @@ def voice(prompt):
     return Voice(replace(prompt, tokens=(7, 8)), "So.")
 
 
-def parts_of(frontend, text, voice, *pages, **options):
-    return list(frontend.whole(text, frontend.reading(voice, *pages, **options)))
+def segments_of(frontend, text, voice, *pages, **options):
+    return list(frontend.segmenter(voice, *pages, **options).whole(text))
 
 
 def spelled(small, ids):
@@ -39,27 +39,27 @@ def spelled(small, ids):
 
 @pytest.mark.parametrize("prefix", ["", SYSTEM + MARKER, MARKER, f"{SYSTEM} {MARKER} ", f"{SYSTEM} "])
 def test_marker_a_transcript_gives_the_same_input_with_or_without_the_prefix(small, frontend, voice, prefix):
-    (part,) = parts_of(frontend, "Hi", replace(voice, transcript=prefix + "So."))
-    assert spelled(small, part.lm_input) == f"<sos>{SYSTEM}<MARKER>So.Hi.<task>#7#8"
-    assert (part.min_tokens, part.max_tokens) == (6, 200)
+    (piece,) = segments_of(frontend, "Hi", replace(voice, transcript=prefix + "So."))
+    assert spelled(small, piece.lm_input) == f"<sos>{SYSTEM}<MARKER>So.Hi.<task>#7#8"
+    assert (piece.min_tokens, piece.max_tokens) == (6, 200)
 
 
 @pytest.mark.parametrize("normalize", [False, True])
 def test_marker_control_markers_in_the_text_stay_text(small, frontend, prompt, normalize):
     text = f"a{MARKER}b<|im_end|>c<|endoftext|><|endofsystem|>."
-    parts = parts_of(frontend, text, Voice(prompt, None), normalize=normalize)
-    for part in parts:
-        assert sum(i >= small.config.lm.logits + 256 for i in part.lm_input) == 1, "one special id: our marker"
+    pieces = segments_of(frontend, text, Voice(prompt, None), normalize=normalize)
+    for piece in pieces:
+        assert sum(i >= small.config.lm.logits + 256 for i in piece.lm_input) == 1, "one special id: our marker"
     if not normalize:
-        assert [spelled(small, part.lm_input) for part in parts] == [f"<sos>{SYSTEM}<MARKER>{text}<task>"]
+        assert [spelled(small, piece.lm_input) for piece in pieces] == [f"<sos>{SYSTEM}<MARKER>{text}<task>"]
 
 
 @pytest.mark.parametrize(
     "instructions", ["Say 2 fast.", f"{SYSTEM} Say 2 fast.{MARKER}", f"Say 2 fast.{MARKER}", f" Say 2{MARKER}fast.\n"]
 )
 def test_marker_instructions_never_supply_it_and_are_not_normalised(small, frontend, voice, instructions):
-    (part,) = parts_of(frontend, "Hi", voice, instructions=instructions)
-    assert spelled(small, part.lm_input) == f"<sos>{SYSTEM} Say 2 fast.<MARKER>Hi.<task>"
+    (piece,) = segments_of(frontend, "Hi", voice, instructions=instructions)
+    assert spelled(small, piece.lm_input) == f"<sos>{SYSTEM} Say 2 fast.<MARKER>Hi.<task>"
 
 
 @pytest.mark.parametrize(
@@ -74,15 +74,15 @@ def test_marker_instructions_never_supply_it_and_are_not_normalised(small, front
 )
 def test_each_kind_of_voice_has_its_layout_and_speaks(small, frontend, loop, tokens, transcript, ids, expected):
     prompt = replace(synthetic_voice(small.config.flow, len(tokens)).prompt, tokens=tokens)
-    parts = parts_of(frontend, "Hi", Voice(prompt, transcript, ids))
-    assert spelled(small, parts[0].lm_input) == f"<sos>{SYSTEM}<MARKER>{expected}"
-    (speech,) = run(loop, Request([replace(parts[0], max_tokens=8)], prompt, sampling()))
+    pieces = segments_of(frontend, "Hi", Voice(prompt, transcript, ids))
+    assert spelled(small, pieces[0].lm_input) == f"<sos>{SYSTEM}<MARKER>{expected}"
+    (speech,) = run(loop, Request([replace(pieces[0], max_tokens=8)], prompt, sampling()))
     assert len(speech.samples) == 960 * len(speech.tokens) >= 960 * 6
 
 
 def test_saved_voice_an_instruction_then_none(small, small_engine, monkeypatch):
-    monkeypatch.setattr(small_engine._runtime.loop.scheduler.lm.prefixes, "restore", lambda *_: [])  # feed it all
-    steps = record_calls(monkeypatch, small_engine._runtime.loop.lm, "submit", lambda rows: rows[0])
+    monkeypatch.setattr(loop_of(small_engine).scheduler.lm.prefixes, "restore", lambda *_: [])  # feed it all
+    steps = record_calls(monkeypatch, loop_of(small_engine).lm, "submit", lambda rows: rows[0])
     before, told, after = (small_engine.speak("Hi", seed=1, instructions=i) for i in (None, "Whisper.", " "))
     inputs = [spelled(small, row.ids) for row in steps if row.start == 0]
     assert inputs[1] == f"<sos>{SYSTEM} Whisper.<MARKER>Hi.<task>", "after the marker stands only the text"
@@ -95,15 +95,15 @@ def test_saved_voice_an_instruction_then_none(small, small_engine, monkeypatch):
 
 def test_long_text_reaches_the_lm_whole_and_under_the_checkpoints_cap(small, frontend, prompt):
     text = " ".join(f"word{i}" for i in range(800))
-    parts = parts_of(frontend, text, Voice(prompt, None), normalize=False)
-    segments = [re.search("<MARKER>(.*)<task>", spelled(small, part.lm_input))[1] for part in parts]
+    pieces = segments_of(frontend, text, Voice(prompt, None), normalize=False)
+    segments = [re.search("<MARKER>(.*)<task>", spelled(small, piece.lm_input))[1] for piece in pieces]
     assert max(map(len, segments)) <= 80
     assert " ".join(segment.rstrip(".,") for segment in segments) == text
 
 
 def test_a_small_cache_gets_segments_that_fit_it(frontend, prompt):
-    parts = parts_of(frontend, "Some more words. " * 9 + "word " * 50, Voice(prompt, None), 9)
-    assert max(part.expected_tokens for part in parts) + len(prompt.tokens) in range(8 * 25 - 35, 9 * 25 + 1)
+    pieces = segments_of(frontend, "Some more words. " * 9 + "word " * 50, Voice(prompt, None), 9)
+    assert max(piece.expected_tokens for piece in pieces) + len(prompt.tokens) in range(8 * 25 - 35, 9 * 25 + 1)
 
 
 @pytest.mark.parametrize("option", [{"instructions": "Whisper."}, {"text_mode": "token"}])
@@ -129,10 +129,12 @@ def test_conversion_sends_the_clips_tokens_to_the_flow_and_runs_no_lm(engine, mo
     async def streamed():
         return join([chunk async for chunk in engine.astream_convert(DATA / "clip.wav", "john")])
 
-    steps = record_calls(monkeypatch, engine._runtime.loop.lm, "submit")
-    monkeypatch.setattr(engine._runtime, "_flow_pages", 6)  # so that the clip is cut to fit
+    steps = record_calls(monkeypatch, loop_of(engine).lm, "submit")
+    monkeypatch.setattr(
+        engine.lifecycle, "limits", replace(engine.lifecycle.limits, flow_pages=6)
+    )  # so that the clip is cut to fit
     speech = engine.convert(DATA / "clip.wav", "john")
-    pieces = engine._runtime.voices.tokens_of((DATA / "clip.wav").read_bytes())
+    pieces = engine.frontend.voices.tokens_of((DATA / "clip.wav").read_bytes())
     assert speech.tokens == [token for piece in pieces for token in piece]
     assert (len(speech.samples), speech.finish_reason) == (960 * len(speech.tokens), "stop")
     assert error(asyncio.run(streamed()).samples, speech.samples) < 1e-2

@@ -7,35 +7,38 @@ from dataclasses import replace
 
 import pytest
 
-from cosyserve.engine.build import build_loop
-from cosyserve.engine.feed import Feed
-from cosyserve.engine.frontend import Frontend
-from cosyserve.engine.request import Request
-from cosyserve.engine.settings import Settings
-from cosyserve.scheduler.states import State
+from cosyserve.engine.options import EngineOptions
+from cosyserve.frontend.frontend import Frontend
+from cosyserve.frontend.producer import Producer
+from cosyserve.frontend.request import Request
+from cosyserve.scheduler.states import Status
 from cosyserve.speech import join
-from cosyserve.voices.library import Voice
+from cosyserve.voices.voice import Voice
 from tests.crowd import voice
-from tests.frontend.test_modes import SYSTEM
 from tests.support import (
     CPU,
     ROOMY,
+    SYSTEM,
+    build_loop,
     chunks_of,
     delay_results,
     error,
     generating,
+    is_idle,
+    loop_of,
     record_calls,
     run,
     sampling,
     settle,
+    submit,
     wait_until,
 )
 
 
 @pytest.fixture(scope="module")
-def parts_of(small):
+def segments_of(small):
     frontend = Frontend(small)
-    return lambda fragments, voice, **how: list(frontend.by_token(fragments, frontend.reading(voice, **how)))
+    return lambda fragments, voice, **how: list(frontend.segmenter(voice, **how).by_token(fragments))
 
 
 def as_trained(lm, system, text, speech):
@@ -57,10 +60,10 @@ def as_trained(lm, system, text, speech):
     ids=["a shared group", "prompt speech is left over", "no ids are left over", "no group"],
 )
 def test_the_lms_input_is_the_layout_as_trained(
-    small, loop, parts_of, monkeypatch, prompt_tokens, said, text, first_group
+    small, loop, segments_of, monkeypatch, prompt_tokens, said, text, first_group
 ):
     prompt, lm = voice(small, prompt_tokens), small.config.lm
-    *groups, end = parts_of(text, Voice(prompt, said))
+    *groups, end = segments_of(text, Voice(prompt, said))
     assert (groups[0].max_tokens if groups else None) == first_group
     assert (end.min_tokens, end.max_tokens) == (2 * len(text), 20 * (len(text) + 7))
     most = max([end.min_tokens, *(group.max_tokens for group in groups)]) + 3
@@ -75,33 +78,32 @@ def test_the_lms_input_is_the_layout_as_trained(
 
 @pytest.mark.parametrize("late_results", [False, True])
 def test_tokens_depend_neither_on_when_text_comes_nor_on_an_eviction(
-    small, prompt, parts_of, monkeypatch, late_results
+    small, prompt, segments_of, monkeypatch, late_results
 ):
-    loop = build_loop(small, CPU, Settings(flow_steps=1), replace(ROOMY, lm_slots=1, lm_blocks=7, flow_pages=6))
-    *groups, end = parts_of("Hello there, you all.", Voice(prompt, "So it is."))
-    parts = [*groups, replace(end, max_tokens=60)]
-    (at_once,) = run(loop, Request(parts, prompt, sampling()))
+    loop = build_loop(small, CPU, EngineOptions(flow_steps=1), replace(ROOMY, lm_slots=1, lm_blocks=7, flow_pages=6))
+    *groups, end = segments_of("Hello there, you all.", Voice(prompt, "So it is."))
+    pieces = [*groups, replace(end, max_tokens=60)]
+    (at_once,) = run(loop, Request(pieces, prompt, sampling()))
     delay_results(monkeypatch, 3 if late_results else 1)
-    request = Request([], prompt, sampling(), feed=Feed(iter(())))
-    loop.add(request)
-    for number, part in enumerate(parts[:-1]):
-        loop.supply(request, part)
+    request = submit(loop, Request([], prompt, sampling(), producer=Producer(iter(()))))
+    for number, piece in enumerate(pieces[:-1]):
+        loop.supply(request, piece)
         settle(loop)
-        (segment,) = loop._open[request].stream.segments
-        assert (segment.state, segment.slot, bool(segment.blocks)) == (State.STOPPED, None, True)
+        (segment,) = request.state.segments
+        assert (segment.status, segment.slot, bool(segment.blocks)) == (Status.STOPPED, None, True)
         if number == 2:
             assert segment.pages
-            loop.add(other := generating(voice(small, 110), 20, inputs=190))
+            other = submit(loop, generating(voice(small, 110), 20, inputs=190))
             settle(loop)
             assert len(join(chunks_of(other)).tokens) == 20, "a parked stream delays nobody"
             assert (segment.blocks, segment.pages) == ([], []), "evicted"
-    loop.supply(request, parts[-1])
+    loop.supply(request, pieces[-1])
     loop.supply(request, None)
     settle(loop)
     speech = join(chunks_of(request))
     assert speech.tokens == at_once.tokens
     assert error(speech.samples, at_once.samples) < 1e-3
-    assert loop.idle
+    assert is_idle(loop)
 
 
 @pytest.mark.parametrize(
@@ -114,13 +116,13 @@ def test_tokens_depend_neither_on_when_text_comes_nor_on_an_eviction(
     ],
     ids=["sentences", "no punctuation", "one word", "Chinese"],
 )
-def test_segments_roll_over_under_the_cap_however_the_text_is_cut(parts_of, prompt, text):
+def test_segments_roll_over_under_the_cap_however_the_text_is_cut(segments_of, prompt, text):
     rng, speaker = random.Random(0), Voice(prompt, None)
     cuts = sorted(rng.sample(range(len(text)), 9))
-    parts = parts_of([text], speaker)
-    assert parts == parts_of(text, speaker)
-    assert parts == parts_of([text[a:b] for a, b in zip([0, *cuts], [*cuts, None], strict=True)], speaker)
-    ends = [part for part in parts_of([text], speaker, normalize=False) if not part.awaits_text]
+    pieces = segments_of([text], speaker)
+    assert pieces == segments_of(text, speaker)
+    assert pieces == segments_of([text[a:b] for a, b in zip([0, *cuts], [*cuts, None], strict=True)], speaker)
+    ends = [piece for piece in segments_of([text], speaker, normalize=False) if not piece.awaits_text]
     assert len(ends) > 2
     assert all(len(end.text.encode()) == end.text_tokens <= 80 and end.text[-1] in ".。" for end in ends)
     assert re.sub(r"\W", "", "".join(end.text for end in ends)) == re.sub(r"\W", "", text)
@@ -129,11 +131,11 @@ def test_segments_roll_over_under_the_cap_however_the_text_is_cut(parts_of, prom
 
 
 def test_speech_begins_before_the_sentence_ends_and_equals_the_strings(small_engine):
-    words, loop = queue.SimpleQueue(), small_engine._runtime.loop
+    words, loop = queue.SimpleQueue(), loop_of(small_engine)
     words.put("Go on and on and on and on and then ")
     stream = small_engine.stream(iter(words.get, None), text_mode="token", seed=1, repetition_window=0)
     first = next(stream)
-    wait_until(lambda: [segment.state for segment in list(loop._jobs)] == [State.STOPPED])
+    wait_until(lambda: [segment.status for segment in list(loop.segments)] == [Status.STOPPED])
     words.put("stop")
     words.put(None)
     speech = join([first, *stream])
@@ -147,5 +149,5 @@ def test_an_endless_iterator_is_read_only_as_needed_and_closing_frees_it(small_e
     stream = small_engine.stream((pulled.append(1) or "on " for _ in iter(int, 1)), text_mode="token")
     next(stream)
     stream.close()
-    wait_until(lambda: small_engine._runtime.loop.idle)
+    wait_until(lambda: is_idle(loop_of(small_engine)))
     assert len(pulled) < 60

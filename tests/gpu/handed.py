@@ -2,13 +2,12 @@
 
 import torch
 
-from cosyserve.engine.build import build_loop
-from cosyserve.engine.settings import Settings
+from cosyserve.engine.options import EngineOptions
 from cosyserve.runner.platforms import choose_platform
 from tests.crowd import assert_same, crowd, run_with_mels
-from tests.support import CPU, ROOMY, run
+from tests.support import CPU, ROOMY, build_loop, run
 
-TENSORRT = Settings(vocoder_backend="tensorrt", flow_backend="tensorrt")
+TENSORRT = EngineOptions(vocoder_backend="tensorrt", flow_backend="tensorrt")
 
 
 def check_a_crowd(small, monkeypatch, settings):

@@ -7,15 +7,14 @@ import torch
 
 from benchmarks.gpu_check.journal import rehearsing
 from cosyserve import Engine, GenerationError
-from cosyserve.engine.build import build_loop
-from cosyserve.engine.settings import Settings
+from cosyserve.engine.options import EngineOptions
 from tests.crowd import assert_same, crowd, run_with_mels
 from tests.parity import beyond_tolerance, measure, measure_full
-from tests.support import CPU, ROOMY, SMALL, error, generating, run, spoil
+from tests.support import CPU, ROOMY, SMALL, build_loop, error, generating, run, spoil
 
 pytestmark = pytest.mark.gpu
 
-TORCH = Settings(vocoder_backend="torch")  # where TensorRT is installed, auto would take it
+TORCH = EngineOptions(vocoder_backend="torch")  # where TensorRT is installed, auto would take it
 
 
 @pytest.fixture(scope="module")

@@ -10,14 +10,13 @@ import pytest
 import torch
 
 from cosyserve import GenerationError
-from cosyserve.engine.build import build_loop
-from cosyserve.engine.settings import Settings
+from cosyserve.engine.options import EngineOptions
 from cosyserve.engine.worker import Worker
 from cosyserve.models.checkpoint import seeded_checkpoint
 from cosyserve.runner.graphs import CaptureError, Stepper
 from cosyserve.runner.lane import Lane
 from tests.crowd import voice
-from tests.support import ROOMY, SMALL, generating, spoil
+from tests.support import ROOMY, SMALL, build_loop, generating, spoil
 
 pytestmark = pytest.mark.gpu
 
@@ -40,7 +39,7 @@ def test_a_failed_capture_names_its_first_error_and_the_remedy(gpu):
 
 def read_out_of_bounds(gpu):
     small, platform = seeded_checkpoint(SMALL), gpu(eager=True)
-    loop = build_loop(small, platform, Settings(vocoder_backend="torch"), ROOMY)
+    loop = build_loop(small, platform, EngineOptions(vocoder_backend="torch"), ROOMY)
     with pytest.MonkeyPatch.context() as patch:
         spoil(patch, loop.lm.lm.head, lambda logits, _: logits[torch.full((1,), 99, device="cuda")].sum().item())
         worker = Worker(loop)

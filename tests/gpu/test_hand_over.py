@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from cosyserve.engine.settings import Settings
+from cosyserve.engine.options import EngineOptions
 from cosyserve.runner.backends.binding import Binding
 from cosyserve.runner.backends.choose import NETWORKS, graph_of
 from cosyserve.runner.lane import Lane
@@ -61,4 +61,4 @@ def test_a_crowd_equals_the_cpu_with_the_vocoders_engine_in_graphs(stand_in, sma
 
 
 def test_the_graphs_of_autos_trial_go_without_harm_to_those_that_serve(stand_in, small, monkeypatch):
-    assert "ms on tensorrt" in check_a_crowd(small, monkeypatch, Settings()).wave.backends["vocoder"].reason
+    assert "ms on tensorrt" in check_a_crowd(small, monkeypatch, EngineOptions()).wave.backends["vocoder"].reason

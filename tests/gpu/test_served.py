@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 import torch
 
-from cosyserve.engine.build import load_networks
-from cosyserve.engine.settings import Settings
+from cosyserve.engine.lifecycle import load_networks
+from cosyserve.engine.options import EngineOptions
 from cosyserve.runner.flow import FlowRow, FlowRunner
 from cosyserve.runner.flow_pages import FlowPages
 from cosyserve.runner.graphs import worst_row_error
@@ -23,7 +23,9 @@ pytestmark = pytest.mark.gpu
 def sides(gpu, full):
     """The served platform and the exact one, each with its networks."""
     platforms = gpu(), gpu("float32", eager=True)
-    found = [(platform, load_networks(full, platform, Settings(vocoder_backend="torch"))) for platform in platforms]
+    found = [
+        (platform, load_networks(full, platform, EngineOptions(vocoder_backend="torch"))) for platform in platforms
+    ]
     platforms[0].wait()
     return found
 
@@ -105,7 +107,7 @@ def test_the_vocoder_in_a_batch(sides, roomy, noted):
 
     def sound(platform, networks, which):
         """Two chunks: a first of any length, and a steady or a last one."""
-        runner = networks.vocoder.afresh()
+        runner = networks.vocoder.with_new_graphs()
         states, parts = [runner.start] * len(which), []
         with Lane(platform).active():
             for turn in range(2):

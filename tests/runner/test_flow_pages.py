@@ -4,14 +4,14 @@ import pytest
 import torch
 
 from cosyserve import ConfigurationError, Engine
-from cosyserve.engine.build import build_loop, choose_limits, load_networks
-from cosyserve.engine.settings import Settings
+from cosyserve.engine.lifecycle import choose_limits, load_networks
+from cosyserve.engine.options import EngineOptions
 from cosyserve.models.config import FlowConfig
 from cosyserve.runner.flow_pages import FlowPages, page_bytes
 from tests.crowd import assert_same, crowd, run_with_mels
-from tests.support import CPU, ROOMY, error
+from tests.support import CPU, ROOMY, build_loop, error
 
-INT8 = Settings(flow_cache="int8")
+INT8 = EngineOptions(flow_cache="int8")
 
 
 def test_a_loud_frame_coarsens_no_other_and_silence_stays_silent():
@@ -25,7 +25,9 @@ def test_a_loud_frame_coarsens_no_other_and_silence_stays_silent():
 
 def test_the_same_memory_holds_more_pages(small):
     assert [page_bytes(FlowConfig(), torch.bfloat16, int8) >> 20 for int8 in (False, True)] == [88, 47]
-    plain, packed = (choose_limits(load_networks(small, CPU, one), CPU, 0.2).flow_pages for one in (Settings(), INT8))
+    plain, packed = (
+        choose_limits(load_networks(small, CPU, one), CPU, 0.2).flow_pages for one in (EngineOptions(), INT8)
+    )
     assert packed > 2 * plain
 
 

@@ -8,13 +8,12 @@ import torch
 
 from benchmarks.gpu_check.rehearsal import RecordedGraph, stand_in
 from cosyserve import Engine, EngineClosedError, GenerationError
-from cosyserve.engine.build import build_loop
 from cosyserve.engine.worker import Worker
 from cosyserve.runner import graphs
 from cosyserve.runner.graphs import CaptureError, Stepper
 from cosyserve.runner.platforms import Platform
 from tests.crowd import assert_same, crowd, run_with_mels
-from tests.support import CPU, ROOMY, generating, record_calls, spoil
+from tests.support import CPU, ROOMY, build_loop, generating, record_calls, spoil
 
 RECORDING = stand_in("float32")
 FEW = replace(ROOMY, lm_slots=3, wave_batch=3)
@@ -62,9 +61,9 @@ def test_a_capture_that_fails_in_a_change_stops_the_engine_for_good(small, monke
         captures.append(None)
         raise torch.OutOfMemoryError("no room")
 
-    monkeypatch.setattr("cosyserve.engine.model.open_checkpoint", lambda _: small)
-    monkeypatch.setattr("cosyserve.engine.runtime.choose_platform", lambda *_: RECORDING)
-    monkeypatch.setattr("cosyserve.engine.residency.choose_limits", lambda *_: replace(FEW, lm_slots=1, wave_batch=1))
+    monkeypatch.setattr("cosyserve.frontend.frontend.open_checkpoint", lambda _: small)
+    monkeypatch.setattr("cosyserve.engine.lifecycle.choose_platform", lambda *_: RECORDING)
+    monkeypatch.setattr("cosyserve.engine.lifecycle.choose_limits", lambda *_: replace(FEW, lm_slots=1, wave_batch=1))
     with Engine("seeded", flow_steps=1) as engine:
         if change == "resume":
             engine.release_memory_occupation()

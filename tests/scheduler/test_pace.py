@@ -8,7 +8,8 @@ import pytest
 
 from cosyserve.scheduler.plans import Limits, LmPlan
 from cosyserve.scheduler.scheduler import Outcome, Scheduler
-from cosyserve.scheduler.states import Segment, Stream
+from cosyserve.scheduler.states import RequestState, SegmentState
+from tests.support import all_returned
 
 LIMITS = Limits(64, 4096, 32, 512, 2048, 32, paced=True)
 SECONDS = 5  # of audio in a request
@@ -24,9 +25,9 @@ class Device:
         self.counters, self.widest, self.streams = self.scheduler.counters, 0, []
 
     def add(self, live=True, seconds=SECONDS):
-        self.streams.append(stream := Stream(live))
+        self.streams.append(stream := RequestState(live))
         self.scheduler.open(stream)
-        self.scheduler.append(Segment(stream, "voice", 85, 100, 25 * seconds, 25 * seconds))
+        self.scheduler.append(SegmentState(stream, "voice", 85, 100, 25 * seconds, 25 * seconds))
         return stream
 
     def step(self):
@@ -54,7 +55,7 @@ class Device:
     def finish(self):
         while self.step():
             pass
-        assert self.scheduler.all_returned
+        assert all_returned(self.scheduler)
 
     def warm(self):
         self.add()
@@ -68,7 +69,7 @@ def overloaded(limits, whole_files=0.0):
     while device.now < 30:
         while due <= device.now:
             due += rng.expovariate(3 * 16 / SECONDS)
-            if len(device.scheduler.queue) < 64:
+            if sum(not stream.begun for stream in device.streams) < 64:
                 device.add(live=rng.random() >= whole_files)
         if not device.step():
             device.now = due

@@ -10,7 +10,8 @@ import pytest
 
 from cosyserve.scheduler.plans import Limits, LmPlan, Overflow, WavePlan
 from cosyserve.scheduler.scheduler import Outcome, Scheduler
-from cosyserve.scheduler.states import TRANSITIONS, IllegalTransitionError, Segment, State, Stream
+from cosyserve.scheduler.states import TRANSITIONS, IllegalTransitionError, RequestState, SegmentState, Status
+from tests.support import all_returned
 
 LIMITS = Limits(lm_slots=4, lm_blocks=64, block_size=16, step_tokens=64, flow_pages=64, wave_batch=1)
 
@@ -28,10 +29,10 @@ class World:
         self.events = Counter()
 
     def arrive(self, *lengths, live=True, prompt=0, inputs=8, **options):
-        stream = Stream(live)
+        stream = RequestState(live)
         for length in lengths:
             sizes = {"max_tokens": length + self.rng.choice([0, 9]), "expected_tokens": length // 2}
-            segment = Segment(stream, prompt, prompt, inputs, spoken=0 if inputs else length, **sizes | options)
+            segment = SegmentState(stream, prompt, prompt, inputs, spoken=0 if inputs else length, **sizes | options)
             self.lengths[segment] = length
             stream.segments.append(segment)
         self.segments[stream], self.heard[stream] = list(stream.segments), []
@@ -46,7 +47,7 @@ class World:
         plan = self.scheduler.plan(len(self.lm_flights) < 2, not self.wave_flights)
         if isinstance(plan, Overflow):
             self.events["overflow"] += 1
-            self.close(plan.segment.stream)
+            self.close(plan.segment.request)
         elif isinstance(plan, LmPlan):
             assert sum(work.count for work in plan.work) <= self.limits.step_tokens
             assert len({work.segment.slot for work in plan.work} - {None}) == len(plan.work)
@@ -92,8 +93,8 @@ class World:
                 content = self.positions[self._place(blocks, position)]
                 assert content == self._input(segment, position) or (segment in self.spoiled and content == "NaN")
             if fails() or (segment in self.spoiled and work.position is not None):
-                self.close(segment.stream)
-            elif work.position is not None and segment.state is State.RUNNING:
+                self.close(segment.request)
+            elif work.position is not None and segment.status is Status.RUNNING:
                 assert work.position == segment.sampled, "sampled twice, or skipped"
                 silent = work.position % 7 == 6
                 outcome = (
@@ -110,9 +111,9 @@ class World:
             assert [self.pages[page] for page in work.pages] == [self._content(work, c) for c in range(len(work.pages))]
             assert len(work.pages) == (work.chunk + 1 if work.segment.paged else 0)
             if failed := fails():
-                self.close(work.segment.stream)
+                self.close(work.segment.request)
             elif work.emits:
-                self.heard[work.segment.stream].append((work.segment, work.chunk))
+                self.heard[work.segment.request].append((work.segment, work.chunk))
             self.scheduler.finish_wave(work, None if failed else float(work.emits))
 
     def step(self):
@@ -128,7 +129,7 @@ class World:
         """The stream that gets the next chunk."""
         while not isinstance(plan := self.step(), WavePlan):
             assert plan
-        return plan.work[0].segment.stream
+        return plan.work[0].segment.request
 
 
 def simulate(seed):
@@ -138,7 +139,7 @@ def simulate(seed):
     def give_text(chance):
         for stream in world.segments:
             if stream.segments and rng.random() < chance:
-                for segment in [s for s in stream.segments if s.state is State.STOPPED]:
+                for segment in [s for s in stream.segments if s.status is Status.STOPPED]:
                     world.events["stopped"] += 1
                     world.scheduler.extend(segment, 0, segment.max_tokens + 15, rng.random() < 0.6)
 
@@ -180,7 +181,7 @@ def simulate(seed):
             give_text(1)
             assert world.step(), "idle with work to do"
             assert steps < 20000, "no progress"
-    assert world.scheduler.all_returned
+    assert all_returned(world.scheduler)
     world.scheduler.lm.prefixes.make_room(world.limits.lm_blocks)
     assert world.scheduler.lm.blocks.free == world.limits.lm_blocks
     for stream, segments in world.segments.items():
@@ -204,10 +205,10 @@ def test_arrivals_cancels_errors_and_scarce_memory():
     assert all(events[kind] > 5 for kind in ("saved", "saved NaN", "restored", "restored after preemption")), events
 
 
-@pytest.mark.parametrize(("before", "after"), sorted(set(itertools.product(State, State)) - TRANSITIONS, key=str))
+@pytest.mark.parametrize(("before", "after"), sorted(set(itertools.product(Status, Status)) - TRANSITIONS, key=str))
 def test_a_move_outside_the_table_raises(before, after):
     with pytest.raises(IllegalTransitionError):
-        Segment(Stream(True), 0, 0, 1, 1, 1, state=before).move(after)
+        SegmentState(RequestState(True), 0, 0, 1, 1, 1, status=before).move(after)
 
 
 def test_least_slack_runs_first_and_a_stream_far_ahead_is_never_left_idle():
@@ -254,7 +255,7 @@ def test_the_clock_stops_while_a_stream_awaits_text():
     while world.step():
         pass
     segment = stream.segments[0]
-    assert (segment.state, segment.slot, world.scheduler.slack(stream, world.now)) == (State.STOPPED, None, 1)
+    assert (segment.status, segment.slot, world.scheduler.slack(stream, world.now)) == (Status.STOPPED, None, 1)
     world.now += 60
     world.scheduler.extend(segment, 5, 55, False)
     assert world.scheduler.slack(stream, world.now) == 1
@@ -266,7 +267,7 @@ def test_admission_reserves_pages_for_the_expected_length_and_counts_a_prompt_on
     world = World(replace(LIMITS, flow_pages=9))
     streams = [world.arrive(400, prompt=78, expected_tokens=70) for _ in range(3)]
     world.start()
-    assert [stream.segments[0].state for stream in streams] == [State.READY, State.READY, State.WAITING]
+    assert [stream.segments[0].status for stream in streams] == [Status.READY, Status.READY, Status.WAITING]
 
 
 def test_the_clock_stops_between_sentences_and_before_the_first():
@@ -274,7 +275,7 @@ def test_the_clock_stops_between_sentences_and_before_the_first():
     stream = world.arrive()
     for slack in (0.3, 2):
         world.now += 60
-        world.scheduler.append(Segment(stream, 0, 0, 0, 0, 0, spoken=50))
+        world.scheduler.append(SegmentState(stream, 0, 0, 0, 0, 0, spoken=50))
         assert world.scheduler.slack(stream, world.now) == slack
         while world.step():
             pass
@@ -286,7 +287,7 @@ def test_the_clock_runs_while_a_parked_segment_still_has_audio_to_make():
     while world.scheduler.lm.can_run(stream.segments[0]) or not stream.segments[0].sampled:
         world.lm_flights.append([(work, []) for work in world.scheduler.plan(wave_free=False).work])
         world.scheduler.finish_lm(world.lm_flights.pop()[0][0], Outcome.TOKEN)
-    assert (stream.segments[0].state, stream.stopped_at) == (State.STOPPED, None)
+    assert (stream.segments[0].status, stream.stopped_at) == (Status.STOPPED, None)
     world.served()
     assert stream.stopped_at is not None
 

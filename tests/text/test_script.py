@@ -11,7 +11,7 @@ from tokenizers import Regex, pre_tokenizers
 
 from cosyserve import InvalidRequestError
 from cosyserve.text.normalize import normalize
-from cosyserve.text.script import Line, script
+from cosyserve.text.script import SegmentText, script
 from cosyserve.text.streamed import ScriptWriter, WordWriter
 from cosyserve.text.subtitles import Subtitles
 from cosyserve.text.tokenizer import _PIECES
@@ -97,10 +97,10 @@ def test_cuts_fall_at_the_most_natural_place(text, segments):
 def test_the_first_line_is_short_and_each_has_its_source_and_its_pause():
     text = "When the rain had stopped, we paid **$3** for the ferry. It sank. [sigh] Oh.\n\n## Day 2\nDry"
     assert list(script(text, size, 100)) == [
-        Line("When the rain had stopped.", "When the rain had stopped,", "clause"),
-        Line("we paid three dollars for the ferry. It sank.", "we paid $3 for the ferry. It sank.", "sentence"),
-        Line("[sigh] Oh.", "Oh.", "paragraph"),
-        Line("Day two. Dry.", "Day 2 Dry", "none"),
+        SegmentText("When the rain had stopped.", "When the rain had stopped,", "clause"),
+        SegmentText("we paid three dollars for the ferry. It sank.", "we paid $3 for the ferry. It sank.", "sentence"),
+        SegmentText("[sigh] Oh.", "Oh.", "paragraph"),
+        SegmentText("Day two. Dry.", "Day 2 Dry", "none"),
     ]
 
 
@@ -127,7 +127,7 @@ def test_nothing_to_say_gives_no_line(text, said):
 def test_a_number_in_fragments_is_read_whole():
     fragments = ["It costs $1", "2.", "50 today."]
     assert written(WordWriter(), fragments) == ["It costs", "", "", " twelve dollars fifty cents today."]
-    line = Line("It costs twelve dollars fifty cents today.", "It costs $12.50 today.", "sentence")
+    line = SegmentText("It costs twelve dollars fifty cents today.", "It costs $12.50 today.", "sentence")
     assert written(ScriptWriter(size, 80), fragments) == [[], [], [], [line]]
 
 

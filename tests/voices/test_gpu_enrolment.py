@@ -124,7 +124,7 @@ def test_an_engine_enrols_on_its_device_only_while_it_is_not_released(gpu, home,
     move = Enroller.move  # the engine's CPU stands in for the GPU
     monkeypatch.setattr(Enroller, "move", lambda this, device, *rest: move(this, device and DEVICE, *rest))
     with Engine(device="cpu", dtype="float32") as engine:
-        assert engine._runtime.voices._enroller._gpu._lock is engine._runtime.platform.capture_lock
+        assert engine.frontend.voices._enroller._gpu._lock is engine.lifecycle.platform.capture_lock
         assert enrols_there() and len(gpu.held) == 1
         engine.release_memory_occupation()
         assert not gpu.held and not enrols_there()

@@ -25,7 +25,7 @@ def test_leaks_500_requests_each_with_a_new_reference_clip():
         for number in range(500):
             clip = file_of(speech()[: 48000 + 89 * (number * 7 % 500)])
             assert len(engine.speak("Hi.", ref_audio=clip, seed=0).samples)
-            alive.add(engine._runtime.voices.reference(clip))
+            alive.add(engine.frontend.voices.reference(clip))
             if number % 100 == 99:
                 sizes.append(resident_mib())
         print("MiB after each hundred:", [round(size) for size in sizes])

@@ -150,7 +150,7 @@ def test_the_networks_load_once_for_many_clips_and_go_when_idle(voices, monkeypa
 
 
 def test_enrolment_takes_turns_on_a_yielding_thread_and_stalls_no_stream(engine, home, monkeypatch):
-    voices, entered, release, run = engine._runtime.voices, [], threading.Event(), Enroller._run
+    voices, entered, release, run = engine.frontend.voices, [], threading.Event(), Enroller._run
     voices.add("ready", LOW)
     voices.get("john")
 

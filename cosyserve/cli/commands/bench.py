@@ -5,7 +5,7 @@ import json
 from typing import Any
 
 from cosyserve.cli.options import add_engine_flags, engine_arguments
-from cosyserve.engine.settings import Settings
+from cosyserve.engine.options import EngineOptions
 
 
 def _count(text: str) -> int:
@@ -54,10 +54,8 @@ def run(args: argparse.Namespace) -> None:
     else:
         from cosyserve.bench.local import LocalBench
 
-        bench = LocalBench(Settings(**engine_arguments(args)), args.voice)
-        try:
-            rounds = args.rounds or (1 if bench.runtime.platform.name == "cpu" else 5)
+        bench = LocalBench(EngineOptions(**engine_arguments(args)), args.voice)
+        with bench.engine as engine:
+            rounds = args.rounds or (1 if engine.lifecycle.platform.name == "cpu" else 5)
             report = bench.run(args.concurrency, rounds, args.tokens)
-        finally:
-            bench.runtime.close()
     print(json.dumps(report) if args.json else describe(report))

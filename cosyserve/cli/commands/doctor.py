@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cosyserve.cli.options import add_engine_flags, engine_arguments
-from cosyserve.engine.settings import Settings
+from cosyserve.engine.options import EngineOptions
 
 if TYPE_CHECKING:
     from cosyserve.runner.platforms import Platform
@@ -60,14 +60,14 @@ def advice(platform: "Platform") -> Iterator[str]:
 def run(args: argparse.Namespace) -> None:
     import torch
 
-    from cosyserve.engine.build import choose_backends, plan_folder, trial_folder
+    from cosyserve.engine.lifecycle import choose_backends, plan_folder, trial_folder
     from cosyserve.runner.kernels.native import verdicts
     from cosyserve.runner.platforms import choose_platform
     from cosyserve.threads import usable_threads
     from cosyserve.voices.folders import cache_folder, data_folder
 
-    settings = Settings(**engine_arguments(args))
-    platform = choose_platform(settings.device, settings.dtype, settings.eager)
+    options = EngineOptions(**engine_arguments(args))
+    platform = choose_platform(options.device, options.dtype, options.eager)
     cpu = f"{torch.backends.cpu.get_cpu_capability()}, {usable_threads()} threads"
     rows = [
         ("system", f"{system.system()} {system.machine()}, Python {system.python_version()}"),
@@ -75,7 +75,7 @@ def run(args: argparse.Namespace) -> None:
         ("platform", platform.describe()),
         ("device", torch.cuda.get_device_name(platform.device) if platform.is_gpu else cpu),
         ("free memory", f"{platform.free_memory() / 1e9:.1f} GB, for the weights and the caches"),
-        *(("back end", str(choice)) for choice in choose_backends(settings, platform)),
+        *(("back end", str(choice)) for choice in choose_backends(options, platform)),
         ("stored voices", _folder(data_folder() / "voices")),
         ("voice cache", _folder(cache_folder() / "voices")),
         ("plan cache", _folder(plan_folder())),

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from cosyserve.cli.options import add_engine_flags, engine_arguments
 from cosyserve.cluster.local import stay_on_loopback
-from cosyserve.engine.settings import Settings
+from cosyserve.engine.options import LOAD, EngineOptions
 from cosyserve.errors import ConfigurationError
 from cosyserve.flags import add_option_flags, option_values
 from cosyserve.server.settings import ServerSettings
@@ -26,17 +26,8 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--host", default="127.0.0.1", help="the address to listen on (%(default)s)")
     parser.add_argument("--port", type=int, default=8000, help="%(default)s by default; 0 takes a free one")
     add_option_flags(parser, "access", ServerSettings)
-    add = parser.add_argument_group("load").add_argument
-    add("--max-queue", metavar="N", type=int, default=64, help="requests that may wait in an engine (%(default)s)")
-    for flag, default, meaning in (
-        ("--step-timeout", 180, "after which an engine's step counts as stuck"),
-        (
-            "--drain-timeout",
-            Settings.drain_timeout,
-            "that requests get to finish in, at SIGTERM or a release",
-        ),
-    ):
-        add(flag, metavar="SECONDS", type=float, default=default, help=f"the time {meaning} (%(default)s)")
+    add_option_flags(parser, "load", EngineOptions, LOAD)
+    parser.set_defaults(max_queue=64, step_timeout=180)
     add = parser.add_argument_group("replicas, on Ray").add_argument
     add("--replicas", metavar="N", type=int, default=1, help="engines, each in a process of its own")
     add("--ray-address", metavar="ADDRESS", help="a cluster to join (local: a new one on this machine)")
@@ -81,7 +72,7 @@ def _start(args: argparse.Namespace) -> "Engine | Replicas":
         stay_on_loopback()
     from cosyserve.cluster.replicas import Replicas
 
-    settings = Settings(**engine_arguments(args))
+    settings = EngineOptions(**engine_arguments(args))
     return Replicas(settings, args.replicas, address, args.gpus_per_replica, not args.no_offload)
 
 

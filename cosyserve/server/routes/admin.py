@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Body
 from pydantic import BaseModel, Field
 
-from cosyserve.engine.tags import ACTIONS, TAGS
+from cosyserve.engine.interface import ACTIONS, TAGS
 from cosyserve.errors import CheckpointError, InvalidRequestError
 from cosyserve.runner.backends.errors import BackendError
 from cosyserve.server.backend import Backend

@@ -9,16 +9,16 @@ import pytest
 import torch
 
 from benchmarks.gpu_check.rehearsal import RecordedGraph
-from cosyserve.engine.build import build_loop, choose_backends, load_networks
-from cosyserve.engine.settings import Settings
+from cosyserve.engine.lifecycle import choose_backends, load_networks
+from cosyserve.engine.options import EngineOptions
 from cosyserve.runner.backends import timing
 from cosyserve.runner.graphs import CaptureError
 from cosyserve.runner.vocoder import VocoderRow, VocoderRunner
 from tests.crowd import assert_same, crowd, run_with_mels
 from tests.runner.backends.stand_in import GRAPHS, IExecutionContext, is_recording
-from tests.support import ROOMY, record_calls
+from tests.support import ROOMY, build_loop, record_calls
 
-NAMED = Settings(vocoder_backend="tensorrt")
+NAMED = EngineOptions(vocoder_backend="tensorrt")
 CALLER = 1  # its stream's handle
 
 
@@ -56,12 +56,12 @@ def test_each_shape_has_a_context_on_one_scratch_and_a_replay_calls_nothing(stan
     stand_in.calls.clear()
     chunk(runner, 1)
     assert stand_in.calls == []
-    chunk(runner.afresh(), 1)
+    chunk(runner.with_new_graphs(), 1)
     assert "create_execution_context" not in stand_in.methods() and "execute_async_v3" in stand_in.methods()
 
 
 def test_the_engine_outlives_its_graphs_and_their_replays(stand_in, small, alive, monkeypatch):
-    runner = load_networks(small, GRAPHS, NAMED).vocoder.afresh()
+    runner = load_networks(small, GRAPHS, NAMED).vocoder.with_new_graphs()
     chunk(runner, 1)
     assert len(alive) == 1
     left = record_calls(monkeypatch, IExecutionContext, "__del__", lambda _: len(alive))
@@ -72,7 +72,7 @@ def test_the_engine_outlives_its_graphs_and_their_replays(stand_in, small, alive
     assert stand_in.calls[0][1:3] == ("synchronize", (CALLER,)) and stand_in.calls[-1].owner == "Runtime"
 
 
-@pytest.mark.parametrize("settings", [Settings(), NAMED], ids=["auto", "named"])
+@pytest.mark.parametrize("settings", [EngineOptions(), NAMED], ids=["auto", "named"])
 def test_a_failed_capture_stops_and_offers_torch(stand_in, small, settings):
     stand_in.after_run = lambda outputs: is_recording() and outputs[0].sum().item()
     with pytest.raises(CaptureError, match=r"not permitted.*--eager.*--vocoder-backend torch"):
@@ -86,7 +86,7 @@ def test_a_failed_capture_stops_and_offers_torch(stand_in, small, settings):
 def test_auto_keeps_the_faster_and_says_both_times(stand_in, times, small, caplog, seconds, backend):
     caplog.set_level(logging.INFO, "cosyserve")
     times["tensorrt"] = seconds
-    networks = load_networks(small, GRAPHS, Settings())
+    networks = load_networks(small, GRAPHS, EngineOptions())
     (line,) = [message for message in caplog.messages if message.startswith("The vocoder runs")]
     assert networks.backends[0].backend == backend and line.startswith(f"The vocoder runs on {backend}")
     assert f"4.00 and 8.00 ms on torch, {1000 * seconds[0]:.2f} and {1000 * seconds[1]:.2f} ms on tensorrt" in line
@@ -112,7 +112,7 @@ def test_the_trial_times_replays_on_varied_mel_and_leaves_no_graph(
         return next(injected)
 
     monkeypatch.setattr(timing, "least_seconds", least_seconds)
-    assert load_networks(small, GRAPHS, Settings()).backends[0].backend == backend
+    assert load_networks(small, GRAPHS, EngineOptions()).backends[0].backend == backend
     assert timed == [1, 8, 1, 8] and len(lanes) == 2 and not alive
     assert mels[-1].std(0).min() > 0
 
@@ -125,7 +125,7 @@ def test_an_engine_that_fails_in_the_trial_is_passed_over(stand_in, small, alive
     caplog.set_level(logging.WARNING, "cosyserve")
     stand_in.after_run = fail_at_a_batch
     monkeypatch.setattr(timing, "least_seconds", lambda *_, repeats: 1)
-    assert load_networks(small, GRAPHS, Settings()).backends[0].backend == "torch"
+    assert load_networks(small, GRAPHS, EngineOptions()).backends[0].backend == "torch"
     assert caplog.messages == ["The vocoder runs on torch, since it can't on tensorrt. out of memory"]
     assert not alive and stand_in.calls[-1][:2] == ("Runtime", "drop")
 
@@ -136,4 +136,4 @@ def test_a_back_end_asked_for_by_name_is_not_timed(stand_in, times, small):
 
 
 def test_the_choice_that_doctor_prints_says_that_it_is_timed(stand_in):
-    assert "timed at start-up" in str(choose_backends(Settings(), GRAPHS)[0])
+    assert "timed at start-up" in str(choose_backends(EngineOptions(), GRAPHS)[0])

@@ -12,8 +12,8 @@ import pytest
 import torch
 
 from cosyserve import ConfigurationError, GenerationError
-from cosyserve.engine.build import build_loop, choose_backends
-from cosyserve.engine.settings import Settings
+from cosyserve.engine.lifecycle import choose_backends
+from cosyserve.engine.options import EngineOptions
 from cosyserve.runner.backends.binding import Binding
 from cosyserve.runner.backends.errors import BackendError
 from cosyserve.runner.backends.store import Entry
@@ -22,7 +22,7 @@ from cosyserve.runner.trt.session import TensorRtSession
 from tests.crowd import assert_same, crowd, run_with_mels
 from tests.meta import meta_steps
 from tests.runner.backends.stand_in import Call, ICudaEngine, plan_of
-from tests.support import CPU, ROOMY, error, generating, run
+from tests.support import CPU, ROOMY, build_loop, error, generating, run
 
 CUDA = replace(CPU, name="cuda", static=True)  # chooses as a GPU does, and computes on the CPU
 CALLER, ENGINE = 1, 2  # the streams' handles
@@ -175,7 +175,7 @@ def test_every_call_fits_the_real_signatures(stand_in, graph, inputs, monkeypatc
 
 
 def test_both_networks_through_the_hand_over_equal_torch(stand_in, times, small, loop, monkeypatch):
-    handed = build_loop(small, CUDA, Settings(flow_backend="tensorrt"), ROOMY)
+    handed = build_loop(small, CUDA, EngineOptions(flow_backend="tensorrt"), ROOMY)
     assert [choice.backend for choice in handed.wave.backends.values()] == ["tensorrt", "tensorrt"]
     for pair in zip(*(run_with_mels(which, monkeypatch, *crowd(small)[-2:]) for which in (handed, loop)), strict=True):
         assert_same(*pair)
@@ -229,7 +229,7 @@ def test_the_self_check_disqualifies_an_engine(stand_in, small, prompt, caplog, 
     assert stand_in.methods()[-3:] == ["drop"] * 3, "the engine was freed"
     assert len(run(loop, generating(prompt, 5))[0].samples) == 4800
     with pytest.raises(ConfigurationError, match=figure):
-        build_loop(small, CUDA, Settings(vocoder_backend="tensorrt"), ROOMY)
+        build_loop(small, CUDA, EngineOptions(vocoder_backend="tensorrt"), ROOMY)
 
 
 def test_with_no_tensorrt_auto_says_so_once_and_a_name_fails(small, monkeypatch, caplog):
@@ -238,7 +238,7 @@ def test_with_no_tensorrt_auto_says_so_once_and_a_name_fails(small, monkeypatch,
     assert build_loop(small, CUDA, limits=ROOMY).wave.backends["vocoder"].backend == "torch"
     assert caplog.text.count("TensorRT isn't installed") == 1
     with pytest.raises(ConfigurationError, match=r"flow can't run on tensorrt.*pip install"):
-        build_loop(small, CUDA, Settings(flow_backend="tensorrt"), ROOMY)
+        build_loop(small, CUDA, EngineOptions(flow_backend="tensorrt"), ROOMY)
 
 
 def test_an_old_tensorrt_is_passed_over(stand_in, small, monkeypatch):
@@ -249,4 +249,4 @@ def test_an_old_tensorrt_is_passed_over(stand_in, small, monkeypatch):
 @pytest.mark.parametrize(("backend", "device"), [("tensorrt", "cpu"), ("tensorrt", "rocm"), ("onnxruntime", "cuda")])
 def test_a_back_end_on_the_wrong_device_is_refused(backend, device):
     with pytest.raises(ConfigurationError, match=f"the device is {device}"):
-        choose_backends(Settings(vocoder_backend=backend), replace(CPU, name=device))
+        choose_backends(EngineOptions(vocoder_backend=backend), replace(CPU, name=device))

@@ -11,8 +11,8 @@ import pytest
 import torch
 
 from cosyserve import ConfigurationError, InvalidAudioError
-from cosyserve.engine.build import build_loop, plan_folder
-from cosyserve.engine.settings import Settings
+from cosyserve.engine.lifecycle import plan_folder
+from cosyserve.engine.options import EngineOptions
 from cosyserve.runner.backends import onnx_runtime
 from cosyserve.runner.backends.binding import Binding
 from cosyserve.runner.backends.errors import BackendError
@@ -20,9 +20,20 @@ from cosyserve.runner.backends.export import element_types, export
 from cosyserve.runner.backends.flow import flow_graph
 from tests.crowd import assert_same, crowd, run_with_mels
 from tests.parity import beyond_tolerance, measure, measure_full, vocode
-from tests.support import CPU, ROOMY, error, generating, random_ids, record_calls, reference_folder, run, supplying
+from tests.support import (
+    CPU,
+    ROOMY,
+    build_loop,
+    error,
+    generating,
+    random_ids,
+    record_calls,
+    reference_folder,
+    run,
+    supplying,
+)
 
-ONNX = Settings(vocoder_backend="onnxruntime", flow_backend="onnxruntime")
+ONNX = EngineOptions(vocoder_backend="onnxruntime", flow_backend="onnxruntime")
 NETWORKS = ("vocoder", "flow")
 
 

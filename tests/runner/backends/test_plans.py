@@ -13,8 +13,7 @@ import pytest
 import torch
 
 from cosyserve.cli.main import main
-from cosyserve.engine.build import build_loop
-from cosyserve.engine.settings import Settings
+from cosyserve.engine.options import EngineOptions
 from cosyserve.models.checkpoint import open_checkpoint
 from cosyserve.runner.backends.choose import graph_of
 from cosyserve.runner.backends.errors import BackendError
@@ -23,7 +22,7 @@ from cosyserve.runner.trt import library, plans
 from cosyserve.runner.trt.progress import progress
 from cosyserve.runner.trt.session import TensorRtSession
 from tests.runner.backends.stand_in import StandIn, pretend_cuda
-from tests.support import CPU, ROOMY, ROOT
+from tests.support import CPU, ROOMY, ROOT, build_loop
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="tensorrt-rtx's wheels are for Linux")
 
@@ -91,7 +90,7 @@ def test_an_engine_finds_and_loads_what_the_command_built(folder, times, monkeyp
     stand_in.replace_runtime(monkeypatch, "tensorrt_rtx")
     monkeypatch.setenv("COSYSERVE_PLAN_DIR", str(folder))
     before = contents(folder)
-    build_loop(starter, replace(CPU, name="cuda", dtype=torch.bfloat16), Settings(flow_backend="tensorrt"), ROOMY)
+    build_loop(starter, replace(CPU, name="cuda", dtype=torch.bfloat16), EngineOptions(flow_backend="tensorrt"), ROOMY)
     loaded = {call.arguments[0] for call in stand_in.calls if call.method == "deserialize_cuda_engine"}
     assert loaded == set(before.values())
     assert {name for name in contents(folder) if not name.endswith(".kernels")} == before.keys()

@@ -9,14 +9,13 @@ import pytest
 import torch
 from torch import nn
 
-from cosyserve.engine.build import build_loop
-from cosyserve.engine.settings import Settings
+from cosyserve.engine.options import EngineOptions
 from cosyserve.models.conv import Conv
 from cosyserve.models.ops import Branch, Ops
 from cosyserve.runner.kernel_set import kernels_for
 from cosyserve.runner.lane import Lane
 from tests.crowd import assert_same, run_with_mels, voice
-from tests.support import CPU, ROOMY, error, generating
+from tests.support import CPU, ROOMY, build_loop, error, generating
 
 pytestmark = pytest.mark.kernels
 
@@ -125,5 +124,5 @@ def test_a_request_through_them_equals_torchs(platform, fused, small, monkeypatc
     if platform.is_gpu:
         pytest.skip("only the interpreter runs them in exact float32")
     monkeypatch.setattr("cosyserve.runner.kernels.ops.TritonOps", lambda: fused)
-    loops = (build_loop(small, which, Settings(flow_steps=1), ROOMY) for which in (platform, CPU))
+    loops = (build_loop(small, which, EngineOptions(flow_steps=1), ROOMY) for which in (platform, CPU))
     assert_same(*(run_with_mels(loop, monkeypatch, generating(voice(small, 26), 3, inputs=4))[0] for loop in loops))

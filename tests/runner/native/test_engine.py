@@ -14,8 +14,7 @@ import torch
 from cosyserve import CheckpointError, Engine, WeightsMismatchError
 from cosyserve.assets import ASSETS
 from cosyserve.cli.main import main
-from cosyserve.engine.build import build_loop
-from cosyserve.engine.settings import Settings
+from cosyserve.engine.options import EngineOptions
 from cosyserve.models.config import FlowConfig
 from cosyserve.models.flow import Flow
 from cosyserve.runner.flow import FlowSolver
@@ -26,7 +25,7 @@ from cosyserve.runner.platforms import choose_platform
 from tests.crowd import crowd, run_with_mels
 from tests.folders import changed_starter
 from tests.parity import measure, measure_full
-from tests.support import CPU, ROOMY, SMALL, error, random_ids, record_calls, spoil
+from tests.support import CPU, ROOMY, SMALL, build_loop, error, random_ids, record_calls, spoil
 
 TEXT = "The next train leaves from the far platform."
 BFLOAT16 = replace(CPU, dtype=torch.bfloat16)
@@ -41,7 +40,7 @@ def assert_close_to_upstream(errors, bfloat16_logits):
 
 @pytest.mark.parametrize("flow_cache", ["auto", "int8"])
 def test_it_is_close_to_upstream(native, flow_cache):
-    errors = measure(SMALL, native, Settings(flow_cache=flow_cache))
+    errors = measure(SMALL, native, EngineOptions(flow_cache=flow_cache))
     assert_close_to_upstream(errors, measure(SMALL, BFLOAT16)["lm_logits"])
 
 
@@ -51,7 +50,7 @@ def test_it_is_close_to_upstream_at_full_size(native):
 
 
 def test_tokens_and_mel_are_the_same_alone_in_a_crowd_and_when_preempted(native, small, monkeypatch):
-    settings = Settings(flow_steps=2)
+    settings = EngineOptions(flow_steps=2)
     roomy, tight = (build_loop(small, native, settings, replace(ROOMY, lm_blocks=blocks)) for blocks in (128, 12))
     alone = [run_with_mels(roomy, monkeypatch, request)[0] for request in crowd(small)]
     for loop in (roomy, tight):
@@ -196,8 +195,8 @@ def test_the_full_size_model_s_files_load_within_the_memory_target(native, tmp_p
 import resource, sys, torch
 from dataclasses import replace
 from pathlib import Path
-from cosyserve.engine.build import load_networks
-from cosyserve.engine.settings import Settings
+from cosyserve.engine.lifecycle import load_networks
+from cosyserve.engine.options import EngineOptions
 from cosyserve.models.checkpoint import open_checkpoint
 from cosyserve.models.seeded import SeededTensors
 from cosyserve.runner.platforms import choose_platform
@@ -206,7 +205,7 @@ if sys.argv[2] == "save":
     for file in ("llm.pt", "flow.pt", "hift.pt"):
         torch.save(dict(SeededTensors(seeded.source(file), file)), folder / file)
 else:
-    load_networks(replace(seeded, folder=folder, seeded=False), choose_platform("cpu"), Settings())
+    load_networks(replace(seeded, folder=folder, seeded=False), choose_platform("cpu"), EngineOptions())
     print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024)
 """
     subprocess.run([sys.executable, "-c", code, tmp_path, "save"], check=True)

@@ -13,8 +13,9 @@ import ray
 
 from cosyserve.cluster.cell import Cell, CellLostError
 from cosyserve.cluster.group import CellResult, Group
-from cosyserve.engine.settings import Settings
-from cosyserve.engine.tags import check_action, check_tags, why_unavailable
+from cosyserve.engine.interface import check_action, check_tags
+from cosyserve.engine.lifecycle import why_unavailable
+from cosyserve.engine.options import EngineOptions
 from cosyserve.errors import EngineUnavailableError
 
 logger = logging.getLogger(__name__)
@@ -43,18 +44,18 @@ def _require_one(results: Sequence[CellResult]) -> dict[str, Any]:
     return answers
 
 
-class Keeper:
+class Supervisor:
     """All of it runs on an event loop of its own, which `run` enters from any other thread."""
 
-    def __init__(self, group: Group, settings: Settings, warm_up: Callable[[Cell, Any], Any]) -> None:
-        self.group, self._settings, self._warm_up = group, settings, warm_up
+    def __init__(self, group: Group, options: EngineOptions, warm_up: Callable[[Cell, Any], Any]) -> None:
+        self.group, self._options, self._warm_up = group, options, warm_up
         self._released: set[str] = set()
         self._scrambled = False
         self._snapshot: dict[str, str] | None = None
         self._turn = asyncio.Lock()  # so that no cell starts in the midst of a change
         self._loop = asyncio.new_event_loop()
         self._watchers: list[asyncio.Task[None]] = []
-        threading.Thread(target=self._loop.run_forever, name="cosyserve-keeper", daemon=True).start()
+        threading.Thread(target=self._loop.run_forever, name="cosyserve-supervisor", daemon=True).start()
 
     def run(self, work: Coroutine[Any, Any, T]) -> T:
         return asyncio.run_coroutine_threadsafe(work, self._loop).result()
@@ -78,7 +79,7 @@ class Keeper:
         self._loop.call_soon_threadsafe(self._loop.stop)
 
     async def _start_first(self, cell: Cell) -> None:
-        await cell.start(await cell.place(), self._settings, None, None, partial(self._warm_up, cell))
+        await cell.start(await cell.place(), self._options, None, None, partial(self._warm_up, cell))
 
     async def _watch(self, cell: Cell) -> None:
         """Each on its own, so that a frozen cell doesn't keep the others' stats old."""
@@ -100,7 +101,7 @@ class Keeper:
                         continue
                     peers = [result.value for result in await self.group.check_weights("checksum") if result.value]
                     like = peers[0]["checksum"] if peers else None
-                    starting = cell.start(engine, self._settings, self._snapshot, like, partial(self._warm_up, cell))
+                    starting = cell.start(engine, self._options, self._snapshot, like, partial(self._warm_up, cell))
                     await asyncio.wait_for(starting, START_SECONDS)
             except Exception as error:
                 logger.error("Replica %d can't be replaced; next try in %d s. %r", cell.index, RESTART_SECONDS, error)
@@ -151,7 +152,7 @@ class Keeper:
             results = await self.group.finish_update(commit=True)
             if all(result.error for result in results):
                 _require_one(results)  # they all still have the old weights
-            self._settings, self._scrambled = replace(self._settings, model=model), False
+            self._options, self._scrambled = replace(self._options, model=model), False
             for result in (result for result in results if result.error):
                 cell = self.group.cells[result.cell]
                 cell.lose(cell.primary_engine, f"it couldn't take the new weights. {result.error}")

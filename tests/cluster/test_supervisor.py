@@ -6,12 +6,12 @@ from types import SimpleNamespace
 import pytest
 
 from cosyserve import EngineUnavailableError, GenerationError
-from cosyserve.cluster import keeper as keeping
-from cosyserve.cluster.actor import Order
+from cosyserve.cluster import supervisor as supervising
+from cosyserve.cluster.actor import RemoteRequest
 from cosyserve.cluster.cell import Cell
 from cosyserve.cluster.group import Group
 from cosyserve.cluster.relay import relay
-from cosyserve.engine.settings import Settings
+from cosyserve.engine.options import EngineOptions
 from tests.support import wait_until
 
 LAST = SimpleNamespace(finish_reason="stop")
@@ -34,51 +34,53 @@ class Actor:
 
 
 @pytest.fixture
-def kept(monkeypatch):
-    """A keeper of cells that each spawn the given actors in turn."""
+def supervised(monkeypatch):
+    """A supervisor of cells that each spawn the given actors in turn."""
     monkeypatch.setattr("ray.kill", lambda _: None)
-    monkeypatch.setattr(keeping, "PROBE_SECONDS", 0.01)
-    keepers = []
+    monkeypatch.setattr(supervising, "PROBE_SECONDS", 0.01)
+    supervisors = []
 
     def start(*lives):
         cells = [Cell(index, iter(actors).__next__) for index, actors in enumerate(lives)]
-        keepers.append(keeper := keeping.Keeper(Group(cells, True), Settings(), lambda *_: asyncio.sleep(0)))
-        keeper.run(keeper.start())
-        return keeper
+        supervisors.append(
+            supervisor := supervising.Supervisor(Group(cells, True), EngineOptions(), lambda *_: asyncio.sleep(0))
+        )
+        supervisor.run(supervisor.start())
+        return supervisor
 
     yield start
-    for keeper in keepers:
-        keeper.close()
+    for supervisor in supervisors:
+        supervisor.close()
 
 
-def test_with_no_cell_and_no_place_for_one_a_release_counts_and_an_update_fails(kept):
-    keeper = kept([first := Actor(), Actor(pid=...)])
+def test_with_no_cell_and_no_place_for_one_a_release_counts_and_an_update_fails(supervised):
+    supervisor = supervised([first := Actor(), Actor(pid=...)])
     first.answers["stats"] = None
-    wait_until(lambda: not keeper.group.allocated)
+    wait_until(lambda: not supervisor.group.allocated)
     with pytest.raises(EngineUnavailableError):
-        keeper.run(keeper.update("unchecked"))
-    assert keeper.run(keeper.release(None)) == {"cells": []}
-    assert "released" in keeper.refusal
+        supervisor.run(supervisor.update("unchecked"))
+    assert supervisor.run(supervisor.release(None)) == {"cells": []}
+    assert "released" in supervisor.refusal
 
 
-def test_a_replacement_with_other_weights_stays_out(kept, caplog):
-    keeper = kept([first := Actor(), Actor(check_weights={"checksum": "b"})], [Actor()])
+def test_a_replacement_with_other_weights_stays_out(supervised, caplog):
+    supervisor = supervised([first := Actor(), Actor(check_weights={"checksum": "b"})], [Actor()])
     first.answers["stats"] = None
     wait_until(lambda: "no longer holds" in caplog.text)
-    assert [cell.index for cell in keeper.group.allocated] == [1]
+    assert [cell.index for cell in supervisor.group.allocated] == [1]
 
 
 @pytest.mark.parametrize(
     ("change", "argument"), [("update", "new"), ("release", None), ("resume", None), ("check_weights", "reset_tensors")]
 )
-def test_stats_are_fresh_as_soon_as_a_change_has_answered(kept, monkeypatch, change, argument):
-    monkeypatch.setattr(keeping, "PROBE_SECONDS", 3600)
-    keeper = kept([actor := Actor()])
-    (cell,) = keeper.group.cells
+def test_stats_are_fresh_as_soon_as_a_change_has_answered(supervised, monkeypatch, change, argument):
+    monkeypatch.setattr(supervising, "PROBE_SECONDS", 3600)
+    supervisor = supervised([actor := Actor()])
+    (cell,) = supervisor.group.cells
     actor.answers["stats"] = "in its midst"
-    keeper.run(cell.probe())
+    supervisor.run(cell.probe())
     actor.answers["stats"] = "after it"
-    keeper.run(getattr(keeper, change)(argument))
+    supervisor.run(getattr(supervisor, change)(argument))
     assert cell.stats == "after it"
 
 
@@ -104,13 +106,13 @@ def test_a_late_answer_brings_no_old_stats_back(monkeypatch, lost):
     assert asyncio.run(overtake()) == (None if lost else "sound")
 
 
-def test_a_frozen_cell_keeps_no_other_cells_stats_old(kept, monkeypatch):
+def test_a_frozen_cell_keeps_no_other_cells_stats_old(supervised, monkeypatch):
     monkeypatch.setattr("cosyserve.cluster.cell.ANSWER_SECONDS", 3600)
-    keeper = kept([frozen := Actor()], [other := Actor()])
+    supervisor = supervised([frozen := Actor()], [other := Actor()])
     frozen.answers["stats"] = ...
     for news in ("one", "two"):
         other.answers["stats"] = news
-        wait_until(lambda news=news: keeper.group.cells[1].stats == news)
+        wait_until(lambda news=news: supervisor.group.cells[1].stats == news)
 
 
 @pytest.mark.parametrize(
@@ -122,7 +124,9 @@ def test_every_request_of_a_stuck_or_paused_cell_moves(monkeypatch, answers):
     bad.primary_engine, good.primary_engine, good.load = Actor(**answers), Actor(), 9
 
     async def hear():
-        return [chunk async for chunk in relay(Group([bad, good], True), Order("Hi.", False, "", None, {}), None)]
+        return [
+            chunk async for chunk in relay(Group([bad, good], True), RemoteRequest("Hi.", False, "", None, {}), None)
+        ]
 
     async def three():
         return await asyncio.gather(hear(), hear(), hear())

@@ -1,4 +1,4 @@
-"""One segment's data while it is spoken: it turns the scheduler's work into the runners' rows, and back."""
+"""A segment while it is spoken. It turns the scheduler's work into the runners' rows, and back."""
 
 import itertools
 from collections import deque
@@ -8,14 +8,14 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from cosyserve.engine.request import Part, Request
+from cosyserve.frontend.request import Request, Segment
 from cosyserve.models.config import CHUNK_TOKENS, SAMPLE_RATE, ModelConfig
 from cosyserve.runner.flow import FlowRow
 from cosyserve.runner.lm import LAST_TOKEN, LmRow
 from cosyserve.runner.wave import WaveRow, WaveState
 from cosyserve.scheduler.plans import LmWork, WaveWork
 from cosyserve.scheduler.scheduler import END, TOKEN, WITHHELD, Outcome
-from cosyserve.scheduler.states import Segment
+from cosyserve.scheduler.states import SegmentState
 from cosyserve.speech import FinishReason, Speech
 
 FADE = SAMPLE_RATE // 250  # 4 ms at each end of a segment, which may begin or be cut off in mid-wave
@@ -23,31 +23,31 @@ LEAD_IN = 2  # silent tokens that a later segment may begin with; the pause befo
 
 
 @dataclass(eq=False)
-class Job:
+class ActiveSegment:
     request: Request
     index: int
-    part: Part  # under streamed text, the latest
-    segment: Segment
+    segment: Segment  # in token mode, the latest instalment
+    state: SegmentState
     config: ModelConfig
-    next_parts: deque[Part] = field(default_factory=deque)  # streamed text that came before it was needed
+    instalments: deque[Segment] = field(default_factory=deque)  # those that came before they were needed
     sequence: list[int] = field(default_factory=list)  # the LM's input so far, with the sampled tokens in their places
     sampled: list[int] = field(default_factory=list)
     spoken: list[int] = field(default_factory=list)
-    state: WaveState = field(default_factory=WaveState)
+    wave_state: WaveState = field(default_factory=WaveState)
     chunks: deque[Speech] = field(default_factory=deque)  # made, and waiting for the segments before this one
     _silent_run: int = 0
     _tokens_out: int = 0
     _samples_out: int = 0
 
     def __post_init__(self) -> None:
-        self.sequence += self.part.lm_input
-        self.spoken += self.part.tokens
+        self.sequence += self.segment.lm_input
+        self.spoken += self.segment.tokens
 
-    def advance(self) -> Part:
-        """Takes up the next part. Every token of the one before must be back."""
-        self.part = self.next_parts.popleft()
-        self.sequence += self.part.lm_input
-        return self.part
+    def advance(self) -> Segment:
+        """Takes up the next instalment. Every token of the one before must be back."""
+        self.segment = self.instalments.popleft()
+        self.sequence += self.segment.lm_input
+        return self.segment
 
     def count_silence(self, tokens: Iterable[int]) -> int:
         """How many silent tokens these begin with."""
@@ -55,18 +55,18 @@ class Job:
 
     @property
     def finish_reason(self) -> FinishReason:
-        return "length" if self.part.lm_input and len(self.sampled) == self.part.max_tokens else "stop"
+        return "length" if self.segment.lm_input and len(self.sampled) == self.segment.max_tokens else "stop"
 
     def lm_row(self, work: LmWork) -> LmRow:
-        part, segment = self.part, work.segment
+        segment, state = self.segment, self.state
         ids = self.sequence[work.start : work.start + work.count]
         if len(ids) < work.count:
             ids.append(LAST_TOKEN)
-        if work.position is None or segment.slot is None:
-            return LmRow(ids, work.start, segment.blocks, None, (), work.copies)
-        limit = self.config.lm.speech_vocabulary if work.position < part.min_tokens else self.config.lm.logits
-        draw = self.request.sampling.draw(segment.slot, self.index, work.position, limit)
-        return LmRow(ids, work.start, segment.blocks, draw, self.sampled if work.needs_history else (), work.copies)
+        if work.position is None or state.slot is None:
+            return LmRow(ids, work.start, state.blocks, None, (), work.copies)
+        limit = self.config.lm.speech_vocabulary if work.position < segment.min_tokens else self.config.lm.logits
+        draw = self.request.sampling.draw(state.slot, self.index, work.position, limit)
+        return LmRow(ids, work.start, state.blocks, draw, self.sampled if work.needs_history else (), work.copies)
 
     def accept(self, token: int) -> Outcome:
         if token >= self.config.lm.speech_vocabulary:
@@ -85,7 +85,7 @@ class Job:
 
     def wave_row(self, work: WaveWork) -> WaveRow:
         return WaveRow(
-            FlowRow(self.request.prompt, self.spoken, work.chunk, work.pages), self.state, work.emits, work.last
+            FlowRow(self.request.prompt, self.spoken, work.chunk, work.pages), self.wave_state, work.emits, work.last
         )
 
     def emit(self, work: WaveWork, samples: NDArray[np.float32]) -> None:

@@ -8,37 +8,49 @@ import pytest
 
 from cosyserve import Engine
 from cosyserve.assets import ASSETS
-from cosyserve.engine.build import build_loop
-from cosyserve.engine.settings import Settings
+from cosyserve.engine.options import EngineOptions
 from cosyserve.engine.worker import Worker
 from cosyserve.voices.store import VoiceStore
 from tests.crowd import voice
-from tests.support import CPU, ROOMY, error, generating, record_calls, run, settle, wait_until
+from tests.support import (
+    CPU,
+    ROOMY,
+    build_loop,
+    error,
+    generating,
+    is_idle,
+    loop_of,
+    record_calls,
+    run,
+    settle,
+    wait_until,
+)
 
 CLIP = ASSETS / "voices" / "john.wav"
 TEXT = "Good evening."
 
 
 @pytest.fixture
-def own(home):
+def own(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path))
     with Engine(device="cpu", dtype="float32") as engine:
         yield engine
 
 
 @pytest.fixture
 def tight(small):
-    return build_loop(small, CPU, Settings(flow_steps=1), replace(ROOMY, flow_pages=10))
+    return build_loop(small, CPU, EngineOptions(flow_steps=1), replace(ROOMY, flow_pages=10))
 
 
 def working_ahead():
-    return any(thread.name == "cosyserve-ahead" for thread in threading.enumerate())
+    return any(thread.name == "cosyserve-warmer" for thread in threading.enumerate())
 
 
 def speak(engine, name):
     """Its samples, and how many chunks of the prompt it had to solve."""
     wait_until(lambda: not working_ahead())
     with pytest.MonkeyPatch.context() as patch:
-        rows = record_calls(patch, engine._runtime.loop.wave, "submit", lambda rows: rows[0])
+        rows = record_calls(patch, loop_of(engine).wave, "submit", lambda rows: rows[0])
         samples = engine.speak(TEXT, name, seed=1).samples
     return samples, sum(not row.emits for row in rows)
 
@@ -104,7 +116,7 @@ def test_it_leaves_half_of_the_pages_free_and_its_prompts_are_evicted_first(tigh
     used, ahead, too_many = (voice(small, 53, seed) for seed in range(3))
     run(tight, generating(used, 5))
     assert [solve(tight, prompt) for prompt in (ahead, too_many)] == [True, False]
-    assert tight.idle
+    assert is_idle(tight)
     run(tight, generating(voice(small, 0), 175))
     assert list(tight.scheduler.wave.prompts) == [used]
 
@@ -131,10 +143,10 @@ def test_a_chore_waits_for_the_requests_and_a_drain_refuses_it(tight, prompt, mo
     worker = Worker(tight)
     chunks = worker.stream(generating(prompt, 150))
     next(chunks)
-    assert worker.when_idle(lambda loop: loop.idle)
+    assert worker.when_idle(is_idle)
     monkeypatch.setattr("cosyserve.engine.worker.QUIET_SECONDS", 3600)
     with ThreadPoolExecutor(1) as pool:
         answer = pool.submit(worker.when_idle, lambda _: True)
         wait_until(lambda: worker._chore)
-        worker.retire("Draining.", 60)
+        worker.drain("Draining.", 60)
         assert answer.result() is False

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from cosyserve.engine.request import Part
+from cosyserve.frontend.request import Segment
 from cosyserve.models.config import ModelConfig
 from cosyserve.models.lm import one_shot_input
 
@@ -22,11 +22,11 @@ class Layout:
     transcript: Sequence[int] = ()
     speech: Sequence[int] = ()  # the tokens in which the transcript was spoken
 
-    def one_shot(self, ids: list[int], text: str, pause: int) -> Part:
+    def one_shot(self, ids: list[int], text: str, pause: int) -> Segment:
         lm_input = one_shot_input(self.config.lm, [*self.system, *self.transcript, *ids], list(self.speech))
         bounds = self.config.rules.length_bounds(len(ids))
         prefix = 1 + len(self.system) + len(self.transcript)
-        return Part(tuple(lm_input), *bounds, pause=pause, text=text, text_tokens=len(ids), prefix=prefix)
+        return Segment(tuple(lm_input), *bounds, pause=pause, text=text, text_tokens=len(ids), prefix=prefix)
 
 
 class Interleaver:
@@ -44,8 +44,8 @@ class Interleaver:
     def _rows(self, ids: Sequence[int]) -> list[int]:
         return [self._config.lm.logits + text_id for text_id in ids]
 
-    def write(self, ids: Sequence[int]) -> Iterator[Part]:
-        """A part for each group that is now whole and has tokens to generate. None of those may be a control id."""
+    def write(self, ids: Sequence[int]) -> Iterator[Segment]:
+        """An instalment for each group that is now whole and has tokens to generate. None may be a control id."""
         self.ids += len(ids)
         self._text += self._rows(ids)
         while len(self._text) >= GROUP_IDS:
@@ -54,15 +54,15 @@ class Interleaver:
             del self._text[:GROUP_IDS], self._speech[:GROUP_TOKENS]
             if len(known) < GROUP_TOKENS:
                 self._tokens += GROUP_TOKENS - len(known)
-                yield self._part(self._tokens, self._tokens, awaits_text=True, reserve=self._reserve)
+                yield self._instalment(self._tokens, self._tokens, awaits_text=True, reserve=self._reserve)
 
-    def close(self, text: str) -> Part:
+    def close(self, text: str) -> Segment:
         self._input += [*self._text, self._config.lm.task, *self._speech]
         least, most = self._config.rules.length_bounds(self.ids)
         most = max(most, self._tokens + 1)  # the groups of a long transcript may have used it all
-        return self._part(least, most, text=text, text_tokens=self.ids)
+        return self._instalment(least, most, text=text, text_tokens=self.ids)
 
-    def _part(self, least: int, most: int, **fields: Any) -> Part:
-        part = Part(tuple(self._input), least, most, pause=self._pause, prefix=self._prefix, **fields)
+    def _instalment(self, least: int, most: int, **fields: Any) -> Segment:
+        segment = Segment(tuple(self._input), least, most, pause=self._pause, prefix=self._prefix, **fields)
         self._input, self._prefix = [], 0
-        return part
+        return segment

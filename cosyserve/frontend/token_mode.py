@@ -3,8 +3,8 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 
-from cosyserve.engine.layout import PAUSES, Interleaver, Layout
-from cosyserve.engine.request import Part
+from cosyserve.frontend.layout import PAUSES, Interleaver, Layout
+from cosyserve.frontend.request import Segment
 from cosyserve.text.characters import CLOSERS, COMMAS, HAN, STOPS
 from cosyserve.text.segment import SENTENCE_END
 
@@ -27,7 +27,7 @@ class TokenMode:
         """So that closing a segment never takes it over the cap."""
         return self._cap - self._closing
 
-    def parts(self, pieces: Iterable[str]) -> Iterator[Part]:
+    def segments(self, pieces: Iterable[str]) -> Iterator[Segment]:
         """`pieces` are normalised, on one line, and cut where BPE can't merge across."""
         for piece in pieces:
             for word in filter(None, _WORD_START.split(piece)):
@@ -36,14 +36,14 @@ class TokenMode:
                     yield from self._write(unit)
         yield from self._close("none")
 
-    def _write(self, word: str) -> Iterator[Part]:
+    def _write(self, word: str) -> Iterator[Segment]:
         if self._segment and self._segment.ids + len(self._encode(self._comma + word)) > self._room:
             ended = SENTENCE_END.search(self._text)
             yield from self._close("sentence" if ended else "clause" if self._comma else "none")
         if self._segment is None:
             if not any(character.isalnum() for character in word):
                 return
-            reserve = Part((), *self._layout.config.rules.length_bounds(self._cap // 2)).expected_tokens
+            reserve = Segment((), *self._layout.config.rules.length_bounds(self._cap // 2)).expected_tokens
             self._segment, word = Interleaver(self._layout, self._pause, reserve), word.lstrip()
         word = self._comma + word
         self._comma = word[-1] if _ENDS_IN_COMMA.search(self._text[-1:] + word) else ""
@@ -54,11 +54,11 @@ class TokenMode:
         elif self._segment.ids >= self._cap * 3 / 4 and self._comma:
             yield from self._close("clause")
 
-    def _give(self, segment: Interleaver, text: str) -> Iterator[Part]:
+    def _give(self, segment: Interleaver, text: str) -> Iterator[Segment]:
         self._text += text
         return segment.write(self._encode(text))
 
-    def _close(self, pause: str) -> Iterator[Part]:
+    def _close(self, pause: str) -> Iterator[Segment]:
         if self._segment:
             if not re.search(rf"[{STOPS}][{CLOSERS}]*$", self._text):
                 yield from self._give(self._segment, "。" if re.search(rf"[{HAN}]\W*$", self._text) else ".")

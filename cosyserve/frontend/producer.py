@@ -1,4 +1,4 @@
-"""Makes a request's parts as the loop asks for them, on a thread of its own: a user's iterator may block."""
+"""Makes a request's segments as the loop asks for them, on a thread of its own: a user's iterator may block."""
 
 import contextvars
 import queue
@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 T = TypeVar("T")
 
 
-class Feed(Generic[T]):
+class Producer(Generic[T]):
     def __init__(self, items: Iterator[T], on_stop: Callable[[], None] = lambda: None) -> None:
         self._items, self._on_stop = items, on_stop
         self._room: queue.SimpleQueue[None] = queue.SimpleQueue()  # which, unlike a semaphore, a finalizer may use

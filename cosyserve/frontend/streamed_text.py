@@ -6,7 +6,7 @@ import logging
 import queue
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Iterable, Iterator
 
-from cosyserve.engine.options import check_string
+from cosyserve.frontend.options import check_string
 from cosyserve.text import MAX_CHARACTERS
 
 logger = logging.getLogger(__name__)
@@ -15,7 +15,7 @@ SLICE = 256  # characters; a large fragment is worked through only as it is need
 CANCEL_SECONDS = 1.0  # that an async iterator gets for its clean-up, before the stream closes without it
 
 
-class Fragments:
+class StreamedText:
     def __init__(self, source: Iterable[str] | AsyncIterable[str]) -> None:
         self._source, self._stopped = source, False
         self._pumped: Iterator[str] | None = None

@@ -12,16 +12,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cosyserve import InvalidRequestError
-from cosyserve.engine import channel
 from cosyserve.speech import join
-from tests.engine.test_engine import LONG, SENTENCES
-from tests.support import error, record_calls, wait_until
+from tests.support import LONG, SENTENCES, all_returned, error, is_idle, is_paused, loop_of, record_calls, wait_until
 
 PARAGRAPHS = "It is cold.\n\nNo.\n\nWe stay."
 
 
 def settled(engine):
-    wait_until(lambda: engine._runtime.loop.idle and "cosyserve-text" not in {t.name for t in threading.enumerate()})
+    wait_until(lambda: is_idle(loop_of(engine)) and "cosyserve-text" not in {t.name for t in threading.enumerate()})
 
 
 async def fragments(*items):
@@ -37,7 +35,7 @@ async def gathered(chunks):
 
 
 def test_a_whole_file_batches_its_segments_and_equals_the_stream(engine, monkeypatch):
-    loop = engine._runtime.loop
+    loop = loop_of(engine)
     batches = [record_calls(monkeypatch, runner, "submit", len) for runner in (loop.lm, loop.wave)]
     live = join(list(engine.stream(PARAGRAPHS, seed=1)))
     assert max(batches[0]) == max(batches[1]) == 1
@@ -54,13 +52,13 @@ def test_a_whole_file_batches_its_segments_and_equals_the_stream(engine, monkeyp
 
 
 def test_first_audio_and_a_stalled_reader_need_only_the_start_of_a_long_text(engine, monkeypatch):
-    monkeypatch.setattr(channel, "MAX_UNREAD", 24000)
-    loop = engine._runtime.loop
-    encoded = record_calls(monkeypatch, engine._runtime.frontend._tokenizer, "encode", len)
+    monkeypatch.setattr("cosyserve.engine.request.MAX_UNREAD", 24000)
+    loop = loop_of(engine)
+    encoded = record_calls(monkeypatch, engine.frontend._tokenizer, "encode", len)
     stream = engine.stream(LONG * 60)
     next(stream)
-    wait_until(lambda: all(entry.stream.paused for entry in list(loop._open.values())))
-    assert len(loop._jobs) <= 3
+    wait_until(lambda: is_paused(loop))
+    assert len(loop.segments) <= 3
     assert sum(encoded) < 20_000
     stream.close()
     settled(engine)
@@ -70,7 +68,7 @@ def test_first_audio_and_a_stalled_reader_need_only_the_start_of_a_long_text(eng
 def test_speed_and_rate_shape_the_audio_its_timings_and_its_deadlines(engine, monkeypatch, speed, rate):
     text = "Hello.\n\nGo."
     base = engine.speak(text, seed=1)
-    played = record_calls(monkeypatch, engine._runtime.loop.scheduler, "finish_wave", lambda _, seconds: seconds)
+    played = record_calls(monkeypatch, loop_of(engine).scheduler, "finish_wave", lambda _, seconds: seconds)
     speech = join(list(engine.stream(text, seed=1, speed=speed, sample_rate=rate)))
     settled(engine)
     assert (speech.sample_rate, speech.tokens) == (rate, base.tokens)
@@ -81,22 +79,22 @@ def test_speed_and_rate_shape_the_audio_its_timings_and_its_deadlines(engine, mo
 
 def test_streamed_text_gives_the_words_of_the_joined_string(engine, monkeypatch):
     pieces = ["Pay $1", "2.", "50. ", "Go"]
-    inputs = record_calls(monkeypatch, engine._runtime.loop, "supply", lambda _, part: part and part.lm_input)
+    inputs = record_calls(monkeypatch, loop_of(engine), "supply", lambda _, segment: segment and segment.lm_input)
     streams = [engine.stream(text, seed=1) for text in (pieces, fragments(*pieces))]
     speeches = [join(list(stream)) for stream in streams]
     speeches.append(asyncio.run(gathered(engine.astream(fragments(*"".join(pieces)), seed=1))))
     assert all(speech.tokens == speeches[0].tokens and speech.finish_reason == "stop" for speech in speeches)
-    logits = engine._runtime.checkpoint.config.lm.logits
+    logits = engine.frontend.checkpoint.config.lm.logits
     said = [bytes(i - logits for i in ids if i >= logits).decode() for ids in inputs if ids]
     assert " ".join(said) == " ".join(["Pay twelve dollars fifty cents. Go."] * 3)
 
 
 def test_a_sentence_is_spoken_before_the_next_is_written_and_waiting_holds_nothing(engine):
-    text, loop = queue.SimpleQueue(), engine._runtime.loop
+    text, loop = queue.SimpleQueue(), loop_of(engine)
     text.put("Good morning to you. And then ")
     stream = engine.stream(iter(text.get, None))
     assert next(chunk for chunk in stream if chunk.segments).finish_reason is None
-    wait_until(lambda: loop.scheduler.all_returned)
+    wait_until(lambda: all_returned(loop.scheduler))
     text.put(None)
     rest = join(list(stream))
     assert ([segment.text for segment in rest.segments], rest.finish_reason) == (["And then"], "stop")
@@ -104,8 +102,8 @@ def test_a_sentence_is_spoken_before_the_next_is_written_and_waiting_holds_nothi
 
 @pytest.mark.parametrize("kind", ["sync", "async"])
 def test_an_endless_iterator_is_read_only_as_needed(engine, monkeypatch, kind):
-    monkeypatch.setattr(channel, "MAX_UNREAD", 24000)
-    pulled, closed, loop = [], [], engine._runtime.loop
+    monkeypatch.setattr("cosyserve.engine.request.MAX_UNREAD", 24000)
+    pulled, closed, loop = [], [], loop_of(engine)
     sentences = (pulled.append(1) or f"{SENTENCES[0]} " for _ in itertools.count())
 
     async def endless():
@@ -118,7 +116,7 @@ def test_an_endless_iterator_is_read_only_as_needed(engine, monkeypatch, kind):
     async def main():
         stream = engine.astream(sentences if kind == "sync" else endless())
         await anext(stream)
-        await asyncio.to_thread(wait_until, lambda: all(entry.stream.paused for entry in list(loop._open.values())))
+        await asyncio.to_thread(wait_until, lambda: is_paused(loop))
         await stream.aclose()
 
     asyncio.run(main())
@@ -130,7 +128,7 @@ def test_an_endless_iterator_is_read_only_as_needed(engine, monkeypatch, kind):
 def test_hang_up_while_the_iterator_is_silent_or_wordless(engine):
     async def main(text):
         task = asyncio.create_task(gathered(engine.astream(text)))
-        await asyncio.to_thread(wait_until, lambda: reading.is_set() and engine._runtime.loop._open)
+        await asyncio.to_thread(wait_until, lambda: reading.is_set() and loop_of(engine).requests)
         task.cancel()
         await asyncio.wait([task])
         assert asyncio.all_tasks() == {asyncio.current_task()}
@@ -192,7 +190,7 @@ def test_an_interrupt_cancels_the_request_and_leaves_the_engine_usable(engine, m
     if threading.current_thread() is not threading.main_thread():
         pytest.skip("only the main thread is interrupted")
     caller, previous = threading.get_ident(), signal.signal(signal.SIGINT, signal.default_int_handler)
-    steps = record_calls(monkeypatch, engine._runtime.loop, "_run_lm", interrupt)
+    steps = record_calls(monkeypatch, loop_of(engine), "_run_lm", interrupt)
     try:
         with pytest.raises(KeyboardInterrupt) as kept:  # as a notebook keeps the traceback, and its frames
             engine.speak(LONG * 60)

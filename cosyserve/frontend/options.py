@@ -1,0 +1,84 @@
+"""What a caller can choose about one request, and the checks that need nothing but the values."""
+
+import secrets
+from collections.abc import AsyncIterable, Iterable
+from dataclasses import asdict, replace
+from os import PathLike
+from typing import Any, Literal, TypedDict
+
+from cosyserve.audio.decode import read_clip
+from cosyserve.errors import CheckpointError, InvalidRequestError
+from cosyserve.models.checkpoint import Checkpoint
+from cosyserve.models.settings import SETTINGS_FILE
+from cosyserve.sampling.params import SamplingParams
+
+MAX_INSTRUCTIONS = 4096  # characters, as OpenAI's
+
+Audio = bytes | str | PathLike[str]  # a file's content, or its path
+Text = str | Iterable[str] | AsyncIterable[str]
+TextMode = Literal["sentence", "token"]
+
+
+class Sampling(TypedDict, total=False):
+    """What is left out or None takes the checkpoint's default; the seed is then random."""
+
+    seed: int | None
+    temperature: float | None
+    top_p: float | None
+    top_k: int | None
+    repetition_window: int | None
+    repetition_threshold: float | None
+
+
+class Sound(TypedDict, total=False):
+    """The options that conversion has too."""
+
+    ref_audio: Audio | None
+    speed: float | None
+    sample_rate: int | None
+
+
+class Options(Sampling, Sound, total=False):
+    instructions: str | None
+    ref_text: str | None
+    language: str | None
+    normalize: bool | None
+    fixed_tokens: int | None  # the benchmark's, and not public: speak only the first segment, with so many tokens
+
+
+def given(options: Options | Sound, kind: type) -> dict[str, Any]:
+    """Those that aren't None. A name that `kind` lacks is a mistake in the calling code."""
+    names = kind.__annotations__.keys()
+    if unknown := options.keys() - names:
+        raise TypeError(
+            f"Unknown argument {min(unknown)!r}. The options are {', '.join(sorted(names - {'fixed_tokens'}))}."
+        )
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def default_sampling(checkpoint: Checkpoint) -> SamplingParams:
+    try:
+        return SamplingParams(0, **asdict(checkpoint.config.sampling))
+    except InvalidRequestError as error:  # or every request would be blamed for it
+        raise CheckpointError(f"{checkpoint.folder / SETTINGS_FILE}: {error}") from error
+
+
+def choose_sampling(defaults: SamplingParams, values: dict[str, Any]) -> SamplingParams:
+    chosen = {name: value for name, value in values.items() if name in Sampling.__annotations__}
+    return replace(defaults, **{"seed": secrets.randbits(63)} | chosen)
+
+
+def clip_bytes(audio: Audio, param: str) -> bytes:
+    return read_clip(audio, param) if isinstance(audio, str | PathLike) else audio
+
+
+def check_string(value: object, param: str, limit: int, noun: str) -> str:
+    if not isinstance(value, str):
+        raise InvalidRequestError(f"{noun} must be a string, not {type(value).__name__}.", param)
+    if len(value) > limit:
+        raise InvalidRequestError(f"{noun} has {len(value):,} characters; the limit is {limit:,}.", param)
+    try:
+        value.encode()
+    except UnicodeEncodeError as error:
+        raise InvalidRequestError(f"{noun} isn't valid Unicode at character {error.start}.", param) from error
+    return value

@@ -1,0 +1,46 @@
+"""A request and its segments, as the front end hands them to the engine."""
+
+from dataclasses import dataclass, field
+
+from cosyserve.audio.shape import Shaper
+from cosyserve.frontend.producer import Producer
+from cosyserve.frontend.streamed_text import StreamedText
+from cosyserve.models.prompt import Prompt
+from cosyserve.sampling.params import SamplingParams
+
+USUAL_SHARE_OF_LIMIT = 0.35  # of its max_tokens that a segment is expected to take
+
+
+@dataclass(frozen=True)
+class Segment:
+    """What the LM speaks in one go: its input, or for a conversion the tokens themselves.
+
+    In token mode a segment comes in instalments, and all but the last have `awaits_text`.
+    """
+
+    lm_input: tuple[int, ...] = ()
+    min_tokens: int = 0  # both count from the segment's start
+    max_tokens: int = 0
+    tokens: tuple[int, ...] = ()
+    awaits_text: bool = False  # at max_tokens, it goes on with the next instalment
+    reserve: int = 0  # tokens to make room for, while the segment's length isn't known
+    pause: int = 0  # tokens of silence between the last sound of the segment before and this one's first
+    text: str = ""  # the segment's, and the number of its ids
+    text_tokens: int = 0
+    prefix: int = 0  # leading positions of a segment's input that don't depend on its text
+
+    @property
+    def expected_tokens(self) -> int:
+        return max(self.min_tokens, len(self.tokens), self.reserve, int(USUAL_SHARE_OF_LIMIT * self.max_tokens))
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    segments: list[Segment]  # those that are known at the start
+    prompt: Prompt  # the flow's copy; requests that hold the same object share its pages
+    sampling: SamplingParams
+    live: bool = True  # someone is listening, so it has deadlines
+    full_attention: bool = False
+    producer: Producer[Segment] | None = None  # makes the other segments
+    streamed_text: StreamedText | None = None  # what the producer reads, where the text is still being written
+    shaper: Shaper = field(default_factory=Shaper)  # the reader's; the loop only asks for its speed

@@ -1,0 +1,68 @@
+"""Cuts one request's text into segments, lazily, and no longer than the flow's cache has room for."""
+
+import bisect
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+from cosyserve.frontend.layout import PAUSES, Layout
+from cosyserve.frontend.request import Segment
+from cosyserve.frontend.token_mode import TokenMode
+from cosyserve.models.config import CHUNK_TOKENS, SpeechRules
+from cosyserve.text.script import SegmentText, script
+from cosyserve.text.streamed import ScriptWriter, WordWriter
+
+MIN_IDS = 12
+MOST_SHORTENING = 3  # under load; any shorter, and most sentences would be cut in the middle
+
+
+def ids_that_fit(rules: SpeechRules, pages: float, prompt_tokens: int) -> int:
+    """A segment's most text ids: the checkpoint's cap, or less where it and its prompt would outgrow so many pages."""
+    sizes = range(min(MIN_IDS, rules.segment_cap), rules.segment_cap + 1)
+    room = CHUNK_TOKENS * pages - prompt_tokens
+    fitting = bisect.bisect(sizes, room, key=lambda ids: Segment((), *rules.length_bounds(ids)).expected_tokens)
+    return sizes[max(0, fitting - 1)]
+
+
+def ids_under_load(rules: SpeechRules, page_share: float, prompt_tokens: int) -> int:
+    return max(rules.segment_cap // MOST_SHORTENING, ids_that_fit(rules, page_share, prompt_tokens))
+
+
+@dataclass(frozen=True)
+class Segmenter:
+    layout: Layout
+    encode: Callable[[str], list[int]]
+    max_ids: Callable[[], int]  # of a segment that is cut now
+    language: str | None
+    normalize: bool
+
+    def whole(self, text: str) -> Iterator[Segment]:
+        return self._segments(script(text, self._count, self.max_ids, language=self.language, normalize=self.normalize))
+
+    def by_sentence(self, fragments: Iterable[str]) -> Iterator[Segment]:
+        writer = ScriptWriter(self._count, self.max_ids, language=self.language, normalize=self.normalize)
+
+        def texts() -> Iterator[SegmentText]:
+            for fragment in fragments:
+                yield from writer.write(fragment)
+            yield from writer.close()
+
+        return self._segments(texts())
+
+    def by_token(self, fragments: Iterable[str]) -> Iterator[Segment]:
+        writer = WordWriter(language=self.language, normalize=self.normalize)
+
+        def pieces() -> Iterator[str]:
+            for fragment in fragments:  # by the character, so that no cut depends on how the text arrived
+                yield from filter(None, map(writer.write, fragment))
+            yield writer.close()
+
+        return TokenMode(self.layout, self.encode, self.max_ids).segments(pieces())
+
+    def _count(self, text: str) -> int:
+        return len(self.encode(text))
+
+    def _segments(self, texts: Iterable[SegmentText]) -> Iterator[Segment]:
+        pause = 0
+        for text in texts:
+            yield self.layout.one_shot(self.encode(text.spoken), text.source, pause)
+            pause = PAUSES[text.pause]
