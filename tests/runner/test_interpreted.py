@@ -13,7 +13,6 @@ def test_the_kernels_pass_their_tests_when_interpreted():
     """In a process of its own, since Triton reads the switch when a kernel is defined."""
     pytest.importorskip("triton")
     command = [sys.executable, "-m", "pytest", "-q", "-m", "kernels", "-p", "no:cacheprovider", "tests/runner/kernels"]
-    command += ["-k", "not changes0 and not changes2"]  # half a minute each; the case that is left has rejections
     result = subprocess.run(
         command, cwd=ROOT, env=os.environ | {"TRITON_INTERPRET": "1"}, capture_output=True, text=True, check=False
     )
