@@ -1,157 +1,234 @@
-"""One WebSocket in Deepgram's protocol: a task that listens and a task that speaks."""
+"""Text that comes in fragments, spoken turn by turn over one connection. It knows no wire format.
+
+A protocol turns its client's messages into `Command`s, and each `Event` into its own messages.
+"""
 
 import asyncio
 import codecs
 import contextlib
+import enum
 import itertools
-import json
 import logging
-import uuid
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
+from dataclasses import dataclass, field
 from typing import Any
 
-from fastapi import WebSocket, WebSocketDisconnect, status
-
 from cosyserve.audio.encode import ENCODERS
-from cosyserve.errors import CosyserveError
-from cosyserve.server.backend import Chunks
-from cosyserve.server.errors import describe
-from cosyserve.server.record import record_of
+from cosyserve.engine.interface import BaseEngine
+from cosyserve.errors import CosyserveError, InvalidRequestError, OverloadedError
+from cosyserve.server import limits
+from cosyserve.server.encoding import Audio, encoded
+from cosyserve.server.record import Record
 from cosyserve.server.settings import ServerSettings
-from cosyserve.server.tasks import first_of
-from cosyserve.server.turns import Turn, Turns
 
 logger = logging.getLogger(__name__)
 
-MAX_MESSAGE_BYTES = 4 << 20  # the longest text, with every character escaped
-# By HTTP status.
-CLOSE_CODES = {
-    400: status.WS_1008_POLICY_VIOLATION,
-    429: status.WS_1013_TRY_AGAIN_LATER,
-    503: status.WS_1013_TRY_AGAIN_LATER,
-}
-USAGE = 'A message must be JSON text: {"type": "Speak", "text": "..."}, or of type Flush, Clear or Close.'
+
+class Control(enum.Enum):
+    FLUSH = enum.auto()  # ends the turn, so that all of its text is spoken
+    CLEAR = enum.auto()  # drops all text and work
+    CLOSE = enum.auto()  # speaks what is pending, and ends the conversation
+
+
+@dataclass(frozen=True)
+class Flushed:
+    number: int  # of the flush, counting from 0; all of its turn's audio has been sent
+
+
+@dataclass(frozen=True)
+class Cleared:
+    number: int  # no audio or Flushed for earlier text follows
+
+
+@dataclass(frozen=True)
+class Notice:
+    """Something that the client should know. The conversation goes on."""
+
+    code: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Ended:
+    """The last event."""
+
+    reason: str = ""
+    error: CosyserveError | None = None
+
+
+Command = str | Control | Notice  # a string is text to speak; a notice, of a message that made no sense, is sent back
+Event = Audio | Flushed | Cleared | Notice | Ended
+
+
+@dataclass(eq=False)
+class _Turn:
+    """The text up to a flush: one request to the engine."""
+
+    characters: int = 0
+    flush: int | None = None  # the number of the flush that ended it, if one did
+    fragments: asyncio.Queue[str | None] = field(default_factory=asyncio.Queue)  # None is the end
+
+    async def text(self) -> AsyncIterator[str]:
+        while (fragment := await self.fragments.get()) is not None:
+            yield fragment
+
+
+class _Turns:
+    """The text that has come and has not been heard. Its bounds raise: to stop reading would leave a clear unread."""
+
+    def __init__(self) -> None:
+        self.open: _Turn | None = None
+        self.characters = 0
+        self.waiting: asyncio.Queue[_Turn | None] = asyncio.Queue()  # None is the end
+
+    def write(self, text: str) -> None:
+        self.characters += len(text)
+        if self.characters > limits.MAX_WAITING_CHARACTERS:
+            limit = f"{limits.MAX_WAITING_CHARACTERS:,} characters"
+            raise InvalidRequestError(f"More than the limit of {limit} wait to be spoken.", "text")
+        self.open = turn = self.open or self._begin()
+        turn.characters += len(text)
+        turn.fragments.put_nowait(text)
+
+    def end(self, flush: int | None = None) -> None:
+        turn, self.open = self.open or self._begin(), None
+        turn.flush = flush
+        turn.fragments.put_nowait(None)
+
+    def close(self) -> None:
+        self.end()
+        self.waiting.put_nowait(None)
+
+    def _begin(self) -> _Turn:
+        if self.waiting.qsize() >= limits.MAX_WAITING_TURNS:
+            raise InvalidRequestError(f"More than the limit of {limits.MAX_WAITING_TURNS:,} flushes wait to be spoken.")
+        self.waiting.put_nowait(turn := _Turn())
+        return turn
+
+
+class _FinishedError(Exception):
+    """There is no more to say. Raising it ends the conversation's other tasks."""
 
 
 class Conversation:
     def __init__(
         self,
-        socket: WebSocket,
-        speak: Callable[[AsyncIterator[str]], Chunks],
-        audio_format: str,
+        engine: BaseEngine,
         settings: ServerSettings,
+        record: Record,
+        send: Callable[[Event], Awaitable[None]],
+        voice: str | None = None,
+        audio_format: str = "pcm",
+        **options: Any,
     ) -> None:
-        self._socket, self._speak, self._format, self._settings = socket, speak, audio_format, settings
-        self._record = record_of(socket.scope)
-        self._turns = Turns()
+        """`options` are those of `engine.astream`."""
+        self._engine, self._settings, self._record, self._voice = engine, settings, record, voice
+        self._send = lambda event: limits.unless_stalled(send(event), settings.stall_timeout)
+        self._encoder_type = ENCODERS[audio_format]
+        self._options: dict[str, Any] = {"sample_rate": self._encoder_type.usual_rate} | options
+        self._turns, self._closed, self._heard = _Turns(), False, asyncio.Event()
         self._flushes, self._clears = itertools.count(), itertools.count()
         # JavaScript cuts strings by UTF-16 unit, so a fragment may end in half a character.
         self._halves = codecs.getincrementaldecoder("utf-16-le")()
 
-    async def run(self, model: str) -> None:
-        with contextlib.suppress(WebSocketDisconnect):
-            await self._socket.accept("token" if "token" in self._socket.scope["subprotocols"] else None)
-            identity = str(uuid.uuid5(uuid.NAMESPACE_URL, model))
-            await self._send(
-                "Metadata", request_id=self._record.id, model_name=model, model_version="", model_uuid=identity
-            )
-            try:
-                await self._converse()
-            except CosyserveError as error:  # clients ignore messages that they don't know, but not a close
-                answer, problem = describe(error)
-                self._record.outcome = "failed"
-                if answer.status >= 500:
-                    logger.error("Breaking off %s: %s", self._record.id, error)
-                await self._warn(problem.code or problem.type, problem.message)
-                await self._close(CLOSE_CODES.get(answer.status, status.WS_1011_INTERNAL_ERROR), problem.message)
+    async def check(self) -> None:
+        """Raises what a turn would, for a bad option or a full queue, while the connection can still be refused."""
+        (turn := _Turn()).fragments.put_nowait(None)
+        async with contextlib.aclosing(self._engine.astream(turn.text(), self._voice, **self._options)) as chunks:
+            await anext(chunks)
 
-    async def _converse(self) -> None:
-        # The speaking task has ended before Cleared is sent, so no stale audio can follow it.
-        while await first_of(self._listen(), self._speak_turns()):
-            closed, self._turns = self._turns.closed, Turns()
-            self._halves.reset()
-            if closed:
-                self._turns.close()
-            await self._send("Cleared", sequence_id=next(self._clears))
-        idle = self._record.outcome == "idle"
-        self._record.outcome = self._record.outcome or "complete"
-        reason = f"No text came for {self._settings.idle_timeout:g} s." if idle else ""
-        await self._close(status.WS_1000_NORMAL_CLOSURE, reason)
-
-    async def _listen(self) -> bool:
-        """Returns True at a Clear."""
-        while True:
-            match await self._receive():
-                case {"type": "Clear"}:
-                    return True
-                case _ if self._turns.closed:
-                    await self._warn("closed", "After Close, only Clear is heeded.")
-                case {"type": "Speak", "text": str(text)}:
-                    await self._write(text)
-                case {"type": "Flush"}:
-                    self._turns.end(next(self._flushes))
-                case {"type": "Close"}:
-                    self._turns.close()
-                case _:
-                    await self._warn("invalid_message", USAGE)
-            await asyncio.sleep(0)  # a burst of messages must not hold up other streams
-
-    async def _receive(self) -> object:
-        seconds = self._settings.stall_timeout
-        while True:
-            try:
-                async with asyncio.timeout(seconds if self._turns.open else None):
-                    message = await self._socket.receive()
-                break
-            except TimeoutError:  # an open turn holds a stream in the engine
-                self._turns.end()
-                await self._warn("flush_timeout", f"No Flush came for {seconds:g} s, so what is pending is spoken.")
-        if message["type"] == "websocket.disconnect":
-            raise WebSocketDisconnect(message["code"])
+    async def run(self, commands: AsyncIterable[Command]) -> None:
+        """Returns once `Ended` is sent. The end of `commands` is a hang-up, and raises HungUpError."""
         try:
-            return json.loads(message.get("text") or "")
-        except (ValueError, RecursionError):
-            return None
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self._end_forgotten_turns())
+                await self._listen(commands, tasks)
+        except* _FinishedError as finished:
+            self._record.outcome = self._record.outcome or "complete"
+            ended = Ended(str(finished.exceptions[0]))
+        except* CosyserveError as failed:
+            error = next(error for error in failed.exceptions if isinstance(error, CosyserveError))
+            self._record.outcome, ended = "failed", Ended(str(error), error)
+            if not isinstance(error, InvalidRequestError | OverloadedError):
+                logger.error("Breaking off %s: %s", self._record.id, error)
+        await self._send(ended)
+
+    async def _listen(self, commands: AsyncIterable[Command], tasks: asyncio.TaskGroup) -> None:
+        speaking = tasks.create_task(self._speak_turns())
+        async for command in commands:
+            match command:
+                case Control.CLEAR:
+                    speaking.cancel()
+                    await asyncio.wait([speaking])  # so that no stale audio can follow Cleared
+                    self._turns = _Turns()
+                    self._halves.reset()
+                    if self._closed:
+                        self._turns.close()
+                    await self._send(Cleared(next(self._clears)))
+                    speaking = tasks.create_task(self._speak_turns())
+                case _ if self._closed:
+                    await self._send(Notice("closed", "After Close, only Clear is heeded."))
+                case str():
+                    await self._write(command)
+                case Control.FLUSH:
+                    self._turns.end(next(self._flushes))
+                case Control.CLOSE:
+                    self._closed = True
+                    self._turns.close()
+                case Notice():
+                    await self._send(command)
+            self._heard.set()
+            await asyncio.sleep(0)  # a burst of messages must not hold up other streams
+        raise limits.HungUpError
 
     async def _write(self, text: str) -> None:
         try:
             text = self._halves.decode(text.encode("utf-16-le", "surrogatepass"))
         except UnicodeDecodeError:
             self._halves.reset()
-            await self._warn("invalid_text", "Half a surrogate pair was left out of the text.")
+            await self._send(Notice("invalid_text", "Half a surrogate pair was left out of the text."))
             text = text.encode(errors="ignore").decode()
-        self._turns.write(text)
+        if text:
+            self._turns.write(text)
 
-    async def _speak_turns(self) -> bool:
-        """Returns False when there is no more to say."""
+    async def _end_forgotten_turns(self) -> None:
+        """An open turn holds a place in the engine."""
+        seconds = self._settings.stall_timeout
         while True:
-            try:
-                async with asyncio.timeout(self._settings.idle_timeout):
-                    turn = await self._turns.next()
-            except TimeoutError:
-                self._record.outcome, turn = "idle", None
-            if turn is None:
-                return False
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(seconds if self._turns.open else None):
+                    await self._heard.wait()
+            if self._heard.is_set():
+                self._heard.clear()
+            elif self._turns.open:
+                self._turns.end()
+                message = f"No Flush came for {seconds:g} s, so what is pending is spoken."
+                await self._send(Notice("flush_timeout", message))
+
+    async def _speak_turns(self) -> None:
+        while turn := await self._next_turn():
             if turn.characters:
-                await self._speak_turn(turn)
-            self._turns.spoken(turn)
+                await self._speak(turn)
+            self._turns.characters -= turn.characters
             if turn.flush is not None:
-                await self._send("Flushed", sequence_id=turn.flush)
+                await self._send(Flushed(turn.flush))
+        raise _FinishedError
 
-    async def _speak_turn(self, turn: Turn) -> None:
-        encoder = None
-        async with contextlib.aclosing(self._speak(turn.text())) as chunks:
-            async for chunk in chunks:
-                encoder = encoder or ENCODERS[self._format](chunk.sample_rate)
-                if audio := encoder.encode(chunk.samples) + (encoder.finish() if chunk.finish_reason else b""):
-                    self._record.count(chunk)
-                    await self._socket.send_bytes(audio)
+    async def _next_turn(self) -> _Turn | None:
+        try:
+            async with asyncio.timeout(self._settings.idle_timeout):
+                return await self._turns.waiting.get()
+        except TimeoutError:
+            self._record.outcome = "idle"
+            raise _FinishedError(f"No text came for {self._settings.idle_timeout:g} s.") from None
 
-    async def _send(self, kind: str, **fields: Any) -> None:
-        await self._socket.send_json({"type": kind, **fields})
-
-    async def _warn(self, code: str, description: str) -> None:
-        await self._send("Warning", code=code, description=description, warn_msg=description)  # LiveKit reads it
-
-    async def _close(self, code: int, reason: str) -> None:
-        await self._socket.close(code, reason.encode()[:123].decode(errors="ignore"))  # all that a close frame holds
+    async def _speak(self, turn: _Turn) -> None:
+        """Turns are spoken one at a time, so a conversation holds one place at most, from a turn's first text."""
+        with self._engine.admit() as ticket:
+            chunks = self._engine.astream(turn.text(), self._voice, ticket=ticket, **self._options)
+            encoder = self._encoder_type(self._options["sample_rate"])
+            async with contextlib.aclosing(encoded(chunks, encoder)) as stream:
+                async for audio in stream:
+                    if audio.data:
+                        self._record.count(audio.chunk)
+                        await self._send(audio)

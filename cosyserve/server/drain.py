@@ -10,7 +10,7 @@ import uvicorn
 from starlette.types import Receive, Scope, Send
 
 from cosyserve.errors import EngineUnavailableError
-from cosyserve.server.errors import error_response
+from cosyserve.server.web.errors import error_response
 
 logger = logging.getLogger(__name__)
 
@@ -25,7 +25,7 @@ class DrainingServer(uvicorn.Server):
 
     async def _unless_ending(self, scope: Scope, receive: Receive, send: Send) -> None:
         app = self._app
-        if self.should_exit and scope["type"] != "lifespan":  # on a connection that was kept alive
+        if self.should_exit:  # on a connection that was kept alive
             app = error_response(EngineUnavailableError("The server is shutting down."))
         self._responses += scope["type"] == "http"
         try:
@@ -34,7 +34,7 @@ class DrainingServer(uvicorn.Server):
             self._responses -= scope["type"] == "http"
 
     def _under_way(self) -> int:
-        """The engine doesn't know of a request whose clip is still being sent or enrolled."""
+        """The engine knows of a WebSocket's turn, but not of an admin call or of audio that is still being sent."""
         return max(self._responses, self._speaking())
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:

@@ -1,75 +1,50 @@
-"""Bounds on what a client sends, and on how long it may keep the server waiting."""
+"""Bounds on what clients send, and on how long they may keep the server waiting."""
 
 import asyncio
+from collections.abc import Awaitable
 
-from starlette.datastructures import Headers
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from cosyserve.errors import OverloadedError
 
-from cosyserve.server.errors import Refusal, error_response
-from cosyserve.server.record import record_of
-
-MAX_BODY_BYTES = 16 << 20  # held in memory: 30 s of 48 kHz stereo floats, in base64
-MAX_UPLOAD_BYTES = 128 << 20  # multipart, which goes to disk as it arrives: ten minutes of 48 kHz stereo WAV
-
-
-class BodyLimit:
-    """Refuses a body that is too large before it is all in memory, and one that stops coming."""
-
-    def __init__(self, app: ASGIApp, seconds: float) -> None:
-        self._app, self._seconds = app, seconds
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
-            return await self._app(scope, receive, send)
-        headers = Headers(scope=scope)
-        upload = headers.get("content-type", "").lower().startswith("multipart/form-data")
-        limit = MAX_UPLOAD_BYTES if upload else MAX_BODY_BYTES
-        too_large = Refusal(413, f"The body is over the limit of {limit >> 20} MiB.", "body_too_large")
-        if int(headers.get("content-length", 0)) > limit:
-            return await error_response(too_large)(scope, receive, send)
-        size, more = 0, True
-
-        async def counted() -> Message:
-            nonlocal size, more
-            try:
-                async with asyncio.timeout(self._seconds if more else None):
-                    message = await receive()
-            except TimeoutError:
-                record_of(scope).outcome = "stalled"
-                complaint = f"No more of the body came for {self._seconds:g} s."
-                raise Refusal(408, complaint, "body_timeout", {"connection": "close"}) from None
-            size, more = size + len(message.get("body", b"")), message.get("more_body", False)
-            if size > limit:
-                raise too_large
-            return message
-
-        return await self._app(scope, counted, send)
+MAX_BODY_BYTES = 16 << 20  # 30 s of 48 kHz stereo floats, in base64
+MAX_UPLOAD_BYTES = 128 << 20  # multipart: ten minutes of 48 kHz stereo WAV
+MAX_HELD_BYTES = 512 << 20  # of all large bodies together
+SMALL_BODY_BYTES = 1 << 20  # up to this a body isn't counted, so that uploads can't shut speech out
+MAX_MESSAGE_BYTES = 4 << 20  # the longest text, with every character escaped
+MAX_WAITING_CHARACTERS = 200_000  # in one conversation
+MAX_WAITING_TURNS = 10_000
 
 
-class ReaderLimit:
-    """Cancels a request or a WebSocket whose client has stopped reading. Until then the engine only waits for it."""
+class HungUpError(Exception):
+    """The client has gone. This unwinds the work that was being done for it."""
 
-    def __init__(self, app: ASGIApp, seconds: float) -> None:
-        self._app, self._seconds = app, seconds
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        limit = asyncio.timeout(None)
+class StalledError(Exception):
+    """The client has stopped reading. Until this is raised, the engine only waits for it."""
 
-        def give_up() -> None:
-            if not limit.expired():
-                limit.reschedule(0)
 
-        async def watched(message: Message) -> None:
-            timer = asyncio.get_running_loop().call_later(self._seconds, give_up)
-            try:
-                await send(message)
-            finally:
-                timer.cancel()
+async def unless_stalled(sending: Awaitable[None], seconds: float) -> None:
+    try:
+        async with asyncio.timeout(seconds):
+            await sending
+    except TimeoutError:
+        raise StalledError from None
 
-        try:
-            async with limit:
-                await self._app(scope, receive, watched)
-        except TimeoutError:
-            if not limit.expired():
-                raise
-            record_of(scope).outcome = "stalled"
+
+class Uploads:
+    """The large bodies of the requests under way. The queue alone would let in a full-size one for each place."""
+
+    def __init__(self) -> None:
+        self._sizes: dict[str, int] = {}
+
+    def hold(self, request_id: str, size: int) -> None:
+        """Makes room for a body that is now known to be so large."""
+        if size > self._sizes.get(request_id, SMALL_BODY_BYTES):
+            self.release(request_id)
+            if sum(self._sizes.values()) + size > MAX_HELD_BYTES:
+                raise OverloadedError(
+                    f"The uploads under way fill their {MAX_HELD_BYTES >> 20} MiB. Try again shortly."
+                )
+            self._sizes[request_id] = size
+
+    def release(self, request_id: str) -> None:
+        self._sizes.pop(request_id, None)

@@ -6,11 +6,11 @@ import socket
 import uvicorn
 
 from cosyserve.audio.encode import ENCODERS
+from cosyserve.engine.interface import BaseEngine
 from cosyserve.models.config import SAMPLE_RATE
 from cosyserve.server.app import create_app
-from cosyserve.server.backend import Backend
-from cosyserve.server.conversation import MAX_MESSAGE_BYTES
 from cosyserve.server.drain import DrainingServer
+from cosyserve.server.limits import MAX_MESSAGE_BYTES
 from cosyserve.server.settings import ServerSettings
 
 logger = logging.getLogger(__name__)
@@ -18,13 +18,14 @@ logger = logging.getLogger(__name__)
 UNSENT_BYTES = 64 << 10
 
 
-def create_server(engine: Backend, listener: socket.socket, settings: ServerSettings) -> uvicorn.Server:
+def create_server(engine: BaseEngine, listener: socket.socket, settings: ServerSettings) -> uvicorn.Server:
     """To be run with `[listener]`."""
     _tune(listener, settings.stall_timeout)
     for encoder in ENCODERS.values():  # loads the codecs, so that no request has to
         encoder(SAMPLE_RATE)
     config = uvicorn.Config(
         create_app(engine, settings),
+        lifespan="off",
         log_config=None,
         log_level="warning",  # its lines for requests and WebSockets hold the query string
         access_log=False,

@@ -9,7 +9,7 @@ import torch
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 from cosyserve.engine import channel
-from cosyserve.server import turns
+from cosyserve.server import limits
 from tests.serving import LONG, TEXT, narrow_connection, pcm_of, served, websocket
 from tests.support import spoil, wait_until
 
@@ -163,7 +163,7 @@ def test_a_failure_closes_the_socket_with_no_flushed(client, loop, monkeypatch):
 
 
 def test_only_unspoken_text_counts_against_the_limit(client, monkeypatch):
-    monkeypatch.setattr(turns, "MAX_WAITING_CHARACTERS", 10)
+    monkeypatch.setattr(limits, "MAX_WAITING_CHARACTERS", 10)
     with websocket(client) as socket:
         for _ in range(3):
             say(socket, "......", then="Flush")
@@ -174,7 +174,7 @@ def test_only_unspoken_text_counts_against_the_limit(client, monkeypatch):
 
 
 def test_flushes_are_bounded_too(client, monkeypatch):
-    monkeypatch.setattr(turns, "MAX_WAITING_TURNS", 3)
+    monkeypatch.setattr(limits, "MAX_WAITING_TURNS", 3)
     with websocket(client) as socket:
         say(socket, LONG)
         for _ in range(5):

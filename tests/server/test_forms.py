@@ -86,7 +86,7 @@ def test_cosyvoices_routes(client, engine, monkeypatch, method, route, form, voi
     calls, astream = [], engine.astream
 
     def recording(*args, **given):
-        calls.append((args, given))
+        calls.append((args, {name: value for name, value in given.items() if name != "ticket"}))
         return astream(*args, **given | {"instructions": None, "seed": 1})  # the starter follows none
 
     monkeypatch.setattr(engine, "astream", recording)

@@ -13,7 +13,7 @@ import torch
 from cosyserve.audio.encode import ENCODERS
 from cosyserve.bench.remote import RemoteBench
 from cosyserve.errors import GenerationError
-from cosyserve.server.schemas import AudioFormat
+from cosyserve.server.web.schemas import AudioFormat
 from tests.serving import CLIP, LONG, TEXT, events, pcm_of, raw_request, served, status_of
 from tests.support import record_calls, spoil, wait_until
 

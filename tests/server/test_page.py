@@ -18,7 +18,7 @@ from fastapi import FastAPI
 from fastapi.responses import StreamingResponse
 from playwright.sync_api import expect
 
-from cosyserve.server.page import page_routes
+from cosyserve.server.routes.page import routes as page_routes
 from tests.browser import CLIP, chromium, tab
 from tests.serving import served
 from tests.support import DATA, wait_until

@@ -1,1 +1,1 @@
-"""One module for each protocol."""
+"""Our own routes. Those that follow another product's API are in `protocols`."""

@@ -8,7 +8,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCol
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from cosyserve.server.backend import Backend
+from cosyserve.engine.interface import BaseEngine
 
 HISTOGRAMS = (
     ("first_audio", "first_audio_seconds", "From a live stream's text to its first audio, the queue included."),
@@ -34,7 +34,7 @@ GAUGES = (
 
 
 class EngineCollector(Collector):
-    def __init__(self, engine: Backend) -> None:
+    def __init__(self, engine: BaseEngine) -> None:
         self._engine = engine
 
     def collect(self) -> Iterator[Metric]:
@@ -66,7 +66,7 @@ class EngineCollector(Collector):
             yield gauge
 
 
-def metrics_routes(engine: Backend) -> APIRouter:
+def routes(engine: BaseEngine) -> APIRouter:
     router, registry = APIRouter(tags=["status"]), CollectorRegistry()
     registry.register(EngineCollector(engine))
     ProcessCollector(registry=registry)

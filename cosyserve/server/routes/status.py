@@ -6,7 +6,7 @@ from typing import Literal
 from fastapi import APIRouter, Response
 from pydantic import BaseModel, Field
 
-from cosyserve.server.backend import Backend
+from cosyserve.engine.interface import BaseEngine
 
 
 class Health(BaseModel):
@@ -30,7 +30,7 @@ class AudioModelList(BaseModel):
     models: list[Model]
 
 
-def status_routes(engine: Backend) -> APIRouter:
+def routes(engine: BaseEngine) -> APIRouter:
     router, started = APIRouter(tags=["status"]), int(time.time())
 
     def loaded() -> Model:

@@ -1,17 +1,16 @@
-"""Stored voices. The engine's calls block, so they run on threads."""
+"""Stored voices. The routes that are plain functions read the disk, so FastAPI runs them on its threads."""
 
-import asyncio
 import contextlib
 from collections.abc import Iterator
 from typing import Annotated, Literal
 
-from anyio import to_thread
 from fastapi import APIRouter, File, Form, UploadFile
 from pydantic import BaseModel, ConfigDict, Field
 
+from cosyserve.engine.interface import BaseEngine
 from cosyserve.errors import InvalidRequestError, VoiceNotFoundError
-from cosyserve.server.backend import Backend
-from cosyserve.server.errors import Refusal
+from cosyserve.server.web.admission import Admitted, EnrolmentRoute
+from cosyserve.server.web.errors import Refusal
 
 
 class ListedVoice(BaseModel):
@@ -51,12 +50,11 @@ def _or_404() -> Iterator[None]:
         raise Refusal(404, str(error), "voice_not_found") from error
 
 
-def voice_routes(engine: Backend) -> APIRouter:
+def routes(engine: BaseEngine) -> APIRouter:
     router = APIRouter(prefix="/v1/audio/voices", tags=["voices"])
-    enrolling = asyncio.Semaphore(2)  # the other uploads wait on disk, and leave the threads to the encoders
 
-    @router.post("")
     async def add_voice(
+        ticket: Admitted,
         name: Annotated[str, Form(description="A voice of the same name is replaced.", examples=["narrator"])],
         audio_sample: Annotated[UploadFile, File(description="A few seconds of one speaker.")],
         transcript: Annotated[str | None, Form(description="The clip's exact words.")] = None,
@@ -64,12 +62,13 @@ def voice_routes(engine: Backend) -> APIRouter:
     ) -> Voice:
         """Enrols a voice and stores it."""
         try:
-            async with enrolling:
-                info = await to_thread.run_sync(engine.add_voice, name, await audio_sample.read(), transcript, consent)
+            info = await engine.aadd_voice(name, await audio_sample.read(), transcript, consent, ticket=ticket)
         except InvalidRequestError as error:
             error.param = "audio_sample" if error.param == "audio" else error.param
             raise
         return Voice.model_validate(info)
+
+    router.add_api_route("", add_voice, methods=["POST"], route_class_override=EnrolmentRoute)
 
     @router.get("")
     def list_voices() -> VoiceList:

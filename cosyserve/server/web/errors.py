@@ -1,8 +1,9 @@
-"""Errors in OpenAI's shape."""
+"""Errors as HTTP answers, in OpenAI's shape, and as a WebSocket's close."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from fastapi import WebSocket, status
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel, Field
@@ -22,6 +23,7 @@ from cosyserve.errors import (
     VoiceNotFoundError,
     WeightsMismatchError,
 )
+from cosyserve.server.access import ForeignOriginError, WrongKeyError
 
 NO_RETRY = {"x-should-retry": "false"}  # OpenAI's SDKs retry every 5xx unless they are told not to
 
@@ -55,7 +57,15 @@ _ANSWERS: dict[type, Answer] = {  # an error takes that of its nearest class
     EngineUnavailableError: Answer(503, "engine_unavailable", {"retry-after": "5"}),
     OverloadedError: Answer(429, "overloaded", {"retry-after": "1"}),
     WeightsMismatchError: Answer(400, "weights_differ"),
+    WrongKeyError: Answer(401, "invalid_api_key", {"www-authenticate": "Bearer"}),
+    ForeignOriginError: Answer(403, "origin_not_allowed"),
     Exception: Answer(500, None, NO_RETRY),
+}
+_CLOSE_CODES = {  # by HTTP status
+    200: status.WS_1000_NORMAL_CLOSURE,
+    400: status.WS_1008_POLICY_VIOLATION,
+    429: status.WS_1013_TRY_AGAIN_LATER,
+    503: status.WS_1013_TRY_AGAIN_LATER,
 }
 
 
@@ -85,13 +95,8 @@ def describe(error: Exception, fields: Mapping[str, str] | None = None) -> tuple
         answer, message = Answer(error.status_code, code, error.headers or {}), error.detail
     elif not isinstance(error, CosyserveError):
         message = f"The server failed with {type(error).__name__}. Its log has more, under this request's id."
-    kind = (
-        "server_error"
-        if answer.status >= 500
-        else "rate_limit_error"
-        if answer.status == 429
-        else "invalid_request_error"
-    )
+    kind = "rate_limit_error" if answer.status == 429 else "invalid_request_error"
+    kind = "server_error" if answer.status >= 500 else kind
     return answer, Problem(message=message.encode(errors="replace").decode(), type=kind, param=param, code=answer.code)
 
 
@@ -102,3 +107,8 @@ def error_response(error: Exception, fields: Mapping[str, str] | None = None) ->
 
 async def handle_error(_connection: HTTPConnection, error: Exception) -> JSONResponse:
     return error_response(error)
+
+
+async def close_with(socket: WebSocket, reason: str, error: Exception | None) -> None:
+    code = _CLOSE_CODES.get(describe(error)[0].status if error else 200, status.WS_1011_INTERNAL_ERROR)
+    await socket.close(code, reason.encode(errors="replace")[:123].decode(errors="ignore"))  # all that a frame holds

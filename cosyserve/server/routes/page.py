@@ -16,7 +16,7 @@ HEADERS = {
 }
 
 
-def page_routes() -> APIRouter:
+def routes() -> APIRouter:
     router = APIRouter(include_in_schema=False)
     contents = {
         file.name: (file.read_bytes(), media_type)

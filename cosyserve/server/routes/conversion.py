@@ -1,28 +1,21 @@
-"""OpenAI's speech route, and voice conversion in its style."""
+"""Voice conversion, in the style of OpenAI's audio routes."""
 
 from typing import Annotated
 
 from fastapi import APIRouter, File, Form, Response, UploadFile
 
-from cosyserve.server.backend import Backend
-from cosyserve.server.schemas import RATES, AudioFormat, SpeechBody, given
-from cosyserve.server.streaming import AudioResponse, EventResponse, audio_answer
+from cosyserve.engine.interface import BaseEngine
+from cosyserve.server.web.admission import Admitted, AdmittedRoute
+from cosyserve.server.web.schemas import RATES, AudioFormat, given
+from cosyserve.server.web.streaming import AudioResponse, audio_answer
 
 
-def speech_routes(engine: Backend) -> APIRouter:
-    router = APIRouter(tags=["speech"], default_response_class=Response)
-
-    @router.post("/v1/audio/speech", responses=audio_answer(events=True))
-    async def speech(body: SpeechBody) -> Response:
-        """Streams the text as speech."""
-        kind = EventResponse if body.stream_format == "sse" else AudioResponse
-        audio_format = body.response_format or "mp3"
-        options = body.options(audio_format)
-        chunks = engine.astream(body.input, body.voice_name, **options)
-        return kind(chunks, audio_format, options["sample_rate"], {"text": "input"})
+def routes(engine: BaseEngine) -> APIRouter:
+    router = APIRouter(tags=["speech"], default_response_class=Response, route_class=AdmittedRoute)
 
     @router.post("/v1/audio/conversions", responses=audio_answer())
     async def conversion(
+        ticket: Admitted,
         audio: Annotated[UploadFile, File(description="The speech to convert.")],
         voice: Annotated[str | None, Form(description="The voice that is to say it.", examples=["john"])] = None,
         ref_audio: Annotated[UploadFile | None, File(description="A clip to clone in place of `voice`.")] = None,
@@ -33,7 +26,7 @@ def speech_routes(engine: Backend) -> APIRouter:
         """Streams a recording's words and timing in another voice."""
         clip = await ref_audio.read() if ref_audio else None
         options = given(response_format, ref_audio=clip, speed=speed, sample_rate=sample_rate)
-        chunks = engine.astream_convert(await audio.read(), voice, **options)
+        chunks = engine.astream_convert(await audio.read(), voice, ticket=ticket, **options)
         return AudioResponse(chunks, response_format, options["sample_rate"])
 
     return router

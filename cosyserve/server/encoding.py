@@ -1,0 +1,42 @@
+"""An engine's chunks as the bytes of an audio format.
+
+Codecs run on the event loop's default threads. Nothing slow may be put there: audio would wait behind it.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator
+from dataclasses import dataclass, replace
+
+from cosyserve.audio.encode import Encoder, WavEncoder
+from cosyserve.engine.interface import Chunks
+from cosyserve.speech import Speech
+
+LEAD_SECONDS = 0.2  # enough for every codec to give its first frames
+
+
+@dataclass(frozen=True)
+class Audio:
+    chunk: Speech
+    data: bytes  # a codec holds some of each chunk back until the next
+
+
+async def encoded(chunks: Chunks, encoder: Encoder) -> AsyncGenerator[Audio, None]:
+    """Closing it closes `chunks`."""
+
+    def encode(chunk: Speech) -> Audio:
+        return Audio(chunk, encoder.encode(chunk.samples) + (encoder.finish() if chunk.finish_reason else b""))
+
+    async with contextlib.aclosing(chunks):
+        if type(encoder) in (Encoder, WavEncoder):  # a cast, which takes less time than the hand-over to a thread
+            async for chunk in chunks:
+                yield encode(chunk)
+            return
+        ready = asyncio.get_running_loop().run_in_executor(None, encoder.prepare)  # while the engine works
+        first = await anext(chunks)
+        await ready
+        lead = int(LEAD_SECONDS * first.sample_rate)  # on its way while the rest is encoded
+        yield await asyncio.to_thread(encode, Speech(first.samples[:lead], first.sample_rate, []))
+        yield await asyncio.to_thread(encode, replace(first, samples=first.samples[lead:]))
+        async for chunk in chunks:
+            yield await asyncio.to_thread(encode, chunk)

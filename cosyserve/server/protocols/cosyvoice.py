@@ -1,0 +1,67 @@
+"""The form routes of CosyVoice's own server. They answer with 16-bit PCM at 24 kHz."""
+
+import re
+from typing import Annotated, Any
+
+from fastapi import APIRouter, File, Form, Response, UploadFile
+
+from cosyserve.engine.admission import Ticket
+from cosyserve.engine.interface import BaseEngine
+from cosyserve.server.settings import ServerSettings
+from cosyserve.server.web.admission import Admitted, AdmittedRoute
+from cosyserve.server.web.schemas import given
+from cosyserve.server.web.streaming import AudioResponse, audio_answer
+
+MARKER = "<|endofprompt|>"
+SYSTEM = "You are a helpful assistant."
+FIELDS = {
+    "text": "tts_text",
+    "voice": "spk_id",
+    "ref_audio": "prompt_wav",
+    "ref_text": "prompt_text",
+    "instructions": "instruct_text",
+}
+
+Text = Annotated[str, Form(description="The text to speak.", examples=["Hello there."])]
+Clip = Annotated[UploadFile, File(description="The clip to clone.")]
+
+
+def routes(engine: BaseEngine, _settings: ServerSettings) -> APIRouter:
+    router = APIRouter(tags=["CosyVoice's server"], default_response_class=Response, route_class=AdmittedRoute)
+
+    def answer(ticket: Ticket, text: str, voice: str | None = None, instruction: str = "", **options: Any) -> Response:
+        # Upstream has its callers write the model's prompt themselves. Here the engine does, so that part comes off.
+        prefix, _, text = text.rpartition(MARKER)
+        text = re.sub(r"^<\|(zh|en|ja|jp|yue|ko)\|>", "", text)  # older models' language tags
+        instruction = (instruction or prefix).replace(MARKER, "").strip().removeprefix(SYSTEM).strip()
+        options = given("pcm", instructions=instruction, **options)
+        return AudioResponse(
+            engine.astream(text, voice, ticket=ticket, **options), "pcm", options["sample_rate"], FIELDS
+        )
+
+    async def inference_sft(
+        ticket: Admitted, tts_text: Text, spk_id: Annotated[str, Form(examples=["john"])]
+    ) -> Response:
+        """Speaks in a built-in or stored voice."""
+        return answer(ticket, tts_text, spk_id)
+
+    async def inference_zero_shot(
+        ticket: Admitted, tts_text: Text, prompt_text: Annotated[str, Form()], prompt_wav: Clip
+    ) -> Response:
+        """Clones a clip, given its words."""
+        return answer(ticket, tts_text, ref_audio=await prompt_wav.read(), ref_text=prompt_text)
+
+    async def inference_cross_lingual(ticket: Admitted, tts_text: Text, prompt_wav: Clip) -> Response:
+        """Clones a clip without its words."""
+        return answer(ticket, tts_text, ref_audio=await prompt_wav.read())
+
+    async def inference_instruct2(
+        ticket: Admitted, tts_text: Text, instruct_text: Annotated[str, Form()], prompt_wav: Clip
+    ) -> Response:
+        """Clones a clip and follows an instruction."""
+        return answer(ticket, tts_text, instruction=instruct_text, ref_audio=await prompt_wav.read())
+
+    for route in (inference_sft, inference_zero_shot, inference_cross_lingual, inference_instruct2):
+        router.post(f"/{route.__name__}", responses=audio_answer("pcm"))(route)
+        router.get(f"/{route.__name__}", include_in_schema=False)(route)  # with a body, which OpenAPI can't describe
+    return router

@@ -1,0 +1,153 @@
+"""Deepgram's /v1/speak: the WebSocket, and the POST that its clients use for a whole text."""
+
+import contextlib
+import json
+import logging
+import uuid
+from collections.abc import AsyncIterator
+from functools import partial
+from typing import Annotated, Literal
+
+from anyio import to_thread
+from fastapi import APIRouter, Query, Response, WebSocket
+from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel, Field, ValidationError
+from starlette.requests import HTTPConnection
+
+from cosyserve.engine.interface import BaseEngine
+from cosyserve.errors import CosyserveError, InvalidRequestError, VoiceNotFoundError
+from cosyserve.server.conversation import Cleared, Command, Control, Conversation, Ended, Event, Flushed, Notice
+from cosyserve.server.encoding import Audio
+from cosyserve.server.settings import ServerSettings
+from cosyserve.server.web.admission import Admitted, AdmittedRoute
+from cosyserve.server.web.errors import close_with, describe, error_response
+from cosyserve.server.web.layers import record_of
+from cosyserve.server.web.schemas import Options
+from cosyserve.server.web.streaming import AudioResponse, audio_answer
+
+logger = logging.getLogger(__name__)
+
+FIELDS = {"voice": "model"}
+CONTROLS = {"Flush": Control.FLUSH, "Clear": Control.CLEAR, "Close": Control.CLOSE}
+USAGE = 'A message must be JSON text: {"type": "Speak", "text": "..."}, or of type Flush, Clear or Close.'
+
+
+def find_key(connection: HTTPConnection) -> str:
+    scheme, _, key = connection.headers.get("authorization", "").partition(" ")
+    if scheme.lower() == "token":
+        return key.strip()
+    match connection.scope.get("subprotocols"):  # a browser can't set a WebSocket's headers
+        case ["token", str(key)]:
+            return key
+    return ""
+
+
+class SpeakQuery(Options):
+    model: str | None = Field(None, description="The voice. Deepgram's own, aura-…, mean the default one.")
+
+    async def voice(self, engine: BaseEngine) -> str | None:
+        if self.model and self.model.startswith("aura-"):  # the clients' defaults
+            try:
+                await to_thread.run_sync(engine.get_voice, self.model)
+            except VoiceNotFoundError:
+                logger.warning("The default voice stands in for %.40r. Choose another with --voice-alias.", self.model)
+                return None
+        return self.model or None
+
+
+class SocketQuery(SpeakQuery):
+    encoding: Literal["linear16", "mulaw", "alaw"] = "linear16"
+    text_mode: Literal["sentence", "token"] = "sentence"
+
+    @property
+    def audio_format(self) -> str:
+        return "pcm" if self.encoding == "linear16" else self.encoding
+
+
+class PostQuery(SpeakQuery):
+    encoding: Literal["linear16", "mulaw", "alaw", "mp3", "opus", "flac", "aac"] = "mp3"
+    container: Literal["none", "wav", "ogg"] | None = Field(None, description="linear16 is in wav unless it is none.")
+
+    @property
+    def audio_format(self) -> str:
+        usual = {"linear16": "wav", "opus": "ogg"}.get(self.encoding, "none")
+        if self.encoding == "linear16" and self.container == "none":
+            return "pcm"
+        if self.container not in (None, usual):
+            raise InvalidRequestError(f"For {self.encoding}, container must be {usual}.", "container")
+        return "wav" if self.encoding == "linear16" else self.encoding
+
+
+class SpeakBody(BaseModel):
+    text: str = Field(examples=["Hello there."])
+
+
+def _socket_query(socket: WebSocket) -> SocketQuery:
+    try:
+        return SocketQuery.model_validate(dict(socket.query_params))
+    except ValidationError as error:
+        raise RequestValidationError([each | {"loc": ("query", *each["loc"])} for each in error.errors()]) from error
+
+
+def _command(text: str) -> Command:
+    with contextlib.suppress(ValueError, RecursionError):
+        match json.loads(text):
+            case {"type": "Speak", "text": str(fragment)}:
+                return fragment
+            case {"type": str(kind)} if kind in CONTROLS:
+                return CONTROLS[kind]
+    return Notice("invalid_message", USAGE)
+
+
+async def _commands(socket: WebSocket) -> AsyncIterator[Command]:
+    while (message := await socket.receive())["type"] != "websocket.disconnect":
+        yield _command(message.get("text") or "")
+
+
+async def _send(socket: WebSocket, event: Event) -> None:
+    match event:
+        case Audio(data=data):
+            await socket.send_bytes(data)
+        case Flushed(number):
+            await socket.send_json({"type": "Flushed", "sequence_id": number})
+        case Cleared(number):
+            await socket.send_json({"type": "Cleared", "sequence_id": number})
+        case Notice(code, message):  # LiveKit reads warn_msg
+            await socket.send_json({"type": "Warning", "code": code, "description": message, "warn_msg": message})
+        case Ended(reason, error):  # clients ignore messages that they don't know, but not a close
+            if error:
+                _, problem = describe(error)
+                await _send(socket, Notice(problem.code or problem.type, problem.message))
+            await close_with(socket, reason, error)
+
+
+def routes(engine: BaseEngine, settings: ServerSettings) -> APIRouter:
+    router = APIRouter(tags=["Deepgram"], default_response_class=Response, route_class=AdmittedRoute)
+
+    @router.post("/v1/speak", responses=audio_answer())
+    async def speak(ticket: Admitted, body: SpeakBody, query: Annotated[PostQuery, Query()]) -> Response:
+        """Streams a whole text. A WebSocket at the same path takes text in fragments."""
+        options = query.options(query.audio_format)
+        chunks = engine.astream(body.text, await query.voice(engine), ticket=ticket, **options)
+        return AudioResponse(chunks, query.audio_format, options["sample_rate"], FIELDS)
+
+    @router.websocket("/v1/speak")
+    async def converse(socket: WebSocket) -> None:
+        record, send = record_of(socket.scope), partial(_send, socket)
+        try:
+            query = _socket_query(socket)
+            voice, options = await query.voice(engine), query.options(query.audio_format)
+            conversation = Conversation(
+                engine, settings, record, send, voice, query.audio_format, text_mode=query.text_mode, **options
+            )
+            await conversation.check()
+        except (CosyserveError, RequestValidationError) as error:
+            await socket.send_denial_response(error_response(error, FIELDS))
+            return
+        await socket.accept("token" if "token" in socket.scope["subprotocols"] else None)
+        identity = str(uuid.uuid5(uuid.NAMESPACE_URL, engine.model))
+        model = {"model_name": engine.model, "model_version": "", "model_uuid": identity}
+        await socket.send_json({"type": "Metadata", "request_id": record.id, **model})
+        await conversation.run(_commands(socket))
+
+    return router

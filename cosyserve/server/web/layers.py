@@ -1,0 +1,183 @@
+"""What stands around every route: the log, the checks of who may ask, and the limits. `app.py` has their order."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Callable, Sequence
+
+from starlette.datastructures import Headers
+from starlette.requests import HTTPConnection
+from starlette.routing import BaseRoute, Match
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from cosyserve.errors import CosyserveError, OverloadedError
+from cosyserve.server import limits
+from cosyserve.server.access import check_key, check_origin
+from cosyserve.server.record import Record, recorded
+from cosyserve.server.settings import ServerSettings
+from cosyserve.server.web.errors import Refusal, describe, error_response
+
+logger = logging.getLogger(__name__)
+
+# What GET may fetch with no key. Everything else needs one, so a new route is closed until it is named here.
+OPEN_PATHS = ("/", "/health", "/docs", "/openapi.json")
+OPEN_FOLDER = "/static/"
+LISTINGS = ("/v1/audio/voices", "/v1/audio/models")  # Open WebUI sends no key to these
+LINGER_SECONDS = 30
+
+_STARTS = ("http.response.start", "websocket.http.response.start", "websocket.accept")
+_BODIES = ("http.response.body", "websocket.http.response.body")
+
+
+def record_of(scope: Scope) -> Record:
+    return scope["cosyserve.record"]
+
+
+class Recorder:
+    """The outermost layer, so that every answer has an id, and that to an unexpected error too."""
+
+    def __init__(self, app: ASGIApp, settings: ServerSettings) -> None:
+        self._app, self._settings = app, settings
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def noting(message: Message) -> None:
+            if message["type"] in _STARTS:
+                record.status = message.get("status", 101)
+                message = {**message, "headers": [*message.get("headers", ()), (b"x-request-id", record.id.encode())]}
+            try:
+                await limits.unless_stalled(send(message), self._settings.stall_timeout)
+            except OSError:  # ASGI's word for a closed connection
+                raise limits.HungUpError from None
+            if message["type"] in _BODIES and not message.get("more_body"):
+                record.outcome = record.outcome or "complete"
+
+        client = scope["client"][0] if scope.get("client") else None
+        with recorded(scope.get("method", "WebSocket"), scope["path"], client) as record:
+            scope["cosyserve.record"] = record
+            try:
+                await self._app(scope, receive, noting)
+            except* (limits.HungUpError, limits.StalledError):
+                raise
+            except* Exception as errors:
+                record.outcome = "failed"
+                logger.exception("Request %s failed.", record.id)
+                if record.status is None:
+                    await error_response(errors.exceptions[0])(scope, receive, noting)
+
+
+class Linger:
+    """Lets a client that is refused in mid-upload read its answer, which closing on unread data would destroy.
+
+    uvicorn itself throws the rest of a body away, but not where the client asked it to close the connection.
+    """
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        closes = scope.get("http_version") == "1.0" or "close" in Headers(scope=scope).get("connection", "").lower()
+        if scope["type"] != "http" or not closes:
+            return await self._app(scope, receive, send)
+        unread, held_open = True, False
+
+        async def reading() -> Message:
+            nonlocal unread
+            message = await receive()
+            unread = message.get("more_body", False)
+            return message
+
+        async def sending(message: Message) -> None:
+            nonlocal held_open
+            refused = (record_of(scope).status or 0) >= 400 and not record_of(scope).outcome  # and has not stalled
+            held_open = unread and refused and message["type"] in _BODIES and not message.get("more_body")
+            await send({**message, "more_body": True} if held_open else message)
+
+        await self._app(scope, reading, sending)
+        if held_open:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(LINGER_SECONDS):
+                    while unread:
+                        await reading()
+            await send({"type": "http.response.body"})
+        return None
+
+
+class Check:
+    """Answers with the error that `check` raises, which decides from the headers, before any of the body is read."""
+
+    def __init__(self, app: ASGIApp, check: Callable[[HTTPConnection], None]) -> None:
+        self._app, self._check = app, check
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        app = self._app
+        try:
+            self._check(HTTPConnection(scope))
+        except CosyserveError as error:
+            app = error_response(error)
+        await app(scope, receive, send)
+
+
+def origin_check(settings: ServerSettings) -> Callable[[HTTPConnection], None]:
+    return lambda connection: check_origin(settings, connection.headers, connection.scope["type"] == "websocket")
+
+
+def key_check(
+    settings: ServerSettings, admin_routes: Sequence[BaseRoute], finders: Sequence[Callable[[HTTPConnection], str]]
+) -> Callable[[HTTPConnection], None]:
+    """A key may be sent in any protocol's way, to any route."""
+    open_paths = OPEN_PATHS if settings.private_listings else OPEN_PATHS + LISTINGS
+
+    def check(connection: HTTPConnection) -> None:
+        scope, path = connection.scope, connection.scope["path"]
+        if scope.get("method") in ("GET", "HEAD") and (path in open_paths or path.startswith(OPEN_FOLDER)):
+            return
+        given = next(filter(None, (find(connection) for find in finders)), "")
+        check_key(settings, given, any(route.matches(scope)[0] != Match.NONE for route in admin_routes))
+
+    return check
+
+
+class BodyLimit:
+    """Refuses a body that is too large, alone or beside the others, and one that stops coming."""
+
+    def __init__(self, app: ASGIApp, settings: ServerSettings) -> None:
+        self._app, self._seconds, self._uploads = app, settings.stall_timeout, limits.Uploads()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        headers, record = Headers(scope=scope), record_of(scope)
+        upload = headers.get("content-type", "").lower().startswith("multipart/form-data")
+        limit = limits.MAX_UPLOAD_BYTES if upload else limits.MAX_BODY_BYTES
+        size, more = 0, True
+
+        async def counted() -> Message:
+            nonlocal size, more
+            try:
+                async with asyncio.timeout(self._seconds if more else None):
+                    message = await receive()
+            except TimeoutError:
+                record.outcome = "stalled"
+                complaint = f"No more of the body came for {self._seconds:g} s."
+                raise Refusal(408, complaint, "body_timeout", {"connection": "close"}) from None
+            size, more = size + len(message.get("body", b"")), message.get("more_body", False)
+            self._make_room(record, size, limit)
+            return message
+
+        try:
+            self._make_room(record, int(headers.get("content-length", 0)), limit)
+        except Refusal as refusal:
+            return await error_response(refusal)(scope, receive, send)
+        try:
+            return await self._app(scope, counted, send)
+        finally:
+            self._uploads.release(record.id)
+
+    def _make_room(self, record: Record, size: int, limit: int) -> None:
+        if size > limit:
+            raise Refusal(413, f"The body is over the limit of {limit >> 20} MiB.", "body_too_large")
+        try:
+            self._uploads.hold(record.id, size)
+        except OverloadedError as error:
+            answer, _ = describe(error)
+            raise Refusal(answer.status, str(error), answer.code, answer.headers) from None

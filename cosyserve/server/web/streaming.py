@@ -1,0 +1,63 @@
+"""A streamed response that tells the truth: an error status before any audio, a broken connection after."""
+
+import contextlib
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+from fastapi import Response
+from starlette.types import Receive, Scope, Send
+
+from cosyserve.audio.encode import ENCODERS
+from cosyserve.audio.shape import checked_rate
+from cosyserve.engine.interface import Chunks
+from cosyserve.errors import CosyserveError
+from cosyserve.server.encoding import Audio, encoded
+from cosyserve.server.web.errors import error_response
+from cosyserve.server.web.layers import record_of
+
+logger = logging.getLogger(__name__)
+
+
+class AudioResponse(Response):
+    """A protocol that wraps the audio in messages of its own overrides `media_type`, `wrap` and `last_words`."""
+
+    def __init__(self, chunks: Chunks, audio_format: str, rate: int, fields: Mapping[str, str] | None = None) -> None:
+        """`fields` gives the route's own names for the engine's arguments, for errors."""
+        super().__init__()
+        self._chunks, self._fields = chunks, fields
+        self._encoder = ENCODERS[audio_format](checked_rate(rate))  # a rate that it lacks is refused before any work
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        record, media_type, started = record_of(scope), self.media_type or self._encoder.media_type, False
+        try:
+            async with contextlib.aclosing(encoded(self._chunks, self._encoder)) as stream:
+                async for audio in stream:
+                    if not started:
+                        # The second header keeps nginx from holding the stream back.
+                        headers = [(b"content-type", media_type.encode()), (b"x-accel-buffering", b"no")]
+                        await send({"type": "http.response.start", "status": 200, "headers": headers})
+                        started = True
+                    record.count(audio.chunk)
+                    more = audio.chunk.finish_reason is None
+                    await send({"type": "http.response.body", "body": self.wrap(audio), "more_body": more})
+        except CosyserveError as error:
+            if not started:
+                await error_response(error, self._fields)(scope, receive, send)
+                return
+            record.outcome = "failed"  # returning with the body unfinished makes the server drop the connection
+            logger.error("Breaking off %s in mid-stream: %s", record.id, error)
+            await send({"type": "http.response.body", "body": self.last_words(error), "more_body": True})
+
+    def wrap(self, audio: Audio) -> bytes:
+        return audio.data
+
+    def last_words(self, error: CosyserveError) -> bytes:
+        return b""
+
+
+def audio_answer(*formats: str, others: Mapping[str, Any] | None = None) -> dict[int | str, dict[str, Any]]:
+    """For OpenAPI."""
+    binary = {"schema": {"type": "string", "format": "binary"}}
+    content = {**{ENCODERS[name].media_type: binary for name in formats or ENCODERS}, **(others or {})}
+    return {200: {"description": "Mono audio, as it is made. A failure breaks the connection.", "content": content}}
