@@ -4,6 +4,7 @@ import argparse
 import base64
 import json
 import re
+import signal
 import statistics
 import tempfile
 import threading
@@ -31,6 +32,12 @@ def clip(number: int) -> bytes:
     return CLIP[:-2] + number.to_bytes(2, "little")
 
 
+def padded(size: int) -> bytes:
+    """The clip, with a chunk of that size that decoders skip."""
+    chunks = b"WAVEJUNK" + size.to_bytes(4, "little") + bytes(size) + CLIP[12:]
+    return b"RIFF" + len(chunks).to_bytes(4, "little") + chunks
+
+
 def speech(client: httpx.Client, _: int) -> int:
     return client.post("/v1/audio/speech", json={"input": TEXT}).status_code
 
@@ -44,8 +51,8 @@ def enrolment(client: httpx.Client, number: int) -> int:
     return client.post("/v1/audio/voices", data={"name": str(number)}, files={"audio_sample": clip(number)}).status_code
 
 
-def conversion(client: httpx.Client, number: int, padding: bytes = b"") -> int:
-    return client.post("/v1/audio/conversions", files={"audio": padding or clip(number)}).status_code
+def conversion(client: httpx.Client, number: int, audio: bytes = b"") -> int:
+    return client.post("/v1/audio/conversions", files={"audio": audio or clip(number)}).status_code
 
 
 def form(client: httpx.Client, number: int) -> int:
@@ -86,9 +93,9 @@ def flood(name: str, send: Callable[[httpx.Client, int], int]) -> None:
 
     with (
         tempfile.TemporaryDirectory() as home,
+        ThreadPoolExecutor(CLIENTS) as pool,
         server_process(["--dtype", "float32", "--max-queue", "4"], {"XDG_DATA_HOME": home}) as server,
         httpx.Client(base_url=server.url, timeout=300, trust_env=False, limits=limits) as client,
-        ThreadPoolExecutor(CLIENTS) as pool,
     ):
         before = peak_mb()
         answers = list(pool.map(timed, range(CLIENTS)))
@@ -102,9 +109,10 @@ def main() -> None:
     kinds: dict[str, Callable[[httpx.Client, int], int]] = {
         send.__name__: send for send in (speech, ref_audio, enrolment, conversion, form, streamed_text)
     }
-    kinds["large_upload"] = partial(conversion, padding=CLIP + bytes(30 << 20))
+    kinds["large_upload"] = partial(conversion, audio=padded(30 << 20))
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("--only", action="append", choices=kinds, help="a kind; may be repeated (all)")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the server is ended too
     for name in parser.parse_args().only or kinds:
         flood(name, kinds[name])
 

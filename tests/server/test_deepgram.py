@@ -8,10 +8,9 @@ import pytest
 import torch
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
-from cosyserve.engine import channel
 from cosyserve.server import limits
 from tests.serving import LONG, TEXT, narrow_connection, pcm_of, served, websocket
-from tests.support import spoil, wait_until
+from tests.support import is_idle, is_paused, loop_of, spoil, wait_until
 
 
 @pytest.fixture(scope="module")
@@ -22,8 +21,8 @@ def client(engine):
 
 @pytest.fixture
 def loop(engine):
-    loop = engine._runtime.loop
-    wait_until(lambda: loop.idle)
+    loop = loop_of(engine)
+    wait_until(lambda: is_idle(loop))
     return loop
 
 
@@ -98,7 +97,7 @@ def test_clear_stops_the_work_and_no_stale_audio_follows(client, engine, loop):
             audio, cleared = hear(socket, "Cleared")
             assert cleared["sequence_id"] == 2 * number
             assert len(audio) < 30 * 48000
-            wait_until(lambda: loop.idle)
+            wait_until(lambda: is_idle(loop))
             say(socket, LONG, then="Clear")  # before any audio, with the next turn right behind it
             say(socket, "Yes.", then="Flush")
             hear(socket, "Cleared")
@@ -109,8 +108,8 @@ def test_hanging_up_stops_the_work(client, loop):
     with websocket(client, max_queue=None) as socket:
         say(socket, LONG)  # an open turn never ends by itself
         hear_something(socket)
-        assert not loop.idle
-    wait_until(lambda: loop.idle)
+        assert not is_idle(loop)
+    wait_until(lambda: is_idle(loop))
 
 
 def test_deepgrams_voices_and_telephone_audio(client, engine):
@@ -194,16 +193,16 @@ def test_a_turn_left_open_is_spoken_and_an_idle_socket_closed(engine):
 @pytest.mark.parametrize("patient", [True, False])
 def test_a_client_that_does_not_read_delays_nobody_and_is_timed_out(engine, loop, monkeypatch, caplog, patient):
     caplog.set_level("INFO", "cosyserve")
-    monkeypatch.setattr(channel, "MAX_UNREAD", 24000)
+    monkeypatch.setattr("cosyserve.engine.request.MAX_UNREAD", 24000)
     with served(engine, stall_timeout=300 if patient else 0.3) as client:
         options = {"sock": narrow_connection(client), "max_queue": 1, "close_timeout": 0}
         with websocket(client, "sample_rate=48000&speed=0.25", **options) as socket:
             say(socket, LONG, then="Flush")
             if patient:
-                wait_until(lambda: any(request.channel._full for request in engine._worker._readers.copy()))
+                wait_until(lambda: is_paused(loop))
                 assert client.post("/v1/audio/speech", json={"input": "Hello."}).status_code == 200
                 say(socket, then="Clear")  # heard although nothing can be sent
-                wait_until(lambda: loop.idle)
+                wait_until(lambda: is_idle(loop))
                 hear(socket, "Cleared")
             else:
-                wait_until(lambda: loop.idle and "outcome=stalled" in caplog.text)
+                wait_until(lambda: is_idle(loop) and "outcome=stalled" in caplog.text)

@@ -15,7 +15,7 @@ from cosyserve.bench.remote import RemoteBench
 from cosyserve.errors import GenerationError
 from cosyserve.server.web.schemas import AudioFormat
 from tests.serving import CLIP, LONG, TEXT, events, pcm_of, raw_request, served, status_of
-from tests.support import record_calls, spoil, wait_until
+from tests.support import is_idle, loop_of, record_calls, spoil, wait_until
 
 ROUTE = "/v1/audio/speech"
 
@@ -28,14 +28,14 @@ def client(engine):
 
 @pytest.fixture
 def loop(engine):
-    loop = engine._runtime.loop
-    wait_until(lambda: loop.idle)
+    loop = loop_of(engine)
+    wait_until(lambda: is_idle(loop))
     return loop
 
 
 def test_health(client, engine, monkeypatch):
     assert client.get("/health").json() == {"status": "ready"}
-    monkeypatch.setattr(engine._worker, "stopped", "It has died.")
+    monkeypatch.setattr(engine.lifecycle.worker, "stopped", "It has died.")
     assert client.get("/health").status_code == 503
     response = client.post(ROUTE, json={"input": TEXT})
     assert (response.status_code, response.json()["error"]["code"]) == (503, "engine_closed")
@@ -121,7 +121,7 @@ def test_hang_up_audio_starts_early_and_closing_frees_the_work(client, loop, mon
     for _ in range(50):
         with client.stream("POST", ROUTE, json={"input": LONG, "response_format": "pcm"}) as response:
             assert next(response.iter_raw())
-        wait_until(lambda: loop.idle)
+        wait_until(lambda: is_idle(loop))
     assert len(cancelled) == 50
     assert min(cancelled) > 0, "it was cut off with work left"
 
@@ -134,8 +134,8 @@ def test_hang_up_while_queued(client, loop, monkeypatch):
             f"POST {ROUTE} HTTP/1.1\r\nHost: x\r\nContent-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n"
         )
         connection.sendall(head.encode() + body)
-        wait_until(lambda: not loop.idle)
-    wait_until(lambda: loop.idle)
+        wait_until(lambda: not is_idle(loop))
+    wait_until(lambda: is_idle(loop))
 
 
 def test_nan_before_any_audio_is_a_500_and_after_it_a_broken_connection(client, loop, monkeypatch):
@@ -223,7 +223,7 @@ def test_a_body_that_stops_and_a_reader_that_stops_are_timed_out(engine, loop, m
         with raw_request(client, ROUTE, headers, body[:10]) as connection:
             assert status_of(connection) == 408
         with raw_request(client, ROUTE, headers, body):
-            wait_until(lambda: cancelled and loop.idle and caplog.text.count("outcome=stalled") == 2)
+            wait_until(lambda: cancelled and is_idle(loop) and caplog.text.count("outcome=stalled") == 2)
 
 
 def test_mp3_is_the_default(client):
