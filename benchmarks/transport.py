@@ -120,7 +120,7 @@ def main() -> None:
         engine = stack.enter_context(Engine(**engine_arguments(args)))
         engine.warm_up()
         listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
-        server = create_server(timed := Timed(engine), listener, ServerSettings())
+        server = create_server(timed := Timed(engine), listener, ServerSettings())  # type: ignore[arg-type]
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()
         stack.callback(thread.join)

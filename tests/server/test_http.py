@@ -52,7 +52,7 @@ def test_pcm_and_wav_hold_the_engines_samples(client, engine):
 
 
 def test_sampling_parameters_reach_the_request(client, loop, monkeypatch):
-    requests = record_calls(monkeypatch, loop, "add", lambda request: vars(request.sampling))
+    requests = record_calls(monkeypatch, loop, "add", lambda active: vars(active.request.sampling))
     values = {
         "seed": 9,
         "temperature": 0.5,

@@ -18,7 +18,7 @@ class AdmittedRoute(APIRoute):
     speaks = True  # and so is refused while the engine's memory is released
 
     async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["method"] not in self.methods:
+        if scope["method"] not in (self.methods or ()):  # a 405
             return await super().handle(scope, receive, send)
         uploaded = asyncio.Event()
 
