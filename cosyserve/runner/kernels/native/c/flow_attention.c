@@ -46,6 +46,7 @@ static word tile_of(const Attention *of, Place at, word chunk, bool values) {
 INLINE void read_new(const Attention *of, Place at, word frame, word kind, float to[HEAD]) {
     frame += at.row * of->frames + at.chunk * FRAMES;
     const float *from = of->qkv + ((frame * 3 + kind) * of->heads + at.head) * HEAD;
+    for (int i = 0; i < HEAD; i += LANES) prefetch(from + HEAD + i);  // the next head's, which is the next task's
     if (at.head || kind == 2) return (void)memcpy(to, from, HEAD * sizeof(float));
     const float *cos = of->cos + frame * HEAD / 2, *sin = of->sin + frame * HEAD / 2;
     for (int i = 0; i < HEAD / 2; i++) {
@@ -135,6 +136,17 @@ static void read_page(const Attention *shared, Place at, word chunk, Span *span)
     }
 }
 
+// One frame's share of the tiles in a span.
+INLINE void prefetch_span(const Attention *of, Place at, word first, word frame) {
+    word size = of->scales ? sizeof(int8_t) : sizeof(uint16_t);
+    for (word key = first; key < MIN(first + SPAN, of->lengths[at.row]); key += FRAMES) {
+        for (word values = 0; values < 2; values++) {
+            word start = (tile_of(of, at, key / FRAMES, values) * TILE + frame * HEAD) * size;
+            for (word byte = 0; byte < HEAD * size; byte += LINE) prefetch((const char *)of->pages + start + byte);
+        }
+    }
+}
+
 static void attend_head(const void *job, word index) {
     const Attention *of = job;
     Place at = place_of(of, index);
@@ -153,7 +165,10 @@ static void attend_head(const void *job, word index) {
         memset(scores, 0, at.frames * sizeof scores[0]);
         FloatProduct by_keys = {queries[0], span.keys[0], scores[0], HEAD, HEAD, SPAN_ROOM, LANES, SPAN_ROOM};
         multiply_floats(by_keys, at.frames, panels);
+        bool last = first + SPAN >= length;  // then the next head's first span is read next
+        Place next = {at.row, MIN(at.head + last, of->heads - 1)};
         for (word frame = 0; frame < at.frames; frame++) {
+            prefetch_span(of, next, last ? 0 : first + SPAN, frame);
             float kept = weigh(&softmax[frame], scores[frame], count);
             for (int i = 0; i < HEAD; i++) sums[frame][i] *= kept;
         }

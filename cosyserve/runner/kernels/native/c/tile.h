@@ -40,16 +40,17 @@ INLINE int32_t start_of_sums(int32_t first, int32_t second) {
 #ifdef KERNELS_AVX2
     return (uint32_t)(uint16_t)(-128 * second) << 16 | (uint16_t)(-128 * first);
 #else
-    return -128 * (first + second);
+    return ROUNDER_BITS - 128 * (first + second);
 #endif
 }
 
-// Both factors are exact as floats, so this rounds just as AVX2's product of integers does.
+// Sums that began at ROUNDER's bits are floats already, too large by ROUNDER. Its product with a step is exact, so this
+// rounds just as AVX2's product of integers does.
 INLINE vec times_steps(const void *sixteen_sums, const WeightBlock *w) {
-    ivec sums, steps;
-    memcpy(&sums, sixteen_sums, sizeof sums);
-    memcpy(&steps, w->steps, sizeof steps);
-    return __builtin_convertvector(sums, vec) * __builtin_convertvector(steps >> 16, vec);
+    ivec whole;
+    memcpy(&whole, w->steps, sizeof whole);
+    vec steps = __builtin_convertvector(whole >> 16, vec);
+    return fused(load(sixteen_sums), steps, steps * -ROUNDER);
 }
 
 // sum_block gives one block's sums of products, times the weights' steps. Panels lie `stride` blocks apart.
@@ -85,8 +86,8 @@ INLINE void sum_block(int rows, int panels, const InputBlock *x, const WeightBlo
 INLINE void sum_block(int rows, int panels, const InputBlock *x, const WeightBlock *w, word stride,
                       vec sums[][PANELS]) {
     __m512i held[ROWS][PANELS];
-    UNROLL for (int r = 0; r < rows; r++)
-        UNROLL for (int p = 0; p < panels; p++) held[r][p] = _mm512_set1_epi32(x[r].start);
+    UNROLL for (int r = 0; r < rows; r++)  // volatile makes these loads, where copies would take the products' ports
+        UNROLL for (int p = 0; p < panels; p++) held[r][p] = _mm512_set1_epi32(*(const volatile int32_t *)&x[r].start);
     _Pragma("clang loop unroll_count(4)") for (int q = 0; q < QUADS; q++) {
         __m512i values[PANELS];
         UNROLL for (int p = 0; p < panels; p++) values[p] = _mm512_loadu_si512(w[p * stride].values[q]);
@@ -106,7 +107,7 @@ INLINE void sum_block(int rows, int panels, const InputBlock *x, const WeightBlo
                       vec sums[][PANELS]) {
     int32x4_t held[ROWS][4];
     UNROLL for (int r = 0; r < rows; r++)
-        UNROLL for (int part = 0; part < 4; part++) held[r][part] = vdupq_n_s32(0);
+        UNROLL for (int part = 0; part < 4; part++) held[r][part] = vdupq_n_s32(ROUNDER_BITS);
     _Pragma("clang loop unroll(disable)") for (int q = 0; q < QUADS; q += 4) {
         int8x16_t quads[ROWS];
         UNROLL for (int r = 0; r < rows; r++) quads[r] = vreinterpretq_s8_s32(vld1q_s32(x[r].quads + q));
@@ -136,18 +137,19 @@ INLINE void sum_block(int rows, int panels, const InputBlock *x, const WeightBlo
         WITH_ROWS(1, call) WITH_ROWS(2, call) WITH_ROWS(3, call) WITH_ROWS(4, call) WITH_ROWS(5, call) \
     }
 
-// Which lines of each block of the next panels a tile prefetches, so that a task's tiles fetch them all in turn.
+// A tile prefetches these lines of the blocks `distance` after its own, so that a task's tiles fetch them all in turn.
 typedef struct {
-    word first, end;
-} Lines;
+    word distance, first, end;
+} Ahead;
 
-// c += x·w, for x [blocks][ROWS], w [panels][blocks] and c [rows][TILE_WIDTH].
-INLINE void integer_tile(int rows, int panels, const InputBlock *x, const WeightBlock *w, word blocks,
-                         Lines ahead, float *c) {
-    for (word block = 0; block < blocks; block++, x += ROWS, w++) {
+// c += x·w over `depth` of the blocks, for x [blocks][ROWS], w [panels][blocks] and c [rows][TILE_WIDTH].
+INLINE void integer_tile(int rows, int panels, const InputBlock *x, const WeightBlock *w, word blocks, word depth,
+                         Ahead ahead, float *c) {
+    for (word block = 0; block < depth; block++, x += ROWS, w++) {
         _Pragma("clang loop unroll(disable)") for (word line = ahead.first; line < ahead.end; line++)
             UNROLL for (int p = 0; p < panels; p++)
-                __builtin_prefetch((const char *)(w + (PANELS + p) * blocks) + line * LINE, 0, 2);
+                prefetch((const char *)(w + p * blocks + ahead.distance) + line * LINE);
+        __asm__ volatile("" ::: "memory");  // or the compiler keeps a copy of c, for which there are no registers
         vec sums[ROWS][PANELS];
         sum_block(rows, panels, x, w, blocks, sums);
         UNROLL for (int r = 0; r < rows; r++) UNROLL for (int p = 0; p < panels; p++) {

@@ -28,6 +28,9 @@ INLINE vec load(const float *from) {
     return v;
 }
 
+// Into the second cache.
+INLINE void prefetch(const void *address) { __builtin_prefetch(address, 0, 2); }
+
 INLINE void store(float *to, vec v) { memcpy(to, &v, sizeof v); }
 
 // For a row's end: lanes from `count` on are read as zero, and not written.
@@ -71,6 +74,7 @@ INLINE float largest(vec v) {
 
 // Adding this rounds a float to a whole number, and leaves that number in the sum's low bits.
 #define ROUNDER 12582912.0f
+enum { ROUNDER_BITS = 0x4B400000 };
 
 // Good to two units in the last place. It stops at e^-87 and e^88, so that a quotient of two stays finite.
 INLINE vec exponential(vec x) {
