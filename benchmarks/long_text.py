@@ -15,8 +15,8 @@ from collections.abc import Callable, Iterable
 
 from cosyserve.assets import ASSETS
 from cosyserve.text import MAX_CHARACTERS
-from cosyserve.text.script import script
-from cosyserve.text.streamed import ScriptWriter
+from cosyserve.text.cutter import cut_text
+from cosyserve.text.streamed import StreamCutter
 from cosyserve.text.tokenizer import TextTokenizer
 
 PROSE = "The morning light came slowly over the harbor, and the boats went out. Nobody stayed to watch them go. "
@@ -74,10 +74,10 @@ def front_end(length: int) -> bool:
         return len(tokenizer.encode(text))
 
     def whole(text: str) -> None:
-        drain(script(text, count, CAP))
+        drain(cut_text(text, count, CAP))
 
     def streamed(text: str) -> None:
-        drain(map(ScriptWriter(count, CAP).write, text))
+        drain(map(StreamCutter(count, CAP).write, text))
 
     print(f"front end, {length // 10:,} and {length:,} characters")
     cases = [(name, whole, unit) for name, unit in TEXTS.items()] + [("prose, by the character", streamed, PROSE)]

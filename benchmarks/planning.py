@@ -68,19 +68,19 @@ class ClosedLoop:
     def _deliver(self) -> None:
         scheduler = self.scheduler
         if self._wave and self._wave[0][0] <= self.now:
-            scheduler.time(batch := self._wave.popleft()[1])
+            scheduler.record_step(batch := self._wave.popleft()[1])
             for chunk in batch.work:
                 scheduler.finish_wave(chunk, self._send(chunk))
                 if not chunk.segment.request.segments:
                     self._ask()
         while self._lm and self._lm[0][0] <= self.now:
-            scheduler.time(step := self._lm.popleft()[1])
+            scheduler.record_step(step := self._lm.popleft()[1])
             nothing, token = Outcome.NOTHING, Outcome.TOKEN
             for work in step.work:
                 scheduler.finish_lm(work, nothing if work.position is None else token)
 
-    def turn(self) -> None:
-        """As `Loop.turn`. When there is nothing to start, the clock moves on to the next result."""
+    def tick(self) -> None:
+        """As `Loop.tick`. When there is nothing to start, the clock moves on to the next result."""
         began = time.thread_time()
         self._deliver()
         plan = self.scheduler.plan(len(self._lm) < 2, not self._wave)
@@ -98,7 +98,7 @@ class ClosedLoop:
 def measure(loop: ClosedLoop, steps: int = 3000) -> dict[str, float]:
     batches = loop.scheduler.counters.lm_batch
     while sum(batches.counts) < steps:
-        loop.turn()
+        loop.tick()
     steps = sum(batches.counts)
     figures = {"ms_per_lm_step": 1000 * loop.spent, "plans_per_lm_step": loop.calls, "rows_per_lm_step": batches.total}
     return {name: round(value / steps, 3) for name, value in figures.items()}
@@ -107,11 +107,11 @@ def measure(loop: ClosedLoop, steps: int = 3000) -> dict[str, float]:
 def wait(loop: ClosedLoop, seconds: float = 60) -> dict[str, float]:
     """On the virtual clock, once the clients' first requests, which come all at once, are over."""
     while loop.now < 10:
-        loop.turn()
+        loop.tick()
     counters = loop.scheduler.counters
     before = copy.deepcopy(counters)
     while loop.now < 10 + seconds:
-        loop.turn()
+        loop.tick()
     requests = sum(counters.first_audio.counts) - sum(before.first_audio.counts)
     return {
         "simulated_mean_first_audio_s": round((counters.first_audio.total - before.first_audio.total) / requests, 3),

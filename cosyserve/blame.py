@@ -1,6 +1,6 @@
 """What is ruled out before a user's file is called damaged.
 
-An error's type can't tell, since damage fails in whichever way it leads to. A sound file can.
+An error's type can't tell, since damage fails in whichever way it leads to. Reading a known good file can.
 """
 
 import contextlib

@@ -44,7 +44,11 @@ class Operator(contextlib.AbstractContextManager):
         return not self.metric("cosyserve_requests") and not self.metric("cosyserve_cache_used")
 
 
+def sound_error(ours, expected):
+    ours, expected = (np.frombuffer(pcm, "<i2").astype(float) for pcm in (ours, expected))
+    return np.linalg.norm(ours - expected) / np.linalg.norm(expected) if ours.shape == expected.shape else np.inf
+
+
 def same_sound(ours, expected):
     """But for the rounding that differs between batches."""
-    ours, expected = (np.frombuffer(pcm, "<i2").astype(float) for pcm in (ours, expected))
-    return ours.shape == expected.shape and np.linalg.norm(ours - expected) <= 0.02 * np.linalg.norm(expected)
+    return sound_error(ours, expected) <= 0.02

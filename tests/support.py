@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from cosyserve.engine.delivery import ActiveRequest
 from cosyserve.engine.lifecycle import assemble_loop, choose_limits, load_networks
 from cosyserve.engine.options import EngineOptions
-from cosyserve.engine.request import ActiveRequest
 from cosyserve.frontend.request import Request, Segment
 from cosyserve.runner.lane import Pending
 from cosyserve.runner.platforms import Platform
@@ -93,7 +93,7 @@ def submit(loop, request):
 
 def settle(loop):
     """Turns the loop on this thread until it has nothing to do."""
-    while loop.turn() or loop.in_flight:
+    while loop.tick() or loop.in_flight:
         pass
 
 

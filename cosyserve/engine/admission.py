@@ -71,6 +71,6 @@ class Admission:
         return ticket
 
     def added_to(self, stats: Stats, waiting: int) -> Stats:
-        """`stats` with the refusals, and with so many ticket holders that they don't count yet."""
+        """Adds the refusals, and counts `waiting` ticket holders as queued requests."""
         counters = replace(stats.counters, refused=stats.counters.refused + self._refused)
         return replace(stats, counters=counters, requests=stats.requests + waiting, queued=stats.queued + waiting)

@@ -16,7 +16,7 @@ from cosyserve.engine.interface import BaseEngine, Chunks, check_action, check_t
 from cosyserve.engine.lifecycle import Lifecycle
 from cosyserve.engine.options import EngineOptions
 from cosyserve.frontend.frontend import Frontend
-from cosyserve.frontend.options import Audio, Options, Sound, Text, TextMode
+from cosyserve.frontend.options import ClipSource, ConversionOptions, Options, Text, TextMode
 from cosyserve.frontend.request import Request
 from cosyserve.models.config import SAMPLE_RATE
 from cosyserve.scheduler.stats import Stats
@@ -112,13 +112,18 @@ class Engine(BaseEngine):
         how = {"live": live, "text_mode": text_mode or "sentence"}
         return self._aread(lambda held: self._speech(held, text, voice, options, **how), ticket)
 
-    def convert(self, audio: Audio, voice: str | None = None, **options: Unpack[Sound]) -> Speech:
+    def convert(self, audio: ClipSource, voice: str | None = None, **options: Unpack[ConversionOptions]) -> Speech:
         """What a clip says, with its timing, in another voice."""
         with self.admit() as ticket:
             return self._read_whole(self._conversion(ticket, audio, voice, options, live=False), ticket)
 
     def astream_convert(
-        self, audio: Audio, voice: str | Voice | None = None, *, ticket: Ticket | None = None, **options: Unpack[Sound]
+        self,
+        audio: ClipSource,
+        voice: str | Voice | None = None,
+        *,
+        ticket: Ticket | None = None,
+        **options: Unpack[ConversionOptions],
     ) -> Chunks:
         return self._aread(lambda held: self._conversion(held, audio, voice, options, live=True), ticket)
 
@@ -172,7 +177,7 @@ class Engine(BaseEngine):
         return self.frontend.speech_request(text, voice, options, ticket.check_wanted, pages, share, **how)
 
     def _conversion(
-        self, ticket: Ticket, audio: Audio, voice: str | Voice | None, options: Sound, live: bool
+        self, ticket: Ticket, audio: ClipSource, voice: str | Voice | None, options: ConversionOptions, live: bool
     ) -> Request:
         pages = self.lifecycle.limits.flow_pages
         return self.frontend.conversion_request(audio, voice, options, ticket.check_wanted, pages, live=live)
@@ -196,7 +201,7 @@ class Engine(BaseEngine):
         with ticket or self.admit() as held:
             request = await held.run(self._preparing, partial(prepare, held))
             as_made = request.shaper.speed == 1 and request.shaper.sample_rate == SAMPLE_RATE
-            text = request.streamed_text.on_this_loop() if request.streamed_text else contextlib.nullcontext()
+            text = request.streamed_text.on_this_event_loop() if request.streamed_text else contextlib.nullcontext()
             async with text, contextlib.aclosing(self.lifecycle.worker.astream(request, held.release)) as chunks:
                 async for chunk in chunks:
                     shape = partial(_shaped, request, chunk)

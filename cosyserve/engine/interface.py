@@ -9,7 +9,7 @@ from typing import Any, Self, Unpack
 from cosyserve.engine.admission import Admission, Ticket
 from cosyserve.errors import InvalidRequestError
 from cosyserve.frontend.frontend import Frontend
-from cosyserve.frontend.options import Audio, Options, Sound, TextMode, clip_bytes
+from cosyserve.frontend.options import ClipSource, ConversionOptions, Options, TextMode, clip_bytes
 from cosyserve.scheduler.stats import Stats
 from cosyserve.speech import Speech
 from cosyserve.voices.info import VoiceInfo
@@ -99,11 +99,16 @@ class BaseEngine(ABC):
 
     @abstractmethod
     def astream_convert(
-        self, audio: bytes, voice: str | None = None, *, ticket: Ticket | None = None, **options: Unpack[Sound]
+        self,
+        audio: bytes,
+        voice: str | None = None,
+        *,
+        ticket: Ticket | None = None,
+        **options: Unpack[ConversionOptions],
     ) -> Chunks: ...
 
     def add_voice(
-        self, name: str, audio: Audio, transcript: str | None = None, consent: str | None = None
+        self, name: str, audio: ClipSource, transcript: str | None = None, consent: str | None = None
     ) -> VoiceInfo:
         """Enrols a clip and stores it for good, in place of any stored voice of that name."""
         with self.admit(speaks=False) as ticket:
@@ -112,7 +117,7 @@ class BaseEngine(ABC):
     async def aadd_voice(
         self,
         name: str,
-        audio: Audio,
+        audio: ClipSource,
         transcript: str | None = None,
         consent: str | None = None,
         *,
@@ -123,7 +128,7 @@ class BaseEngine(ABC):
             return await held.run(self._preparing, lambda: self._add_voice(held, name, audio, transcript, consent))
 
     def _add_voice(
-        self, ticket: Ticket, name: str, audio: Audio, transcript: str | None, consent: str | None
+        self, ticket: Ticket, name: str, audio: ClipSource, transcript: str | None, consent: str | None
     ) -> VoiceInfo:
         info = self.frontend.voices.add(name, clip_bytes(audio, "audio"), transcript, consent, ticket.check_wanted)
         self._voices_stored([info])

@@ -1,10 +1,10 @@
-"""The loop. Each turn collects finished steps, asks the scheduler for a plan, and runs it. One thread calls it."""
+"""The loop. Each tick collects finished steps, asks the scheduler for a plan, and runs it. One thread calls it."""
 
 import logging
 from collections import deque
 from collections.abc import Iterable
 
-from cosyserve.engine.request import ActiveRequest
+from cosyserve.engine.delivery import ActiveRequest
 from cosyserve.engine.segment import ActiveSegment
 from cosyserve.errors import CapacityError, GenerationError, InvalidAudioError, InvalidLogitsError
 from cosyserve.frontend.request import Segment
@@ -19,7 +19,7 @@ from cosyserve.runner.wave import PendingWave, WaveRow, WaveRunner, WaveState
 from cosyserve.sampling.params import INVALID, REDRAWN
 from cosyserve.scheduler.plans import LmPlan, LmWork, Overflow, WavePlan, WaveWork
 from cosyserve.scheduler.scheduler import NOTHING, Scheduler
-from cosyserve.scheduler.states import RUNNING, STOPPED, RequestState, SegmentState
+from cosyserve.scheduler.states import AWAITING_TEXT, RUNNING, RequestState, SegmentState
 
 logger = logging.getLogger(__name__)
 
@@ -75,7 +75,7 @@ class Loop:
             self.scheduler.append(active.state)
 
     def _extend(self, active: ActiveSegment) -> None:
-        if active.state.status is STOPPED and active.instalments:
+        if active.state.status is AWAITING_TEXT and active.instalments:
             segment = active.advance()
             self.scheduler.extend(active.state, len(segment.lm_input), segment.max_tokens, segment.awaits_text)
             if active.request.producer:
@@ -92,7 +92,7 @@ class Loop:
             del self.segments[segment]
         self.scheduler.close(request.state)
 
-    def turn(self) -> bool:
+    def tick(self) -> bool:
         """Collects what is finished and starts one step. False if there was none to start."""
         if self._wave_flight and self._wave_flight[1].ready():
             (started, pending), self._wave_flight = self._wave_flight, None
@@ -169,7 +169,7 @@ class Loop:
 
     def _collect_lm(self, plan: LmPlan, pending: Pending) -> None:
         counters = self.scheduler.counters
-        self.scheduler.time(plan)
+        self.scheduler.record_step(plan)
         for work, token in zip(plan.work, pending.result().tolist(), strict=False):
             outcome = NOTHING
             if work.position is not None and work.segment.status is RUNNING:
@@ -184,11 +184,11 @@ class Loop:
                     counters.ras_rejections += token >= REDRAWN
                     outcome = self.segments[work.segment].accept(token % REDRAWN)
             self.scheduler.finish_lm(work, outcome)
-            if work.segment.status is STOPPED:
+            if work.segment.status is AWAITING_TEXT:
                 self._extend(self.segments[work.segment])
 
     def _collect_wave(self, plan: WavePlan, pending: PendingWave) -> None:
-        self.scheduler.time(plan)
+        self.scheduler.record_step(plan)
         for work, samples, state in zip(plan.work, pending.result(), pending.states, strict=True):
             seconds = 0.0
             if samples is None:

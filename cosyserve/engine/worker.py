@@ -10,8 +10,8 @@ import time
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable
 
+from cosyserve.engine.delivery import ActiveRequest, AudioQueue
 from cosyserve.engine.loop import Loop
-from cosyserve.engine.request import ActiveRequest, AudioQueue
 from cosyserve.errors import (
     CosyserveError,
     EngineClosedError,
@@ -139,7 +139,7 @@ class Worker:
             while self._take_commands(wait=not busy):
                 if self._busy_since is None or self.loop.has_result:  # on a GPU, only a result is progress
                     self._busy_since = time.monotonic()
-                if busy := self.loop.turn():
+                if busy := self.loop.tick():
                     self._worked_at = time.monotonic()
                 elif self._chore:
                     self._do_chore()
@@ -171,7 +171,7 @@ class Worker:
         self._fail_readers(GenerationError, reason)
 
     def _fail_readers(self, kind: type[CosyserveError], reason: str) -> None:
-        """One that has all of its audio never reads this far."""
+        """Queues an error for every reader. One that has all of its audio stops before it."""
         for active in self._requests.copy():
             active.audio.put(kind(reason))
             if active.request.producer:

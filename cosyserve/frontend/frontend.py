@@ -15,9 +15,9 @@ from cosyserve.errors import CheckpointError, InvalidRequestError
 from cosyserve.frontend.layout import Layout
 from cosyserve.frontend.options import (
     MAX_INSTRUCTIONS,
-    Audio,
+    ClipSource,
+    ConversionOptions,
     Options,
-    Sound,
     Text,
     TextMode,
     check_string,
@@ -34,7 +34,7 @@ from cosyserve.models.checkpoint import Checkpoint, open_checkpoint
 from cosyserve.models.config import CHUNK_TOKENS, SAMPLE_RATE, SpeechRules
 from cosyserve.models.prompt import Prompt
 from cosyserve.text import MAX_CHARACTERS
-from cosyserve.text.script import script
+from cosyserve.text.cutter import cut_text
 from cosyserve.text.tokenizer import END_OF_PROMPT, TextTokenizer
 from cosyserve.voices.enrol import CheckWanted
 from cosyserve.voices.library import VoiceLibrary
@@ -111,15 +111,15 @@ class Frontend:
 
     def conversion_request(
         self,
-        audio: Audio,
+        audio: ClipSource,
         voice: str | Voice | None,
-        options: Sound,
+        options: ConversionOptions,
         check_wanted: CheckWanted,
         flow_pages: int,
         *,
         live: bool,
     ) -> Request:
-        _, request = self._without_segments(voice, given(options, Sound), check_wanted, live, False)
+        _, request = self._without_segments(voice, given(options, ConversionOptions), check_wanted, live, False)
         room = max(CHUNK_TOKENS, CHUNK_TOKENS * flow_pages - len(request.prompt.tokens))
         pieces = self.voices.tokens_of(clip_bytes(audio, "audio"), check_wanted)
         segments = [Segment(tokens=piece[at : at + room]) for piece in pieces for at in range(0, len(piece), room)]
@@ -198,4 +198,4 @@ class Frontend:
     def warm_up(self) -> None:
         """Loads what reads numbers, in each language that has it."""
         for text in ("It is 12:30, and $3.50.", "现在是12点。"):
-            list(script(text, lambda words: len(self._tokenizer.encode(words)), self._config.rules.segment_cap))
+            list(cut_text(text, lambda words: len(self._tokenizer.encode(words)), self._config.rules.segment_cap))

@@ -26,7 +26,7 @@ class Layout:
         lm_input = one_shot_input(self.config.lm, [*self.system, *self.transcript, *ids], list(self.speech))
         bounds = self.config.rules.length_bounds(len(ids))
         prefix = 1 + len(self.system) + len(self.transcript)
-        return Segment(tuple(lm_input), *bounds, pause=pause, text=text, text_tokens=len(ids), prefix=prefix)
+        return Segment(tuple(lm_input), *bounds, pause_before=pause, text=text, text_tokens=len(ids), prefix=prefix)
 
 
 class Interleaver:
@@ -63,6 +63,6 @@ class Interleaver:
         return self._instalment(least, most, text=text, text_tokens=self.ids)
 
     def _instalment(self, least: int, most: int, **fields: Any) -> Segment:
-        segment = Segment(tuple(self._input), least, most, pause=self._pause, prefix=self._prefix, **fields)
+        segment = Segment(tuple(self._input), least, most, pause_before=self._pause, prefix=self._prefix, **fields)
         self._input, self._prefix = [], 0
         return segment

@@ -14,7 +14,7 @@ from cosyserve.sampling.params import SamplingParams
 
 MAX_INSTRUCTIONS = 4096  # characters, as OpenAI's
 
-Audio = bytes | str | PathLike[str]  # a file's content, or its path
+ClipSource = bytes | str | PathLike[str]  # a file's content, or its path
 Text = str | Iterable[str] | AsyncIterable[str]
 TextMode = Literal["sentence", "token"]
 
@@ -30,15 +30,15 @@ class Sampling(TypedDict, total=False):
     repetition_threshold: float | None
 
 
-class Sound(TypedDict, total=False):
+class ConversionOptions(TypedDict, total=False):
     """The options that conversion has too."""
 
-    ref_audio: Audio | None
+    ref_audio: ClipSource | None
     speed: float | None
     sample_rate: int | None
 
 
-class Options(Sampling, Sound, total=False):
+class Options(Sampling, ConversionOptions, total=False):
     instructions: str | None
     ref_text: str | None
     language: str | None
@@ -46,7 +46,7 @@ class Options(Sampling, Sound, total=False):
     fixed_tokens: int | None  # the benchmark's, and not public: speak only the first segment, with so many tokens
 
 
-def given(options: Options | Sound, kind: type) -> dict[str, Any]:
+def given(options: Options | ConversionOptions, kind: type) -> dict[str, Any]:
     """Those that aren't None. A name that `kind` lacks is a mistake in the calling code."""
     names = kind.__annotations__.keys()
     if unknown := options.keys() - names:
@@ -68,7 +68,7 @@ def choose_sampling(defaults: SamplingParams, values: dict[str, Any]) -> Samplin
     return replace(defaults, **{"seed": secrets.randbits(63)} | chosen)
 
 
-def clip_bytes(audio: Audio, param: str) -> bytes:
+def clip_bytes(audio: ClipSource, param: str) -> bytes:
     return read_clip(audio, param) if isinstance(audio, str | PathLike) else audio
 
 

@@ -24,7 +24,7 @@ class Segment:
     tokens: tuple[int, ...] = ()
     awaits_text: bool = False  # at max_tokens, it goes on with the next instalment
     reserve: int = 0  # tokens to make room for, while the segment's length isn't known
-    pause: int = 0  # tokens of silence between the last sound of the segment before and this one's first
+    pause_before: int = 0  # tokens of silence between the last sound of the segment before and this one's first
     text: str = ""  # the segment's, and the number of its ids
     text_tokens: int = 0
     prefix: int = 0  # leading positions of a segment's input that don't depend on its text

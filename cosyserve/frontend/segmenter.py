@@ -8,8 +8,8 @@ from cosyserve.frontend.layout import PAUSES, Layout
 from cosyserve.frontend.request import Segment
 from cosyserve.frontend.token_mode import TokenMode
 from cosyserve.models.config import CHUNK_TOKENS, SpeechRules
-from cosyserve.text.script import SegmentText, script
-from cosyserve.text.streamed import ScriptWriter, WordWriter
+from cosyserve.text.cutter import SegmentText, cut_text
+from cosyserve.text.streamed import StreamCutter, WordWriter
 
 MIN_IDS = 12
 MOST_SHORTENING = 3  # under load; any shorter, and most sentences would be cut in the middle
@@ -36,10 +36,12 @@ class Segmenter:
     normalize: bool
 
     def whole(self, text: str) -> Iterator[Segment]:
-        return self._segments(script(text, self._count, self.max_ids, language=self.language, normalize=self.normalize))
+        return self._segments(
+            cut_text(text, self._count, self.max_ids, language=self.language, normalize=self.normalize)
+        )
 
     def by_sentence(self, fragments: Iterable[str]) -> Iterator[Segment]:
-        writer = ScriptWriter(self._count, self.max_ids, language=self.language, normalize=self.normalize)
+        writer = StreamCutter(self._count, self.max_ids, language=self.language, normalize=self.normalize)
 
         def texts() -> Iterator[SegmentText]:
             for fragment in fragments:
@@ -65,4 +67,4 @@ class Segmenter:
         pause = 0
         for text in texts:
             yield self.layout.one_shot(self.encode(text.spoken), text.source, pause)
-            pause = PAUSES[text.pause]
+            pause = PAUSES[text.pause_after]

@@ -44,7 +44,7 @@ class StreamedText:
                 )
 
     @contextlib.asynccontextmanager
-    async def on_this_loop(self) -> AsyncGenerator[None, None]:
+    async def on_this_event_loop(self) -> AsyncGenerator[None, None]:
         """While it lasts, an async source is read here, and in one task, which its cancel scopes may count on."""
         if not isinstance(self._source, AsyncIterable):
             yield

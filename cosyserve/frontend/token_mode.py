@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 
 from cosyserve.frontend.layout import PAUSES, Interleaver, Layout
 from cosyserve.frontend.request import Segment
+from cosyserve.text.boundaries import SENTENCE_END
 from cosyserve.text.characters import CLOSERS, COMMAS, HAN, STOPS
-from cosyserve.text.segment import SENTENCE_END
 
 # Before a space, and between Chinese clauses. The model's BPE merges across neither.
 _WORD_START = re.compile(rf"(?= )|(?<=[{STOPS}{COMMAS}])(?=[{HAN}])")

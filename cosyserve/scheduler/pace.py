@@ -57,10 +57,10 @@ def _bound(times: dict[int, float], rows: int) -> float:
 def is_heard(request: RequestState, now: float) -> bool:
     """Whether it needs a second of audio every second."""
     ahead = request.dry_at is not None and request.dry_at > now + FAR_AHEAD
-    return request.live and request.begun and request.stopped_at is None and not ahead
+    return request.live and request.begun and request.awaiting_since is None and not ahead
 
 
-def _reserve(request: RequestState) -> float:
+def _buffered(request: RequestState) -> float:
     """Its slack just after its latest chunk."""
     return math.inf if request.dry_at is None else request.dry_at - request.served_at
 
@@ -82,9 +82,9 @@ class Pace:
     @property
     def keeps_up(self) -> bool:
         """Whether it is known to feed one request at least."""
-        return self.room(ROUND_SECONDS) != UNLIMITED
+        return self.max_listeners(ROUND_SECONDS) != UNLIMITED
 
-    def room(self, seconds: float) -> int:
+    def max_listeners(self, seconds: float) -> int:
         """The most requests that can each get a second of audio in that time, and at least one."""
         if seconds not in self._rooms:
             lm, wave = self._lm.typical(), self._wave.typical()
@@ -108,21 +108,25 @@ class Pace:
         early = request.live and request.dry_at is None and segment.chunks_done <= queued
         return self._crowded and early and not (work.last or segment.awaits_text)
 
-    def has_time(self, heard: Collection[RequestState]) -> bool:
+    def can_start_another(self, heard: Collection[RequestState]) -> bool:
         """For one more. In a crowd, not while anyone is falling behind, whatever the estimate says."""
-        if len(heard) >= self.room(ROUND_SECONDS):
+        if len(heard) >= self.max_listeners(ROUND_SECONDS):
             return False
-        return len(heard) < self.room(SHORT_ROUND_SECONDS) or all(_reserve(request) > RESERVE for request in heard)
+        return len(heard) < self.max_listeners(SHORT_ROUND_SECONDS) or all(
+            _buffered(request) > RESERVE for request in heard
+        )
 
     def narrow(self, segments: list[SegmentState], now: float) -> list[SegmentState]:
         """Those of the most urgent requests, as many as a step can hold without costing a listener its sound."""
-        few = self.room(SHORT_ROUND_SECONDS)
-        requests = {s.request: None for s in segments if s.request.stopped_at is None} if len(segments) > few else {}
+        few = self.max_listeners(SHORT_ROUND_SECONDS)
+        requests = (
+            {s.request: None for s in segments if s.request.awaiting_since is None} if len(segments) > few else {}
+        )
         self._crowded = len(requests) > few
         if not (self._crowded and (heard := [request for request in requests if is_heard(request, now)])):
             return segments
-        just_begun = any(request.deliveries == 1 and _reserve(request) < 1 for request in heard)
-        room = self.room(SHORT_ROUND_SECONDS if just_begun else ROUND_SECONDS)
+        just_begun = any(request.deliveries == 1 and _buffered(request) < 1 for request in heard)
+        room = self.max_listeners(SHORT_ROUND_SECONDS if just_begun else ROUND_SECONDS)
         pressed = [request for request in heard if request.dry_at is not None and request.dry_at < now + 1]
         places = {request: place for place, request in enumerate(dict.fromkeys([*pressed, *requests])) if place < room}
         return sorted((segment for segment in segments if segment.request in places), key=lambda s: places[s.request])

@@ -8,7 +8,16 @@ from enum import Enum, auto
 from cosyserve.scheduler.lm import LmPlanner
 from cosyserve.scheduler.pace import Pace, is_heard
 from cosyserve.scheduler.plans import Limits, LmPlan, LmWork, Overflow, Plan, WavePlan, WaveWork
-from cosyserve.scheduler.states import DRAINING, FINISHED, READY, RUNNING, STOPPED, WAITING, RequestState, SegmentState
+from cosyserve.scheduler.states import (
+    AWAITING_TEXT,
+    DRAINING,
+    FINISHED,
+    READY,
+    RUNNING,
+    WAITING,
+    RequestState,
+    SegmentState,
+)
 from cosyserve.scheduler.stats import Counters
 from cosyserve.scheduler.wave import WavePlanner
 
@@ -57,7 +66,7 @@ class Scheduler:
             self._finish(request.segments[0])
 
     def extend(self, segment: SegmentState, inputs: int, max_tokens: int, awaits_text: bool) -> None:
-        """More text for a STOPPED segment: `inputs` more positions, and a new limit."""
+        """More text for a AWAITING_TEXT segment: `inputs` more positions, and a new limit."""
         segment.move(WAITING)
         segment.inputs += inputs
         segment.max_tokens, segment.awaits_text = max_tokens, awaits_text
@@ -67,16 +76,16 @@ class Scheduler:
         """Stops the request's clock while only more text could give it audio, and starts it again after."""
         if request.segments:
             self._requests[request], first = None, request.segments[0]
-            awaits_text = first.status is STOPPED and not first.has_tokens_for(first.chunks_done)
+            awaits_text = first.status is AWAITING_TEXT and not first.has_tokens_for(first.chunks_done)
         else:
             self._requests.pop(request, None)
             awaits_text = True
         if request.segments and not request.begun and request.asked_at is None:
             request.asked_at = self._clock()
-        if awaits_text and request.stopped_at is None:
-            request.stopped_at = self._clock()
-        elif not awaits_text and request.stopped_at is not None:
-            waited, request.stopped_at = self._clock() - request.stopped_at, None
+        if awaits_text and request.awaiting_since is None:
+            request.awaiting_since = self._clock()
+        elif not awaits_text and request.awaiting_since is not None:
+            waited, request.awaiting_since = self._clock() - request.awaiting_since, None
             request.served_at += waited
             if request.dry_at is not None:
                 request.dry_at += waited
@@ -96,7 +105,7 @@ class Scheduler:
     @staticmethod
     def slack(request: RequestState, now: float) -> float:
         """Seconds until the request needs audio. Every kind falls with time, so none starves."""
-        now = now if request.stopped_at is None else request.stopped_at
+        now = now if request.awaiting_since is None else request.awaiting_since
         waited = now - request.served_at
         if not request.live:
             return WHOLE_FILE_SLACK - waited
@@ -126,7 +135,7 @@ class Scheduler:
                 planners.reverse()
         return next((plan for planner in planners if (plan := planner.plan(segments, now))), None)
 
-    def time(self, plan: LmPlan | WavePlan) -> None:
+    def record_step(self, plan: LmPlan | WavePlan) -> None:
         """Its results are back."""
         self.pace.add(plan, self._clock())
         (self.counters.lm_batch if isinstance(plan, LmPlan) else self.counters.wave_batch).add(len(plan.work))
@@ -136,7 +145,7 @@ class Scheduler:
         slack = self.slack
         requests = sorted([s for s in self._requests if not s.paused], key=lambda s: slack(s, now))
         # A wider batch is a slower step, which someone who is listening would pay for.
-        listening = any(request.live and request.stopped_at is None for request in requests)
+        listening = any(request.live and request.awaiting_since is None for request in requests)
         segments: list[SegmentState] = []
         later: list[SegmentState] = []
         for request in requests:
@@ -155,14 +164,14 @@ class Scheduler:
             return None
         started = [segment for segment in segments if segment.order is not None]
         heard = {s.request for s in segments if is_heard(s.request, now)}
-        has_time = self.pace.has_time(heard)
+        can_start_another = self.pace.can_start_another(heard)
         for segment in sorted(waiting, key=lambda s: s.rank):
             request = segment.request
-            if request.live and not request.begun and not has_time:
+            if request.live and not request.begun and not can_start_another:
                 continue
             if self.lm.too_long(segment):
                 return Overflow(segment, "LM")
-            working = [s for s in started if s.status is not STOPPED and (segment.spare or not s.spare)]
+            working = [s for s in started if s.status is not AWAITING_TEXT and (segment.spare or not s.spare)]
             if segment.order is None and working and not self.wave.fits([*working, segment]):
                 if not segment.spare:
                     self._short_until = now + SHORTAGE_SECONDS
@@ -176,7 +185,7 @@ class Scheduler:
             if not request.begun:
                 request.begun = True
                 heard |= {request} if request.live else set()
-                has_time = self.pace.has_time(heard)
+                can_start_another = self.pace.can_start_another(heard)
                 if self.pace.keeps_up:  # its wait in the queue gives it no claim on those who are playing
                     request.served_at = now
                 request.on_begin()
@@ -197,7 +206,7 @@ class Scheduler:
             if outcome is END or (at_limit and not segment.awaits_text):
                 segment.move(DRAINING)
             elif at_limit:
-                segment.move(STOPPED)
+                segment.move(AWAITING_TEXT)
                 self.lm.release_slot(segment)
                 self._update(segment.request)
             elif not segment.lm_steps:

@@ -13,13 +13,13 @@ class Status(IntEnum):
     WAITING = auto()
     READY = auto()
     RUNNING = auto()
-    STOPPED = auto()
+    AWAITING_TEXT = auto()
     DRAINING = auto()
     FINISHED = auto()
 
 
 # In Python 3.11, `Status.READY` costs ten times as much as a plain name, and a step looks at hundreds.
-WAITING, READY, RUNNING, STOPPED, DRAINING, FINISHED = Status
+WAITING, READY, RUNNING, AWAITING_TEXT, DRAINING, FINISHED = Status
 
 TRANSITIONS = frozenset(
     {
@@ -28,8 +28,8 @@ TRANSITIONS = frozenset(
         (READY, RUNNING),  # a step is in flight
         (RUNNING, READY),
         (READY, WAITING),  # preempted
-        (RUNNING, STOPPED),  # streamed text ran out
-        (STOPPED, WAITING),  # more came
+        (RUNNING, AWAITING_TEXT),  # streamed text ran out
+        (AWAITING_TEXT, WAITING),  # more came
         (RUNNING, DRAINING),  # the LM ended or hit its limit
         *((status, FINISHED) for status in Status if status is not FINISHED),
     }
@@ -68,7 +68,7 @@ class RequestState:
     deliveries: int = 0
     served_at: float = 0.0  # when it arrived, or last got audio
     dry_at: float | None = None  # when its listener runs out of audio
-    stopped_at: float | None = None  # since when it has awaited text
+    awaiting_since: float | None = None  # since when it has awaited text
 
     def resume(self) -> None:
         self.paused = False
@@ -126,10 +126,10 @@ class SegmentState:
 
     def outranks(self, other: "SegmentState") -> bool:
         """Whether it may take the other's memory."""
-        return other is not self and (self.rank < other.rank or other.request.paused or other.status is STOPPED)
+        return other is not self and (self.rank < other.rank or other.request.paused or other.status is AWAITING_TEXT)
 
     def victim_order(self) -> tuple[bool, bool, bool, int]:
-        return self.status is not STOPPED, not self.request.paused, not self.spare, -(self.order or 0)
+        return self.status is not AWAITING_TEXT, not self.request.paused, not self.spare, -(self.order or 0)
 
     def own_chunks(self, tokens: int) -> int:
         """Chunks past the shared ones, were it to speak so many tokens."""

@@ -17,7 +17,7 @@ from cosyserve.audio.encode import ENCODERS
 from cosyserve.engine.interface import BaseEngine
 from cosyserve.errors import CosyserveError, InvalidRequestError, OverloadedError
 from cosyserve.server import limits
-from cosyserve.server.encoding import Audio, encoded
+from cosyserve.server.encoding import EncodedChunk, encoded
 from cosyserve.server.record import Record
 from cosyserve.server.settings import ServerSettings
 
@@ -57,7 +57,7 @@ class Ended:
 
 
 Command = str | Control | Notice  # a string is text to speak; a notice, of a message that made no sense, is sent back
-Event = Audio | Flushed | Cleared | Notice | Ended
+Event = EncodedChunk | Flushed | Cleared | Notice | Ended
 
 
 @dataclass(eq=False)
@@ -74,7 +74,7 @@ class _Turn:
 
 
 class _Turns:
-    """The text that has come and has not been heard. Its bounds raise: to stop reading would leave a clear unread."""
+    """The text that has not been heard yet. Over a limit it raises, since a pause in reading would hold up a clear."""
 
     def __init__(self) -> None:
         self.open: _Turn | None = None
@@ -192,7 +192,7 @@ class Conversation:
             self._turns.write(text)
 
     async def _end_forgotten_turns(self) -> None:
-        """An open turn holds a place in the engine."""
+        """An open turn holds a place in the queue or memory on the device, so it can't stay open for ever."""
         seconds = self._settings.stall_timeout
         while True:
             with contextlib.suppress(TimeoutError):

@@ -16,16 +16,16 @@ LEAD_SECONDS = 0.2  # enough for every codec to give its first frames
 
 
 @dataclass(frozen=True)
-class Audio:
+class EncodedChunk:
     chunk: Speech
     data: bytes  # a codec holds some of each chunk back until the next
 
 
-async def encoded(chunks: Chunks, encoder: Encoder) -> AsyncGenerator[Audio, None]:
+async def encoded(chunks: Chunks, encoder: Encoder) -> AsyncGenerator[EncodedChunk, None]:
     """Closing it closes `chunks`."""
 
-    def encode(chunk: Speech) -> Audio:
-        return Audio(chunk, encoder.encode(chunk.samples) + (encoder.finish() if chunk.finish_reason else b""))
+    def encode(chunk: Speech) -> EncodedChunk:
+        return EncodedChunk(chunk, encoder.encode(chunk.samples) + (encoder.finish() if chunk.finish_reason else b""))
 
     async with contextlib.aclosing(chunks):
         if type(encoder) in (Encoder, WavEncoder):  # a cast, which takes less time than the hand-over to a thread

@@ -9,6 +9,7 @@ MAX_BODY_BYTES = 16 << 20  # 30 s of 48 kHz stereo floats, in base64
 MAX_UPLOAD_BYTES = 128 << 20  # multipart: ten minutes of 48 kHz stereo WAV
 MAX_HELD_BYTES = 512 << 20  # of all large bodies together
 SMALL_BODY_BYTES = 1 << 20  # up to this a body isn't counted, so that uploads can't shut speech out
+MIN_BODY_BYTES_PER_SECOND = 8000  # on average; a body that trickles in would keep its place in the queue for good
 MAX_MESSAGE_BYTES = 4 << 20  # the longest text, with every character escaped
 MAX_WAITING_CHARACTERS = 200_000  # in one conversation
 MAX_WAITING_TURNS = 10_000

@@ -38,7 +38,7 @@ _BLOCK = 256
 WORD_END = Piece("", "")  # a space has been seen, which belongs to the next piece
 
 
-class Reader:
+class Normalizer:
     """Turns fragments into pieces: a word or a phrase with any space before it, or else LINE or PARAGRAPH.
 
     Plain words pass at once. Any other begins a span, which is read when enough has followed to show what it means.
@@ -159,5 +159,5 @@ class Reader:
 
 def normalize(text: str, language: str | None = None) -> str:
     """The text as it will be spoken. A heading, an item or a row has a line of its own; paragraphs stay apart."""
-    spoken = "".join(piece.spoken for piece in Reader(language).read(text)).strip()
+    spoken = "".join(piece.spoken for piece in Normalizer(language).read(text)).strip()
     return re.sub(r"[\n\f]+", lambda match: "\n\n" if PARAGRAPH in match[0] else "\n", spoken)

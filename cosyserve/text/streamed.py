@@ -4,49 +4,49 @@ import re
 from collections.abc import Callable, Iterable
 
 from cosyserve.text.characters import COMMAS, HAN, LINE, PARAGRAPH
-from cosyserve.text.normalize import WORD_END, Reader
+from cosyserve.text.cutter import Cap, Cutter, SegmentText
+from cosyserve.text.normalize import WORD_END, Normalizer
 from cosyserve.text.rules import Piece
-from cosyserve.text.script import Cap, Cutter, SegmentText
 
 # No merge crosses these: the tokenizer splits before a space, and the model's Chinese characters merge with nothing.
 _CUT = re.compile(rf"(?= )|(?<=[{HAN}])")
 
 
-class ScriptWriter:
+class StreamCutter:
     """Gives each sentence as soon as it has ended, and a long one by its clauses."""
 
     def __init__(
         self, count_ids: Callable[[str], int], cap: Cap, *, language: str | None = None, normalize: bool = True
     ) -> None:
-        self._reader = Reader(language, normalize)
+        self._normalizer = Normalizer(language, normalize)
         self._cutter = Cutter(count_ids, cap, eager=True)
 
     def write(self, fragment: str) -> list[SegmentText]:
-        return list(self._cutter.cut(self._reader.write(fragment)))
+        return list(self._cutter.cut(self._normalizer.write(fragment)))
 
     def close(self) -> list[SegmentText]:
-        return [*self._cutter.cut(self._reader.close()), *self._cutter.finish()]
+        return [*self._cutter.cut(self._normalizer.close()), *self._cutter.finish()]
 
 
 class WordWriter:
     """Gives spoken text on one line, in stretches whose ids are the same as those of the whole."""
 
     def __init__(self, *, language: str | None = None, normalize: bool = True) -> None:
-        self._reader = Reader(language, normalize)
+        self._normalizer = Normalizer(language, normalize)
         self._held = ""
         self._last = ""  # the last character so far; none until there is something to say
         self._ended = False  # the last word is known to be whole
 
     def write(self, fragment: str) -> str:
-        return self._join(self._reader.write(fragment))
+        return self._join(self._normalizer.write(fragment))
 
     def close(self) -> str:
-        text = self._join(self._reader.close()) + self._held
+        text = self._join(self._normalizer.close()) + self._held
         if not self._last:
             return ""
         if self._last in COMMAS:
             return text[:-1] + ("." if self._last.isascii() else "。")
-        return text + self._reader.full_stop()
+        return text + self._normalizer.full_stop()
 
     def _join(self, pieces: Iterable[Piece]) -> str:
         out = []

@@ -5,7 +5,7 @@ import textwrap
 import unicodedata
 from collections.abc import Iterator
 
-from cosyserve.text.segment import pack
+from cosyserve.text.boundaries import pack
 
 FORMATS = ("srt", "vtt")
 _COLUMNS = 42

@@ -118,7 +118,7 @@ def test_hang_up_a_cancelled_task_or_an_async_break_frees_the_work(engine):
 
 
 def test_a_reader_that_stalls_holds_up_only_its_own_stream(engine, monkeypatch):
-    monkeypatch.setattr("cosyserve.engine.request.MAX_UNREAD", 48000)
+    monkeypatch.setattr("cosyserve.engine.delivery.MAX_UNREAD", 48000)
     text, loop = " ".join(SENTENCES[:4]), loop_of(engine)
     stalled = engine.stream(text, seed=1)
     first = next(stalled)

@@ -194,7 +194,7 @@ def test_pauses_are_even_whatever_silence_the_model_leaves(loop, prompt, monkeyp
 
     original = ActiveSegment.accept
     monkeypatch.setattr(ActiveSegment, "accept", accept)
-    segments = [Segment((3,), len(script), len(script), pause=10) for script in scripts]
+    segments = [Segment((3,), len(script), len(script), pause_before=10) for script in scripts]
     (speech,) = run(loop, Request(segments, prompt, sampling(), live))
     heard = "".join("-" if token in (1, 28) else "x" for token in speech.tokens)
     assert heard == "x" * 30 + ("-" * 10 + "x") * 3

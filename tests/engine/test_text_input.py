@@ -52,7 +52,7 @@ def test_a_whole_file_batches_its_segments_and_equals_the_stream(engine, monkeyp
 
 
 def test_first_audio_and_a_stalled_reader_need_only_the_start_of_a_long_text(engine, monkeypatch):
-    monkeypatch.setattr("cosyserve.engine.request.MAX_UNREAD", 24000)
+    monkeypatch.setattr("cosyserve.engine.delivery.MAX_UNREAD", 24000)
     loop = loop_of(engine)
     encoded = record_calls(monkeypatch, engine.frontend._tokenizer, "encode", len)
     stream = engine.stream(LONG * 60)
@@ -102,7 +102,7 @@ def test_a_sentence_is_spoken_before_the_next_is_written_and_waiting_holds_nothi
 
 @pytest.mark.parametrize("kind", ["sync", "async"])
 def test_an_endless_iterator_is_read_only_as_needed(engine, monkeypatch, kind):
-    monkeypatch.setattr("cosyserve.engine.request.MAX_UNREAD", 24000)
+    monkeypatch.setattr("cosyserve.engine.delivery.MAX_UNREAD", 24000)
     pulled, closed, loop = [], [], loop_of(engine)
     sentences = (pulled.append(1) or f"{SENTENCES[0]} " for _ in itertools.count())
 

@@ -90,7 +90,7 @@ def test_tokens_depend_neither_on_when_text_comes_nor_on_an_eviction(
         loop.supply(request, piece)
         settle(loop)
         (segment,) = request.state.segments
-        assert (segment.status, segment.slot, bool(segment.blocks)) == (Status.STOPPED, None, True)
+        assert (segment.status, segment.slot, bool(segment.blocks)) == (Status.AWAITING_TEXT, None, True)
         if number == 2:
             assert segment.pages
             other = submit(loop, generating(voice(small, 110), 20, inputs=190))
@@ -127,7 +127,7 @@ def test_segments_roll_over_under_the_cap_however_the_text_is_cut(segments_of, p
     assert all(len(end.text.encode()) == end.text_tokens <= 80 and end.text[-1] in ".。" for end in ends)
     assert re.sub(r"\W", "", "".join(end.text for end in ends)) == re.sub(r"\W", "", text)
     if "\n\n" in text:
-        assert [(end.text[-6:], end.pause) for end in ends[-2:]] == [("today.", 10), ("riend.", 10)]
+        assert [(end.text[-6:], end.pause_before) for end in ends[-2:]] == [("today.", 10), ("riend.", 10)]
 
 
 def test_speech_begins_before_the_sentence_ends_and_equals_the_strings(small_engine):
@@ -135,7 +135,7 @@ def test_speech_begins_before_the_sentence_ends_and_equals_the_strings(small_eng
     words.put("Go on and on and on and on and then ")
     stream = small_engine.stream(iter(words.get, None), text_mode="token", seed=1, repetition_window=0)
     first = next(stream)
-    wait_until(lambda: [segment.status for segment in list(loop.segments)] == [Status.STOPPED])
+    wait_until(lambda: [segment.status for segment in list(loop.segments)] == [Status.AWAITING_TEXT])
     words.put("stop")
     words.put(None)
     speech = join([first, *stream])

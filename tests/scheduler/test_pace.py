@@ -38,12 +38,12 @@ class Device:
             inputs = sum(work.count - 1 for work in plan.work)
             self.now += self.slowness * (0.005 + 0.0005 * len(plan.work) + 0.0001 * inputs)
             self.widest = max(self.widest, len(plan.work))
-            self.scheduler.time(plan)
+            self.scheduler.record_step(plan)
             for work in plan.work:
                 self.scheduler.finish_lm(work, Outcome.NOTHING if work.position is None else Outcome.TOKEN)
         else:
             self.now += self.slowness * (0.025 + 0.0375 * len(plan.work))
-            self.scheduler.time(plan)
+            self.scheduler.record_step(plan)
             for work in plan.work:
                 seconds = 0.52 if work.segment.chunks_done == 0 else 0.48 if work.last else 1
                 self.unsent[work.segment] += seconds * work.emits

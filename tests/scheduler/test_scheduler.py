@@ -139,7 +139,7 @@ def simulate(seed):
     def give_text(chance):
         for stream in world.segments:
             if stream.segments and rng.random() < chance:
-                for segment in [s for s in stream.segments if s.status is Status.STOPPED]:
+                for segment in [s for s in stream.segments if s.status is Status.AWAITING_TEXT]:
                     world.events["stopped"] += 1
                     world.scheduler.extend(segment, 0, segment.max_tokens + 15, rng.random() < 0.6)
 
@@ -255,7 +255,7 @@ def test_the_clock_stops_while_a_stream_awaits_text():
     while world.step():
         pass
     segment = stream.segments[0]
-    assert (segment.status, segment.slot, world.scheduler.slack(stream, world.now)) == (Status.STOPPED, None, 1)
+    assert (segment.status, segment.slot, world.scheduler.slack(stream, world.now)) == (Status.AWAITING_TEXT, None, 1)
     world.now += 60
     world.scheduler.extend(segment, 5, 55, False)
     assert world.scheduler.slack(stream, world.now) == 1
@@ -287,9 +287,9 @@ def test_the_clock_runs_while_a_parked_segment_still_has_audio_to_make():
     while world.scheduler.lm.can_run(stream.segments[0]) or not stream.segments[0].sampled:
         world.lm_flights.append([(work, []) for work in world.scheduler.plan(wave_free=False).work])
         world.scheduler.finish_lm(world.lm_flights.pop()[0][0], Outcome.TOKEN)
-    assert (stream.segments[0].status, stream.stopped_at) == (Status.STOPPED, None)
+    assert (stream.segments[0].status, stream.awaiting_since) == (Status.AWAITING_TEXT, None)
     world.served()
-    assert stream.stopped_at is not None
+    assert stream.awaiting_since is not None
 
 
 def test_a_whole_files_batch_gives_way_at_once_to_a_listener():

@@ -12,7 +12,7 @@ from cosyserve import CosyserveError, Engine
 from cosyserve.server import limits
 from cosyserve.server.access import check_key
 from cosyserve.server.conversation import Cleared, Control, Conversation, Ended, Flushed, Notice
-from cosyserve.server.encoding import Audio
+from cosyserve.server.encoding import EncodedChunk
 from cosyserve.server.record import recorded
 from cosyserve.server.settings import ServerSettings
 from tests.serving import LONG, pcm_of
@@ -29,7 +29,7 @@ async def line_protocol(engine, settings, reader, writer):
 
     async def send(event):
         match event:
-            case Audio(data=data):
+            case EncodedChunk(data=data):
                 line = f"audio {base64.b64encode(data).decode()}"
             case Flushed(number) | Cleared(number):
                 line = f"{type(event).__name__.lower()} {number}"

@@ -193,7 +193,7 @@ def test_a_turn_left_open_is_spoken_and_an_idle_socket_closed(engine):
 @pytest.mark.parametrize("patient", [True, False])
 def test_a_client_that_does_not_read_delays_nobody_and_is_timed_out(engine, loop, monkeypatch, caplog, patient):
     caplog.set_level("INFO", "cosyserve")
-    monkeypatch.setattr("cosyserve.engine.request.MAX_UNREAD", 24000)
+    monkeypatch.setattr("cosyserve.engine.delivery.MAX_UNREAD", 24000)
     with served(engine, stall_timeout=300 if patient else 0.3) as client:
         options = {"sock": narrow_connection(client), "max_queue": 1, "close_timeout": 0}
         with websocket(client, "sample_rate=48000&speed=0.25", **options) as socket:

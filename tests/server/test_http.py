@@ -2,6 +2,7 @@
 
 import base64
 import json
+import select
 import socket
 from typing import get_args
 
@@ -224,6 +225,14 @@ def test_a_body_that_stops_and_a_reader_that_stops_are_timed_out(engine, loop, m
             assert status_of(connection) == 408
         with raw_request(client, ROUTE, headers, body):
             wait_until(lambda: cancelled and is_idle(loop) and caplog.text.count("outcome=stalled") == 2)
+
+
+def test_a_body_that_trickles_loses_its_place(engine):
+    headers = {"Content-Type": "application/json", "Content-Length": 200}
+    with served(engine, stall_timeout=1) as client, raw_request(client, ROUTE, headers) as connection:
+        while not select.select([connection], [], [], 0.05)[0]:
+            connection.sendall(b" ")
+        assert status_of(connection) == 408
 
 
 def test_mp3_is_the_default(client):

@@ -9,7 +9,7 @@ from tokenizers import pre_tokenizers
 
 from cosyserve import CheckpointError
 from cosyserve.assets import ASSETS
-from cosyserve.text.segment import close
+from cosyserve.text.boundaries import close
 from cosyserve.text.tokenizer import BYTE_ALPHABET, TextTokenizer
 from tests.support import DATA
 from tests.text.vocabulary import TRICKY, train_bpe

@@ -1,5 +1,6 @@
 """Other products' APIs, one file each, translation only. A new one is a file here, named in `app.PROTOCOLS`.
 
-Each has `routes(engine, settings)`, and `find_key(connection)` if its clients send a key in a way of their own.
-An HTTP route that makes work is an `AdmittedRoute` that returns an `AudioResponse`. A socket runs a `Conversation`.
+Each has `routes(engine, settings)`, and `find_key(connection)` if its clients' handshake holds a key in another way
+than as a bearer token. An HTTP route that makes work is an `AdmittedRoute` that returns an `AudioResponse`.
+A WebSocket makes a `Conversation`, refuses the handshake if its `check` raises, accepts, and then calls its `run`.
 """

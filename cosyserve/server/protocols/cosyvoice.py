@@ -9,7 +9,7 @@ from cosyserve.engine.admission import Ticket
 from cosyserve.engine.interface import BaseEngine
 from cosyserve.server.settings import ServerSettings
 from cosyserve.server.web.admission import Admitted, AdmittedRoute
-from cosyserve.server.web.schemas import given
+from cosyserve.server.web.schemas import engine_options
 from cosyserve.server.web.streaming import AudioResponse, audio_answer
 
 MARKER = "<|endofprompt|>"
@@ -34,7 +34,7 @@ def routes(engine: BaseEngine, _settings: ServerSettings) -> APIRouter:
         prefix, _, text = text.rpartition(MARKER)
         text = re.sub(r"^<\|(zh|en|ja|jp|yue|ko)\|>", "", text)  # older models' language tags
         instruction = (instruction or prefix).replace(MARKER, "").strip().removeprefix(SYSTEM).strip()
-        options = given("pcm", instructions=instruction, **options)
+        options = engine_options("pcm", instructions=instruction, **options)
         return AudioResponse(
             engine.astream(text, voice, ticket=ticket, **options), "pcm", options["sample_rate"], FIELDS
         )

@@ -11,18 +11,18 @@ from typing import Annotated, Literal
 from anyio import to_thread
 from fastapi import APIRouter, Query, Response, WebSocket
 from fastapi.exceptions import RequestValidationError
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field
 from starlette.requests import HTTPConnection
 
 from cosyserve.engine.interface import BaseEngine
 from cosyserve.errors import CosyserveError, InvalidRequestError, VoiceNotFoundError
 from cosyserve.server.conversation import Cleared, Command, Control, Conversation, Ended, Event, Flushed, Notice
-from cosyserve.server.encoding import Audio
+from cosyserve.server.encoding import EncodedChunk
 from cosyserve.server.settings import ServerSettings
 from cosyserve.server.web.admission import Admitted, AdmittedRoute
 from cosyserve.server.web.errors import close_with, describe, error_response
-from cosyserve.server.web.layers import record_of
-from cosyserve.server.web.schemas import Options
+from cosyserve.server.web.layers import authorization, record_of
+from cosyserve.server.web.schemas import SpeechFields
 from cosyserve.server.web.streaming import AudioResponse, audio_answer
 
 logger = logging.getLogger(__name__)
@@ -33,16 +33,13 @@ USAGE = 'A message must be JSON text: {"type": "Speak", "text": "..."}, or of ty
 
 
 def find_key(connection: HTTPConnection) -> str:
-    scheme, _, key = connection.headers.get("authorization", "").partition(" ")
-    if scheme.lower() == "token":
-        return key.strip()
     match connection.scope.get("subprotocols"):  # a browser can't set a WebSocket's headers
         case ["token", str(key)]:
             return key
-    return ""
+    return authorization(connection, "token")
 
 
-class SpeakQuery(Options):
+class SpeakQuery(SpeechFields):
     model: str | None = Field(None, description="The voice. Deepgram's own, aura-…, mean the default one.")
 
     async def voice(self, engine: BaseEngine) -> str | None:
@@ -82,13 +79,6 @@ class SpeakBody(BaseModel):
     text: str = Field(examples=["Hello there."])
 
 
-def _socket_query(socket: WebSocket) -> SocketQuery:
-    try:
-        return SocketQuery.model_validate(dict(socket.query_params))
-    except ValidationError as error:
-        raise RequestValidationError([each | {"loc": ("query", *each["loc"])} for each in error.errors()]) from error
-
-
 def _command(text: str) -> Command:
     with contextlib.suppress(ValueError, RecursionError):
         match json.loads(text):
@@ -106,7 +96,7 @@ async def _commands(socket: WebSocket) -> AsyncIterator[Command]:
 
 async def _send(socket: WebSocket, event: Event) -> None:
     match event:
-        case Audio(data=data):
+        case EncodedChunk(data=data):
             await socket.send_bytes(data)
         case Flushed(number):
             await socket.send_json({"type": "Flushed", "sequence_id": number})
@@ -135,7 +125,7 @@ def routes(engine: BaseEngine, settings: ServerSettings) -> APIRouter:
     async def converse(socket: WebSocket) -> None:
         record, send = record_of(socket.scope), partial(_send, socket)
         try:
-            query = _socket_query(socket)
+            query = SocketQuery.from_query(socket)
             voice, options = await query.voice(engine), query.options(query.audio_format)
             conversation = Conversation(
                 engine, settings, record, send, voice, query.audio_format, text_mode=query.text_mode, **options

@@ -7,28 +7,22 @@ from typing import Any, Literal
 
 from fastapi import APIRouter, Response
 from pydantic import BaseModel, ConfigDict, Field
-from starlette.requests import HTTPConnection
 
 from cosyserve.engine.interface import BaseEngine
 from cosyserve.errors import CosyserveError, InvalidRequestError
-from cosyserve.server.encoding import Audio
+from cosyserve.server.encoding import EncodedChunk
 from cosyserve.server.settings import ServerSettings
 from cosyserve.server.web.admission import Admitted, AdmittedRoute
 from cosyserve.server.web.errors import describe
-from cosyserve.server.web.schemas import AudioFormat, Options, given
+from cosyserve.server.web.schemas import AudioFormat, SpeechFields, engine_options
 from cosyserve.server.web.streaming import AudioResponse, audio_answer
-
-
-def find_key(connection: HTTPConnection) -> str:
-    scheme, _, key = connection.headers.get("authorization", "").partition(" ")
-    return key.strip() if scheme.lower() == "bearer" else ""
 
 
 class VoiceReference(BaseModel):
     id: str
 
 
-class SpeechBody(Options):
+class SpeechBody(SpeechFields):
     model_config = ConfigDict(
         strict=True,
         json_schema_extra={
@@ -50,7 +44,7 @@ class SpeechBody(Options):
 
     def options(self, audio_format: str) -> dict[str, Any]:
         clip = self.ref_audio and _clip(self.ref_audio)
-        return given(audio_format, ref_audio=clip, ref_text=self.ref_text) | super().options(audio_format)
+        return engine_options(audio_format, ref_audio=clip, ref_text=self.ref_text) | super().options(audio_format)
 
     @property
     def voice_name(self) -> str | None:
@@ -71,7 +65,7 @@ class EventResponse(AudioResponse):
     media_type = "text/event-stream"
     _text_tokens = _speech_tokens = 0
 
-    def wrap(self, audio: Audio) -> bytes:
+    def wrap(self, audio: EncodedChunk) -> bytes:
         self._text_tokens += sum(segment.text_tokens for segment in audio.chunk.segments)
         self._speech_tokens += len(audio.chunk.tokens)
         events = _delta(audio.data) if audio.data else b""

@@ -6,7 +6,7 @@ from fastapi import APIRouter, File, Form, Response, UploadFile
 
 from cosyserve.engine.interface import BaseEngine
 from cosyserve.server.web.admission import Admitted, AdmittedRoute
-from cosyserve.server.web.schemas import RATES, AudioFormat, given
+from cosyserve.server.web.schemas import RATES, AudioFormat, engine_options
 from cosyserve.server.web.streaming import AudioResponse, audio_answer
 
 
@@ -25,7 +25,7 @@ def routes(engine: BaseEngine) -> APIRouter:
     ) -> Response:
         """Streams a recording's words and timing in another voice."""
         clip = await ref_audio.read() if ref_audio else None
-        options = given(response_format, ref_audio=clip, speed=speed, sample_rate=sample_rate)
+        options = engine_options(response_format, ref_audio=clip, speed=speed, sample_rate=sample_rate)
         chunks = engine.astream_convert(await audio.read(), voice, ticket=ticket, **options)
         return AudioResponse(chunks, response_format, options["sample_rate"])
 

@@ -11,7 +11,7 @@ from prometheus_client.registry import Collector
 from cosyserve.engine.interface import BaseEngine
 
 HISTOGRAMS = (
-    ("first_audio", "first_audio_seconds", "From a live stream's text to its first audio, the queue included."),
+    ("first_audio", "first_audio_seconds", "From a live request's reaching the scheduler to its first audio."),
     ("lm_batch", "lm_batch_size", "Sequences in an LM step."),
     ("wave_batch", "wave_batch_size", "Chunks in a token-to-wave step."),
 )

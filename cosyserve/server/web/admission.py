@@ -13,7 +13,7 @@ from cosyserve.server.web.layers import record_of
 
 
 class AdmittedRoute(APIRoute):
-    """A route that makes work from a body. It holds a ticket to its answer's end, and a hang-up cancels it."""
+    """A route that makes work; a hang-up cancels it. Its ticket is freed when speech begins, or it ends."""
 
     speaks = True  # and so is refused while the engine's memory is released
 

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import time
 from collections.abc import Callable, Sequence
 
 from starlette.datastructures import Headers
@@ -117,6 +118,11 @@ class Check:
         await app(scope, receive, send)
 
 
+def authorization(connection: HTTPConnection, scheme: str) -> str:
+    given, _, key = connection.headers.get("authorization", "").partition(" ")
+    return key.strip() if given.lower() == scheme else ""
+
+
 def origin_check(settings: ServerSettings) -> Callable[[HTTPConnection], None]:
     return lambda connection: check_origin(settings, connection.headers, connection.scope["type"] == "websocket")
 
@@ -124,21 +130,21 @@ def origin_check(settings: ServerSettings) -> Callable[[HTTPConnection], None]:
 def key_check(
     settings: ServerSettings, admin_routes: Sequence[BaseRoute], finders: Sequence[Callable[[HTTPConnection], str]]
 ) -> Callable[[HTTPConnection], None]:
-    """A key may be sent in any protocol's way, to any route."""
+    """A key may be sent as a bearer token or in any protocol's own way, to any route."""
     open_paths = OPEN_PATHS if settings.private_listings else OPEN_PATHS + LISTINGS
 
     def check(connection: HTTPConnection) -> None:
         scope, path = connection.scope, connection.scope["path"]
         if scope.get("method") in ("GET", "HEAD") and (path in open_paths or path.startswith(OPEN_FOLDER)):
             return
-        given = next(filter(None, (find(connection) for find in finders)), "")
+        given = authorization(connection, "bearer") or next(filter(None, (find(connection) for find in finders)), "")
         check_key(settings, given, any(route.matches(scope)[0] != Match.NONE for route in admin_routes))
 
     return check
 
 
 class BodyLimit:
-    """Refuses a body that is too large, alone or beside the others, and one that stops coming."""
+    """Refuses a body that is too large, alone or beside the others, and one that stops coming or only trickles."""
 
     def __init__(self, app: ASGIApp, settings: ServerSettings) -> None:
         self._app, self._seconds, self._uploads = app, settings.stall_timeout, limits.Uploads()
@@ -153,12 +159,13 @@ class BodyLimit:
 
         async def counted() -> Message:
             nonlocal size, more
+            behind = time.perf_counter() - record.began - size / limits.MIN_BODY_BYTES_PER_SECOND
             try:
-                async with asyncio.timeout(self._seconds if more else None):
+                async with asyncio.timeout(self._seconds - max(0, behind) if more else None):
                     message = await receive()
             except TimeoutError:
                 record.outcome = "stalled"
-                complaint = f"No more of the body came for {self._seconds:g} s."
+                complaint = f"The body stopped coming, or came too slowly, for {self._seconds:g} s."
                 raise Refusal(408, complaint, "body_timeout", {"connection": "close"}) from None
             size, more = size + len(message.get("body", b"")), message.get("more_body", False)
             self._make_room(record, size, limit)

@@ -12,7 +12,7 @@ from cosyserve.audio.encode import ENCODERS
 from cosyserve.audio.shape import checked_rate
 from cosyserve.engine.interface import Chunks
 from cosyserve.errors import CosyserveError
-from cosyserve.server.encoding import Audio, encoded
+from cosyserve.server.encoding import EncodedChunk, encoded
 from cosyserve.server.web.errors import error_response
 from cosyserve.server.web.layers import record_of
 
@@ -49,7 +49,7 @@ class AudioResponse(Response):
             logger.error("Breaking off %s in mid-stream: %s", record.id, error)
             await send({"type": "http.response.body", "body": self.last_words(error), "more_body": True})
 
-    def wrap(self, audio: Audio) -> bytes:
+    def wrap(self, audio: EncodedChunk) -> bytes:
         return audio.data
 
     def last_words(self, error: CosyserveError) -> bytes:

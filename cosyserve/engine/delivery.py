@@ -26,16 +26,16 @@ MIN_PREFIX = 4  # positions; fewer aren't worth a copy
 
 
 class ActiveRequest:
-    """A request while the loop has it. All but `audio` is for the loop's thread, which `on_loop` runs a function on."""
+    """A request while the loop has it. Other threads may use only `audio`."""
 
     def __init__(
         self,
         request: Request,
         on_begin: Callable[[], None] = lambda: None,
-        on_loop: Callable[[Callable[[], None]], None] = operator.call,
+        on_engine_thread: Callable[[Callable[[], None]], None] = operator.call,
     ) -> None:
         self.request, self.state = request, RequestState(request.live, on_begin)
-        self.audio = AudioQueue(on_room=partial(on_loop, self.state.resume))
+        self.audio = AudioQueue(on_room=partial(on_engine_thread, self.state.resume))
         self.has_all_segments = False
         self.over = False  # its last chunk is delivered, or it was closed
         self._segments: deque[ActiveSegment] = deque()  # those with audio still to deliver
@@ -86,10 +86,10 @@ class ActiveRequest:
         return (self._samples - before) / SAMPLE_RATE / self.request.shaper.speed
 
     def _pause_before(self, active: ActiveSegment) -> Speech:
-        """What the model's own silence on both sides leaves of the pause. It counts as tokens, but skips the flow."""
+        """The wanted pause, less the silence that both segments have. It counts as tokens, but skips the flow."""
         count = 0
         if self._silence is not None:
-            count = max(0, active.segment.pause - self._silence - active.count_silence(active.spoken))
+            count = max(0, active.segment.pause_before - self._silence - active.count_silence(active.spoken))
         tokens = list(active.config.rules.silence_ids[:1] or (0,)) * count
         return Speech(np.zeros(count * SAMPLES_PER_TOKEN, np.float32), SAMPLE_RATE, tokens)
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from cosyserve.text import tags
+from cosyserve.text.boundaries import CLAUSE_END, SENTENCE_END, clause_ends, close, fits, pack
 from cosyserve.text.characters import COMMAS, LINE, PARAGRAPH, STOPS
-from cosyserve.text.normalize import Reader
+from cosyserve.text.normalize import Normalizer
 from cosyserve.text.rules import Piece
-from cosyserve.text.segment import CLAUSE_END, SENTENCE_END, clause_ends, close, fits, pack
 
 Pause = Literal["none", "clause", "sentence", "paragraph"]
 Cap = int | Callable[[], int]  # a function is asked again as the text is cut
@@ -23,7 +23,7 @@ _MIN_CLAUSE = 24  # bytes: about four English words or eight Chinese characters
 class SegmentText:
     spoken: str
     source: str  # as it was written, but for its markup
-    pause: Pause  # after it
+    pause_after: Pause
 
 
 class Cutter:
@@ -111,11 +111,11 @@ class Cutter:
             yield SegmentText(spoken, " ".join(re.sub(tags.SOUNDS, "", "".join(sources)).split()), pause)
 
 
-def script(
+def cut_text(
     text: str, count_ids: Callable[[str], int], cap: Cap, *, language: str | None = None, normalize: bool = True
 ) -> Iterator[SegmentText]:
     """The segments of a whole text, made as they are asked for. The last has no pause."""
-    return _texts(Reader(language, normalize).read(text), Cutter(count_ids, cap, eager=False))
+    return _texts(Normalizer(language, normalize).read(text), Cutter(count_ids, cap, eager=False))
 
 
 def _texts(pieces: Iterator[Piece], cutter: Cutter) -> Iterator[SegmentText]:
@@ -126,4 +126,4 @@ def _texts(pieces: Iterator[Piece], cutter: Cutter) -> Iterator[SegmentText]:
                 yield previous
             previous = segment
     if previous:
-        yield replace(previous, pause="none")
+        yield replace(previous, pause_after="none")

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from tokenizers import Regex, pre_tokenizers
 
 from cosyserve import InvalidRequestError
+from cosyserve.text.cutter import SegmentText, cut_text
 from cosyserve.text.normalize import normalize
-from cosyserve.text.script import SegmentText, script
-from cosyserve.text.streamed import ScriptWriter, WordWriter
+from cosyserve.text.streamed import StreamCutter, WordWriter
 from cosyserve.text.subtitles import Subtitles
 from cosyserve.text.tokenizer import _PIECES
 from tests.text.cases import CASES
@@ -31,7 +31,7 @@ def letters(text):
 
 
 def spoken(text, cap=80, **options):
-    return [line.spoken for line in script(text, size, cap, **options)]
+    return [line.spoken for line in cut_text(text, size, cap, **options)]
 
 
 def written(writer, fragments):
@@ -96,7 +96,7 @@ def test_cuts_fall_at_the_most_natural_place(text, segments):
 
 def test_the_first_line_is_short_and_each_has_its_source_and_its_pause():
     text = "When the rain had stopped, we paid **$3** for the ferry. It sank. [sigh] Oh.\n\n## Day 2\nDry"
-    assert list(script(text, size, 100)) == [
+    assert list(cut_text(text, size, 100)) == [
         SegmentText("When the rain had stopped.", "When the rain had stopped,", "clause"),
         SegmentText("we paid three dollars for the ferry. It sank.", "we paid $3 for the ferry. It sank.", "sentence"),
         SegmentText("[sigh] Oh.", "Oh.", "paragraph"),
@@ -106,12 +106,12 @@ def test_the_first_line_is_short_and_each_has_its_source_and_its_pause():
 
 def test_lines_are_made_as_they_are_asked_for():
     counted = []
-    next(script("It costs $5. " * 10_000, lambda text: counted.append(text) or size(text), 80))
+    next(cut_text("It costs $5. " * 10_000, lambda text: counted.append(text) or size(text), 80))
     assert len(counted) < 20
 
 
 def test_an_address_ends_no_sentence():
-    lines = written(ScriptWriter(size, 200), ["See example.org/help or mail a.b@example.org. Use v2.0.1."])
+    lines = written(StreamCutter(size, 200), ["See example.org/help or mail a.b@example.org. Use v2.0.1."])
     assert [line.source for line in itertools.chain(*lines)] == [
         "See example.org/help or mail a.b@example.org.",
         "Use v2.0.1.",
@@ -128,12 +128,12 @@ def test_a_number_in_fragments_is_read_whole():
     fragments = ["It costs $1", "2.", "50 today."]
     assert written(WordWriter(), fragments) == ["It costs", "", "", " twelve dollars fifty cents today."]
     line = SegmentText("It costs twelve dollars fifty cents today.", "It costs $12.50 today.", "sentence")
-    assert written(ScriptWriter(size, 80), fragments) == [[], [], [], [line]]
+    assert written(StreamCutter(size, 80), fragments) == [[], [], [], [line]]
 
 
 def test_streamed_text_is_given_as_soon_as_it_is_safe():
     fragments = ["When the rain had stopped, ", "we left, sadly. ", "It was $5", ". ", "你好。再", "见"]
-    lines = written(ScriptWriter(size, 80), fragments)
+    lines = written(StreamCutter(size, 80), fragments)
     assert [[line.spoken for line in some] for some in lines] == [
         *(["When the rain had stopped."], ["we left, sadly."], [], ["It was five dollars."], ["你好。"], [], ["再见。"])
     ]
@@ -141,8 +141,8 @@ def test_streamed_text_is_given_as_soon_as_it_is_safe():
 
 
 def check_fragments_change_nothing(text, normalized=True):
-    whole = written(ScriptWriter(size, 80, normalize=normalized), [text])
-    lines = list(itertools.chain(*written(ScriptWriter(size, 80, normalize=normalized), text)))
+    whole = written(StreamCutter(size, 80, normalize=normalized), [text])
+    lines = list(itertools.chain(*written(StreamCutter(size, 80, normalize=normalized), text)))
     assert lines == list(itertools.chain(*whole))
     expected = letters("".join(spoken(text, normalize=normalized)))
     assert letters("".join(line.spoken for line in lines)) == expected
