@@ -43,12 +43,7 @@ __all__ = [
     "VoiceNotFoundError",
     "WeightsMismatchError",
 ]
-_LATE = {
-    "Engine": "engine.engine",
-    "Speech": "speech",
-    "SpokenSegment": "speech",
-    "VoiceInfo": "voices.info",
-}
+_LATE = {"Engine": "engine.engine", "Speech": "speech", "SpokenSegment": "speech", "VoiceInfo": "voices.info"}
 
 
 def __getattr__(name: str) -> type:

@@ -9,10 +9,10 @@ from safetensors.torch import load_file
 
 from cosyserve.assets import ASSETS
 from cosyserve.cli.options import add_engine_flags, engine_arguments
-from cosyserve.engine.options import EngineOptions
 from cosyserve.models.checkpoint import seeded_checkpoint
 from cosyserve.models.lm import one_shot_input
 from cosyserve.models.prompt import Prompt
+from cosyserve.options import EngineOptions
 from cosyserve.runner.flow import FlowRow
 from cosyserve.runner.lm import LAST_TOKEN, LmRow
 from cosyserve.runner.platforms import choose_platform

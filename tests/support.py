@@ -11,8 +11,8 @@ import torch
 
 from cosyserve.engine.delivery import ActiveRequest
 from cosyserve.engine.lifecycle import assemble_loop, choose_limits, load_networks
-from cosyserve.engine.options import EngineOptions
 from cosyserve.frontend.request import Request, Segment
+from cosyserve.options import EngineOptions
 from cosyserve.runner.lane import Pending
 from cosyserve.runner.platforms import Platform
 from cosyserve.sampling.params import SamplingParams

@@ -4,12 +4,14 @@ To see that the program is a true one, set COSYSERVE_CHECKOUT to a checkout of t
 """
 
 import os
+import pickle
 import shutil
 import subprocess
 import sys
 
 import pytest
 
+from cosyserve import Engine, EngineUnavailableError, Speech, SpokenSegment
 from tests.serving import CLIP
 from tests.support import DATA, ROOT
 
@@ -24,3 +26,17 @@ def test_a_released_program_runs_on_a_released_store(tmp_path, part):
         "no_proxy": "127.0.0.1",
     }
     subprocess.run([sys.executable, DATA / "program_19438bc.py", part], cwd=tmp_path, env=os.environ | env, check=True)
+
+
+def test_a_released_pickle_finds_its_classes():
+    assert pickle.loads(b"(ccosyserve.engine.speech\nSpeech\nccosyserve.engine.speech\nSpokenSegment\nt.") == (
+        Speech,
+        SpokenSegment,
+    )
+
+
+def test_arguments_that_were_taken_still_are():
+    with Engine(device="cpu", dtype="float32", voice_aliases=[], drain_timeout=None) as engine:
+        engine.release_memory_occupation()
+        with pytest.raises(EngineUnavailableError):
+            engine.speak("Hi.")

@@ -18,9 +18,9 @@ from benchmarks.gpu_check.rehearsal import stand_in
 from cosyserve.bench.floor import measure_floor
 from cosyserve.bench.local import LocalBench
 from cosyserve.cli.commands.bench import describe
-from cosyserve.engine.options import EngineOptions
 from cosyserve.models.checkpoint import seeded_checkpoint
 from cosyserve.models.config import CHUNK_FRAMES, CHUNK_TOKENS
+from cosyserve.options import EngineOptions
 from cosyserve.runner.flow import FlowRow
 from cosyserve.runner.graphs import Bucket, least_seconds
 from cosyserve.runner.lane import Lane

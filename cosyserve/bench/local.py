@@ -12,8 +12,8 @@ import torch
 from cosyserve.bench.floor import measure_floor
 from cosyserve.bench.load import TEXT, run_load, summarise
 from cosyserve.engine.engine import Engine
-from cosyserve.engine.options import EngineOptions
 from cosyserve.models.config import FRAMES_PER_TOKEN
+from cosyserve.options import EngineOptions
 from cosyserve.runner.platforms import Platform
 
 PROMPT_TOKENS = 87

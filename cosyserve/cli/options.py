@@ -3,8 +3,8 @@
 import argparse
 from typing import Any
 
-from cosyserve.engine.options import EngineOptions
 from cosyserve.flags import add_option_flags, option_values
+from cosyserve.options import EngineOptions
 
 
 def add_engine_flags(parser: argparse.ArgumentParser, model: str = "starter") -> None:

@@ -2,6 +2,7 @@
 
 import argparse
 import codecs
+import logging
 import re
 import sys
 from pathlib import Path
@@ -9,17 +10,16 @@ from pathlib import Path
 from cosyserve.errors import InvalidRequestError
 from cosyserve.text import MAX_CHARACTERS
 
+logger = logging.getLogger(__name__)
+
 _MAX_BYTES = 4 * MAX_CHARACTERS + 4  # no encoding needs more
 # The longer marks come first: UTF-32's begins with UTF-16's.
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF8: "utf-8",
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
 }
-# Control characters that text files don't hold. UTF-16 that is read as UTF-8 does: "a" has a 00, and "。" a 02.
-_NOT_TEXT = re.compile(r"[\x00-\x06\x0e-\x19\x1c-\x1f]")
 
 
 def add_text_flags(parser: argparse.ArgumentParser) -> None:
@@ -47,8 +47,7 @@ def _decode(data: bytes, name: str, encoding: str | None) -> str:
     too_long = InvalidRequestError(f"{name} is over the limit of {MAX_CHARACTERS:,} characters. Split it.", "text")
     if len(data) > _MAX_BYTES:
         raise too_long
-    stated = encoding or next((marked for mark, marked in _MARKS.items() if data.startswith(mark)), None)
-    encoding = stated or "utf-8"
+    encoding = encoding or next((marked for mark, marked in _MARKS.items() if data.startswith(mark)), "utf-8")
     remedy = "Name its encoding, as in --encoding cp1252 (Western Windows), gb18030 (Chinese) or utf-16-le."
     try:
         text = data.decode(encoding)
@@ -59,9 +58,8 @@ def _decode(data: bytes, name: str, encoding: str | None) -> str:
         raise InvalidRequestError(f"{name} isn't {encoding} on line {line}. {remedy}", "encoding") from None
     if "\0" in text:
         raise InvalidRequestError(f"{name} has zero bytes, so it isn't {encoding} text. {remedy}", "encoding")
-    if not stated and (control := _NOT_TEXT.search(text)):
-        cause = f"{name} has the control character {control[0]!r}, so it may not be UTF-8."
-        raise InvalidRequestError(f"{cause} {remedy} If it is, say --encoding utf-8.", "encoding")
+    if encoding == "utf-8" and re.search("[\x01\x02]0|0[\x01\x02]", text):  # 、 or 。 in UTF-16, which is valid UTF-8
+        logger.warning("%s has control characters, so it may not be UTF-8. %s", name, remedy)
     if len(text) > MAX_CHARACTERS:
         raise too_long
     return text.removeprefix("\ufeff")

@@ -11,7 +11,7 @@ from typing import Any
 
 from cosyserve.engine.engine import Engine
 from cosyserve.engine.lifecycle import Update
-from cosyserve.engine.options import EngineOptions
+from cosyserve.options import EngineOptions
 from cosyserve.scheduler.stats import Stats
 from cosyserve.speech import Speech
 from cosyserve.voices.library import MAX_LOADED
@@ -23,7 +23,6 @@ class RemoteRequest:
     """A request on its way to a replica. It brings its voice along, so a replica needs no store."""
 
     source: str | bytes | None  # a text, a clip to convert, or None where text is written later
-    converts: bool
     voice_key: str
     voice: Voice | None  # None with `ref_audio`
     options: dict[str, Any]
@@ -78,7 +77,7 @@ class EngineActor:
     async def _speak(self, request: RemoteRequest, pipes: _Pipes) -> None:
         voice = request.voice and self._voices.keep(request.voice_key, request.voice)
         source: Any = pipes.fragments() if request.source is None else request.source
-        stream = self._engine.astream_convert if request.converts else self._engine.astream
+        stream = self._engine.astream_convert if isinstance(source, bytes) else self._engine.astream
         try:
             async with contextlib.aclosing(stream(source, voice, **request.options)) as chunks:
                 async for chunk in chunks:

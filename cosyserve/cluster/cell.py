@@ -9,8 +9,8 @@ from typing import Any
 import ray
 from ray.exceptions import RayError, RayTaskError
 
-from cosyserve.engine.options import EngineOptions
 from cosyserve.errors import CheckpointError, ConfigurationError, GenerationError
+from cosyserve.options import EngineOptions
 from cosyserve.scheduler.stats import Stats
 
 logger = logging.getLogger(__name__)
@@ -90,7 +90,7 @@ class Cell:
         except RayError as error:
             raise self.lose(engine, f"its process or node is gone ({type(error).__name__}).") from error
 
-    async def _call(self, method: str, **arguments: Any) -> Any:
+    async def call(self, method: str, **arguments: Any) -> Any:
         if (engine := self.primary_engine) is None:
             raise CellLostError(f"Replica {self.index} has no engine.")
         return await self.result(engine, getattr(engine, method).remote(**arguments))
@@ -100,7 +100,7 @@ class Cell:
         self._probes += 1
         engine, number = self.primary_engine, self._probes
         try:
-            stats = await asyncio.wait_for(self._call("stats"), ANSWER_SECONDS)
+            stats = await asyncio.wait_for(self.call("stats"), ANSWER_SECONDS)
         except TimeoutError:
             raise self.lose(engine, f"it didn't answer in {ANSWER_SECONDS} s.") from None
         if stats is None:
@@ -111,16 +111,10 @@ class Cell:
     # No defaults: a forgotten `tags` must not come to mean all of them.
 
     async def offload(self, tags: list[str] | None) -> Any:
-        return await self._call("release_memory_occupation", tags=tags)
+        return await self.call("release_memory_occupation", tags=tags)
 
     async def onload(self, tags: list[str] | None) -> Any:
-        return await self._call("resume_memory_occupation", tags=tags)
+        return await self.call("resume_memory_occupation", tags=tags)
 
     async def check_weights(self, action: str) -> Any:
-        return await self._call("check_weights", action=action)
-
-    async def stage_update(self, model: str) -> Any:
-        return await self._call("stage_update", model=model)
-
-    async def finish_update(self, commit: bool) -> Any:
-        return await self._call("finish_update", commit=commit)
+        return await self.call("check_weights", action=action)

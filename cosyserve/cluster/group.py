@@ -45,10 +45,10 @@ class Group:
         return await self._each(lambda cell: cell.check_weights(action=action))
 
     async def stage_update(self, model: str) -> list[CellResult]:
-        return await self._each(lambda cell: cell.stage_update(model=model))
+        return await self._each(lambda cell: cell.call("stage_update", model=model))
 
     async def finish_update(self, commit: bool) -> list[CellResult]:
-        return await self._each(lambda cell: cell.finish_update(commit=commit))
+        return await self._each(lambda cell: cell.call("finish_update", commit=commit))
 
     async def probe(self) -> list[CellResult]:
         return await self._each(lambda cell: cell.probe())

@@ -19,12 +19,14 @@ from cosyserve.cluster.relay import NONE_ALIVE, ReplayableText, from_engine, rel
 from cosyserve.cluster.supervisor import Supervisor
 from cosyserve.engine.admission import Ticket
 from cosyserve.engine.interface import BaseEngine, Chunks
-from cosyserve.engine.options import EngineOptions
 from cosyserve.errors import EngineUnavailableError
 from cosyserve.frontend.frontend import Frontend
+from cosyserve.options import EngineOptions
 from cosyserve.scheduler.stats import Counters, Stats
 from cosyserve.voices.enrol import CheckWanted, always_wanted
 from cosyserve.voices.voice import Voice
+
+Source = str | AsyncIterable[str] | bytes  # a text, or a clip to convert
 
 
 def _portable(model: str | os.PathLike[str]) -> str:
@@ -68,13 +70,12 @@ class Replicas(BaseEngine):
     def astream(
         self, text: str | AsyncIterable[str], voice: str | None = None, *, ticket: Ticket | None = None, **options: Any
     ) -> Chunks:
-        source, streamed = (text, None) if isinstance(text, str) else (None, ReplayableText(text))
-        return self._stream(source, streamed, voice, options, False, ticket)
+        return self._stream(text, voice, options, ticket)
 
     def astream_convert(
         self, audio: bytes, voice: str | None = None, *, ticket: Ticket | None = None, **options: Any
     ) -> Chunks:
-        return self._stream(audio, None, voice, options, True, ticket)
+        return self._stream(audio, voice, options, ticket)
 
     def release_memory_occupation(self, tags: Iterable[str] | None = None) -> dict[str, Any]:
         return self._supervisor.run(self._supervisor.release(tags))
@@ -100,33 +101,23 @@ class Replicas(BaseEngine):
         if refusal := self._supervisor.refusal or ("" if self.running else NONE_ALIVE):
             raise EngineUnavailableError(refusal)
 
-    def _request(
-        self, source: str | bytes | None, voice: str | None, options: dict[str, Any], converts: bool, check: CheckWanted
-    ) -> RemoteRequest:
+    def _request(self, given: Source, voice: str | None, options: dict[str, Any], check: CheckWanted) -> RemoteRequest:
+        source = given if isinstance(given, str | bytes) else None
         if (clip := options.get("ref_audio")) is not None:
-            return RemoteRequest(source, converts, hashlib.sha256(clip).hexdigest(), None, options)
+            return RemoteRequest(source, hashlib.sha256(clip).hexdigest(), None, options)
         found = self._frontend.voices.get(voice, check)
-        return RemoteRequest(source, converts, self._keys.setdefault(found, uuid.uuid4().hex), found, options)
+        return RemoteRequest(source, self._keys.setdefault(found, uuid.uuid4().hex), found, options)
 
     async def _warm_up(self, cell: Cell, engine: Any) -> None:
         for name in self.voices:
-            request = await asyncio.to_thread(self._request, "Hello there.", name, {"seed": 0}, False, always_wanted)
+            request = await asyncio.to_thread(self._request, "Hello there.", name, {"seed": 0}, always_wanted)
             async with contextlib.aclosing(from_engine(cell, engine, request)) as chunks:
                 await anext(chunks)
 
-    async def _stream(
-        self,
-        source: str | bytes | None,
-        streamed: ReplayableText | None,
-        voice: str | None,
-        options: dict[str, Any],
-        converts: bool,
-        ticket: Ticket | None,
-    ) -> Chunks:
+    async def _stream(self, given: Source, voice: str | None, options: dict[str, Any], ticket: Ticket | None) -> Chunks:
         with ticket or self.admit() as held:
-            request = await held.run(
-                self._preparing, lambda: self._request(source, voice, options, converts, held.check_wanted)
-            )
+            request = await held.run(self._preparing, lambda: self._request(given, voice, options, held.check_wanted))
+            streamed = None if isinstance(given, str | bytes) else ReplayableText(given)
             self._relayed.add(held)
             try:
                 async with contextlib.aclosing(relay(self.group, request, streamed)) as chunks:

@@ -15,8 +15,8 @@ from cosyserve.cluster.cell import Cell, CellLostError
 from cosyserve.cluster.group import CellResult, Group
 from cosyserve.engine.interface import check_action, check_tags
 from cosyserve.engine.lifecycle import why_unavailable
-from cosyserve.engine.options import EngineOptions
 from cosyserve.errors import EngineUnavailableError
+from cosyserve.options import EngineOptions
 
 logger = logging.getLogger(__name__)
 

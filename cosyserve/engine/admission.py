@@ -3,7 +3,7 @@
 import asyncio
 import threading
 from collections.abc import Callable
-from concurrent.futures import Executor, Future
+from concurrent.futures import Executor
 from dataclasses import replace
 from typing import Self, TypeVar
 
@@ -11,13 +11,6 @@ from cosyserve.errors import EngineClosedError, GenerationError, OverloadedError
 from cosyserve.scheduler.stats import Stats
 
 T = TypeVar("T")
-
-
-def submit(threads: Executor, work: Callable[[], T]) -> Future[T]:
-    try:
-        return threads.submit(work)
-    except RuntimeError as error:  # they are shut down
-        raise EngineClosedError("The engine is closed.") from error
 
 
 class Ticket:
@@ -47,7 +40,10 @@ class Ticket:
     async def run(self, threads: Executor, work: Callable[[], T]) -> T:
         """A thread can't be cancelled, so the place stays held until `work` has returned."""
         self.check_wanted()
-        future, self._working = submit(threads, work), True
+        try:
+            future, self._working = threads.submit(work), True
+        except RuntimeError as error:  # they are shut down
+            raise EngineClosedError("The engine is closed.") from error
         future.add_done_callback(self._work_ended)
         return await asyncio.wrap_future(future)
 
@@ -64,11 +60,14 @@ class Admission:
 
     def admit(self) -> Ticket:
         with self._lock:
-            if self._places and len(self.held) >= self._places:
-                self._refused += 1
-                raise OverloadedError(f"The queue is full, at {self._places} requests. Try again shortly.")
+            self.check_room(len(self.held), "requests")
             self.held.add(ticket := Ticket(self.held))
         return ticket
+
+    def check_room(self, count: int, kind: str) -> None:
+        if self._places and count >= self._places:
+            self._refused += 1
+            raise OverloadedError(f"The queue is full, at {self._places} {kind}. Try again shortly.")
 
     def added_to(self, stats: Stats, waiting: int) -> Stats:
         """Adds the refusals, and counts `waiting` ticket holders as queued requests."""

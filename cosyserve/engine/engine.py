@@ -11,14 +11,14 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Concatenate, ParamSpec, Unpack
 
-from cosyserve.engine.admission import Ticket, submit
+from cosyserve.engine.admission import Ticket
 from cosyserve.engine.interface import BaseEngine, Chunks, check_action, check_tags
 from cosyserve.engine.lifecycle import Lifecycle
-from cosyserve.engine.options import EngineOptions
 from cosyserve.frontend.frontend import Frontend
-from cosyserve.frontend.options import ClipSource, ConversionOptions, Options, Text, TextMode
+from cosyserve.frontend.options import ClipSource, Options, SoundOptions, Text, TextMode
 from cosyserve.frontend.request import Request
 from cosyserve.models.config import SAMPLE_RATE
+from cosyserve.options import EngineOptions
 from cosyserve.scheduler.stats import Stats
 from cosyserve.speech import Speech, join
 from cosyserve.voices.info import VoiceInfo
@@ -53,7 +53,7 @@ class Engine(BaseEngine):
         options = EngineOptions(*args, **kwargs)
         super().__init__(options.max_queue)
         self.lifecycle = Lifecycle(options)  # not public
-        self._shaping = ThreadPoolExecutor(thread_name_prefix="cosyserve-shape")
+        self._shaping = ThreadPoolExecutor(thread_name_prefix="cosyserve-shape")  # made audio can be read after a close
         self._finalizer = weakref.finalize(self, self.lifecycle.close)
 
     @property
@@ -112,7 +112,7 @@ class Engine(BaseEngine):
         how = {"live": live, "text_mode": text_mode or "sentence"}
         return self._aread(lambda held: self._speech(held, text, voice, options, **how), ticket)
 
-    def convert(self, audio: ClipSource, voice: str | None = None, **options: Unpack[ConversionOptions]) -> Speech:
+    def convert(self, audio: ClipSource, voice: str | None = None, **options: Unpack[SoundOptions]) -> Speech:
         """What a clip says, with its timing, in another voice."""
         with self.admit() as ticket:
             return self._read_whole(self._conversion(ticket, audio, voice, options, live=False), ticket)
@@ -123,7 +123,7 @@ class Engine(BaseEngine):
         voice: str | Voice | None = None,
         *,
         ticket: Ticket | None = None,
-        **options: Unpack[ConversionOptions],
+        **options: Unpack[SoundOptions],
     ) -> Chunks:
         return self._aread(lambda held: self._conversion(held, audio, voice, options, live=True), ticket)
 
@@ -163,7 +163,6 @@ class Engine(BaseEngine):
     def close(self) -> None:
         """Stops the loop and frees its memory. Requests under way fail with EngineClosedError."""
         self._finalizer()
-        self._shaping.shutdown(wait=False)
         super().close()
 
     def _check_available(self) -> None:
@@ -173,11 +172,13 @@ class Engine(BaseEngine):
         self.lifecycle.warm_prompts([info.id for info in infos])
 
     def _speech(self, ticket: Ticket, text: Text, voice: str | Voice | None, options: Options, **how: Any) -> Request:
+        if not isinstance(text, str):
+            self._admission.check_room(self.lifecycle.worker.count_awaiting_text(), "streams that wait for more text")
         pages, share = self.lifecycle.limits.flow_pages, self.lifecycle.worker.scheduler.page_share
         return self.frontend.speech_request(text, voice, options, ticket.check_wanted, pages, share, **how)
 
     def _conversion(
-        self, ticket: Ticket, audio: ClipSource, voice: str | Voice | None, options: ConversionOptions, live: bool
+        self, ticket: Ticket, audio: ClipSource, voice: str | Voice | None, options: SoundOptions, live: bool
     ) -> Request:
         pages = self.lifecycle.limits.flow_pages
         return self.frontend.conversion_request(audio, voice, options, ticket.check_wanted, pages, live=live)
@@ -204,5 +205,4 @@ class Engine(BaseEngine):
             text = request.streamed_text.on_this_event_loop() if request.streamed_text else contextlib.nullcontext()
             async with text, contextlib.aclosing(self.lifecycle.worker.astream(request, held.release)) as chunks:
                 async for chunk in chunks:
-                    shape = partial(_shaped, request, chunk)
-                    yield chunk if as_made else await asyncio.wrap_future(submit(self._shaping, shape))
+                    yield chunk if as_made else await asyncio.wrap_future(self._shaping.submit(_shaped, request, chunk))

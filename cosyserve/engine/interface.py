@@ -9,7 +9,7 @@ from typing import Any, Self, Unpack
 from cosyserve.engine.admission import Admission, Ticket
 from cosyserve.errors import InvalidRequestError
 from cosyserve.frontend.frontend import Frontend
-from cosyserve.frontend.options import ClipSource, ConversionOptions, Options, TextMode, clip_bytes
+from cosyserve.frontend.options import ClipSource, Options, SoundOptions, TextMode, clip_bytes
 from cosyserve.scheduler.stats import Stats
 from cosyserve.speech import Speech
 from cosyserve.voices.info import VoiceInfo
@@ -99,12 +99,7 @@ class BaseEngine(ABC):
 
     @abstractmethod
     def astream_convert(
-        self,
-        audio: bytes,
-        voice: str | None = None,
-        *,
-        ticket: Ticket | None = None,
-        **options: Unpack[ConversionOptions],
+        self, audio: bytes, voice: str | None = None, *, ticket: Ticket | None = None, **options: Unpack[SoundOptions]
     ) -> Chunks: ...
 
     def add_voice(

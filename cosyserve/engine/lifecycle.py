@@ -7,6 +7,7 @@ loop and drops it, and a new one is built once the weights are there and sound. 
 import contextlib
 import functools
 import logging
+import math
 import os
 import threading
 import time
@@ -18,7 +19,6 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 import torch
 
 from cosyserve.engine.loop import Loop
-from cosyserve.engine.options import EngineOptions
 from cosyserve.engine.worker import PromptWarmer, Worker
 from cosyserve.errors import (
     CheckpointError,
@@ -30,6 +30,7 @@ from cosyserve.errors import (
 from cosyserve.frontend.frontend import Frontend
 from cosyserve.models.checkpoint import Checkpoint
 from cosyserve.models.config import ModelConfig
+from cosyserve.options import EngineOptions
 from cosyserve.runner.backends.choose import Choice, choose, start
 from cosyserve.runner.flow import FlowRunner, FlowSolver
 from cosyserve.runner.flow_pages import page_bytes
@@ -200,7 +201,7 @@ class Lifecycle:
             raise EngineClosedError(self.worker.stopped)
 
     def _drain(self, reason: str) -> None:
-        self.worker.drain(reason, self._options.drain_timeout)
+        self.worker.drain(reason, self._options.drain_timeout or math.inf)
         self._check_open()
 
     def _settle(self) -> None:

@@ -58,6 +58,10 @@ class Worker:
         up, begun = not (self.stopped or self.refusal), sum(active.state.begun for active in self._requests.copy())
         return Stats(copy.deepcopy(self.scheduler.counters), up, begun, 0, caches)
 
+    def count_awaiting_text(self) -> int:
+        """Those that have begun, and so hold no ticket, but have spoken all the text that has come."""
+        return sum(active.state.begun and active.state.awaiting_since is not None for active in self._requests.copy())
+
     def check_available(self) -> None:
         if self.stopped:
             raise EngineClosedError(self.stopped)
@@ -179,22 +183,17 @@ class Worker:
 
     def _take_commands(self, wait: bool) -> bool:
         """Runs those that have come; with `wait`, first waits for one or for a result. False when told to stop."""
-        while wait and not self.loop.has_result:
+        while not self._inbox.empty() or (wait and not self.loop.has_result):
             timeout = POLL_SECONDS if self.loop.in_flight else QUIET_SECONDS if self._chore else None
             try:
                 command = self._inbox.get(timeout=timeout)
             except queue.Empty:
-                if self.loop.in_flight:
-                    continue
-                break
+                wait = self.loop.in_flight
+                continue
             if command is None:
                 return False
             command()
-            break
-        while not self._inbox.empty():
-            if (command := self._inbox.get()) is None:
-                return False
-            command()
+            wait = False
         return True
 
 

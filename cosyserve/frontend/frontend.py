@@ -3,6 +3,7 @@
 import itertools
 import logging
 import math
+import operator
 import os
 import weakref
 from collections.abc import AsyncIterable, Callable, Iterable, Mapping
@@ -16,8 +17,8 @@ from cosyserve.frontend.layout import Layout
 from cosyserve.frontend.options import (
     MAX_INSTRUCTIONS,
     ClipSource,
-    ConversionOptions,
     Options,
+    SoundOptions,
     Text,
     TextMode,
     check_string,
@@ -102,9 +103,10 @@ class Frontend:
         segmenter = self.segmenter(found, flow_pages, **chosen)
         if isinstance(text, str) and text_mode != "token":
             segments = segmenter.whole(text)
-            if tokens := values.get("fixed_tokens"):
-                return replace(request, segments=[replace(next(segments), min_tokens=tokens, max_tokens=tokens)])
-            return replace(request, segments=list(itertools.islice(segments, 1)), producer=Producer(segments))
+            first = list(itertools.islice(segments, 1))
+            if tokens := operator.index(values.get("fixed_tokens", 0)):
+                return replace(request, segments=[replace(one, min_tokens=tokens, max_tokens=tokens) for one in first])
+            return replace(request, segments=first, producer=Producer(segments))
         streamed = StreamedText([text] if isinstance(text, str) else text)
         segments = segmenter.by_token(streamed) if text_mode == "token" else segmenter.by_sentence(streamed)
         return replace(request, producer=Producer(segments, streamed.stop), streamed_text=streamed)
@@ -113,13 +115,12 @@ class Frontend:
         self,
         audio: ClipSource,
         voice: str | Voice | None,
-        options: ConversionOptions,
+        options: SoundOptions,
         check_wanted: CheckWanted,
         flow_pages: int,
-        *,
         live: bool,
     ) -> Request:
-        _, request = self._without_segments(voice, given(options, ConversionOptions), check_wanted, live, False)
+        _, request = self._without_segments(voice, given(options, SoundOptions), check_wanted, live, False)
         room = max(CHUNK_TOKENS, CHUNK_TOKENS * flow_pages - len(request.prompt.tokens))
         pieces = self.voices.tokens_of(clip_bytes(audio, "audio"), check_wanted)
         segments = [Segment(tokens=piece[at : at + room]) for piece in pieces for at in range(0, len(piece), room)]

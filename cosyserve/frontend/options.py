@@ -30,7 +30,7 @@ class Sampling(TypedDict, total=False):
     repetition_threshold: float | None
 
 
-class ConversionOptions(TypedDict, total=False):
+class SoundOptions(TypedDict, total=False):
     """The options that conversion has too."""
 
     ref_audio: ClipSource | None
@@ -38,7 +38,7 @@ class ConversionOptions(TypedDict, total=False):
     sample_rate: int | None
 
 
-class Options(Sampling, ConversionOptions, total=False):
+class Options(Sampling, SoundOptions, total=False):
     instructions: str | None
     ref_text: str | None
     language: str | None
@@ -46,7 +46,7 @@ class Options(Sampling, ConversionOptions, total=False):
     fixed_tokens: int | None  # the benchmark's, and not public: speak only the first segment, with so many tokens
 
 
-def given(options: Options | ConversionOptions, kind: type) -> dict[str, Any]:
+def given(options: Options | SoundOptions, kind: type) -> dict[str, Any]:
     """Those that aren't None. A name that `kind` lacks is a mistake in the calling code."""
     names = kind.__annotations__.keys()
     if unknown := options.keys() - names:

@@ -39,10 +39,6 @@ class LmConfig:
         return self.speech_vocabulary
 
     @property
-    def eos(self) -> int:
-        return self.speech_vocabulary + 1
-
-    @property
     def task(self) -> int:
         return self.speech_vocabulary + 2
 

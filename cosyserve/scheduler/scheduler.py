@@ -66,7 +66,7 @@ class Scheduler:
             self._finish(request.segments[0])
 
     def extend(self, segment: SegmentState, inputs: int, max_tokens: int, awaits_text: bool) -> None:
-        """More text for a AWAITING_TEXT segment: `inputs` more positions, and a new limit."""
+        """More text for a segment that awaits it: `inputs` more positions, and a new limit."""
         segment.move(WAITING)
         segment.inputs += inputs
         segment.max_tokens, segment.awaits_text = max_tokens, awaits_text

@@ -10,11 +10,12 @@ from starlette.middleware.cors import CORSMiddleware
 
 from cosyserve.engine.interface import BaseEngine
 from cosyserve.errors import CosyserveError
+from cosyserve.server.access import check_origin
 from cosyserve.server.protocols import cosyvoice, deepgram, openai
 from cosyserve.server.routes import admin, conversion, metrics, page, status, voices
 from cosyserve.server.settings import ServerSettings
 from cosyserve.server.web.errors import ErrorBody, handle_error
-from cosyserve.server.web.layers import BodyLimit, Check, Linger, Recorder, key_check, origin_check
+from cosyserve.server.web.layers import BodyLimit, Check, Linger, Recorder, key_check
 
 PROTOCOLS = (openai, deepgram, cosyvoice)
 ERRORS: dict[int | str, dict[str, Any]] = {"4XX": {"model": ErrorBody}, "5XX": {"model": ErrorBody}}
@@ -29,7 +30,7 @@ def create_app(engine: BaseEngine, settings: ServerSettings) -> FastAPI:
     layers = [  # outermost first; inside them, a route that makes work is admitted by web/admission.py
         Middleware(Recorder, settings),
         Middleware(Linger),
-        Middleware(Check, origin_check(settings)),
+        Middleware(Check, lambda asking: check_origin(settings, asking.headers, asking.scope["type"] == "websocket")),
         Middleware(CORSMiddleware, allow_origins=settings.allow_origins, **cors),  # a preflight carries no key
         Middleware(Check, key_check(settings, admin_router.routes, finders)),
         Middleware(BodyLimit, settings),

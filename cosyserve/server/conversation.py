@@ -177,7 +177,6 @@ class Conversation:
                     self._turns.close()
                 case Notice():
                     await self._send(command)
-            self._heard.set()
             await asyncio.sleep(0)  # a burst of messages must not hold up other streams
         raise limits.HungUpError
 
@@ -190,6 +189,7 @@ class Conversation:
             text = text.encode(errors="ignore").decode()
         if text:
             self._turns.write(text)
+            self._heard.set()
 
     async def _end_forgotten_turns(self) -> None:
         """An open turn holds a place in the queue or memory on the device, so it can't stay open for ever."""

@@ -3,8 +3,6 @@
 import asyncio
 from collections.abc import Awaitable
 
-from cosyserve.errors import OverloadedError
-
 MAX_BODY_BYTES = 16 << 20  # 30 s of 48 kHz stereo floats, in base64
 MAX_UPLOAD_BYTES = 128 << 20  # multipart: ten minutes of 48 kHz stereo WAV
 MAX_HELD_BYTES = 512 << 20  # of all large bodies together
@@ -37,15 +35,14 @@ class Uploads:
     def __init__(self) -> None:
         self._sizes: dict[str, int] = {}
 
-    def hold(self, request_id: str, size: int) -> None:
-        """Makes room for a body that is now known to be so large."""
+    def hold(self, request_id: str, size: int) -> bool:
+        """Whether there is room for a body that is now known to be so large."""
         if size > self._sizes.get(request_id, SMALL_BODY_BYTES):
             self.release(request_id)
             if sum(self._sizes.values()) + size > MAX_HELD_BYTES:
-                raise OverloadedError(
-                    f"The uploads under way fill their {MAX_HELD_BYTES >> 20} MiB. Try again shortly."
-                )
+                return False
             self._sizes[request_id] = size
+        return True
 
     def release(self, request_id: str) -> None:
         self._sizes.pop(request_id, None)

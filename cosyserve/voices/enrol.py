@@ -38,6 +38,18 @@ def always_wanted() -> None:
     """The check for work that nobody can cancel."""
 
 
+@contextlib.contextmanager
+def in_turn(lock: "threading.RLock", check_wanted: CheckWanted) -> Iterator[None]:
+    """Holds the lock, unless the caller leaves first."""
+    while not lock.acquire(timeout=CHECK_SECONDS):
+        check_wanted()
+    try:
+        check_wanted()
+        yield
+    finally:
+        lock.release()
+
+
 class Enroller:
     """One clip at a time, on a few threads that yield to the engine's. The networks stay loaded while clips come."""
 
@@ -47,7 +59,7 @@ class Enroller:
         self._sessions: dict[Path, Any] = {}
         self._gpu: GpuSession | None = None
         self._timer: threading.Timer | None = None
-        self._turn = threading.RLock()
+        self.turn = threading.RLock()
 
     def check_available(self, param: str) -> None:
         if self._checkpoint.seeded:
@@ -56,16 +68,6 @@ class Enroller:
                 "Use starter or cosyvoice3.",
                 param,
             )
-
-    @contextlib.contextmanager
-    def turn(self, check_wanted: CheckWanted) -> Iterator[None]:
-        while not self._turn.acquire(timeout=CHECK_SECONDS):
-            check_wanted()
-        try:
-            check_wanted()
-            yield
-        finally:
-            self._turn.release()
 
     def prompt(self, wav: bytes, check_wanted: CheckWanted = always_wanted) -> Prompt:
         """Of a clip as the store keeps it, so that it gives the same voice stored or not."""
@@ -105,7 +107,7 @@ class Enroller:
                     os.nice(NICENESS)
             return work()
 
-        with self.turn(check_wanted):
+        with in_turn(self.turn, check_wanted):
             if self._timer:
                 self._timer.cancel()
             try:

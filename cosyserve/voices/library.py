@@ -4,6 +4,7 @@ import builtins
 import hashlib
 import logging
 import os
+import threading
 import time
 from collections.abc import Iterator, Mapping
 from functools import cached_property
@@ -18,7 +19,7 @@ from cosyserve.models.prompt import Prompt
 from cosyserve.voices import upstream
 from cosyserve.voices.cache import prompt_path, read_prompt, write_prompt
 from cosyserve.voices.condition import reference_clip, source_pieces
-from cosyserve.voices.enrol import CheckWanted, Enroller, always_wanted
+from cosyserve.voices.enrol import CheckWanted, Enroller, always_wanted, in_turn
 from cosyserve.voices.info import (
     MAX_CONSENT,
     MAX_NAME,
@@ -46,7 +47,7 @@ class VoiceLibrary:
     def __init__(self, checkpoint: Checkpoint, aliases: Mapping[str, str] | None = None) -> None:
         self._checkpoint, self._names = checkpoint, Names(checkpoint.seeded, aliases or {})
         self._store, self._enroller = VoiceStore(), Enroller(checkpoint)
-        self.enrol_on = self._enroller.move
+        self.enrol_on, self._converting = self._enroller.move, threading.RLock()
         self._references, self._loaded = LoadedVoices(MAX_REFERENCES), LoadedVoices(MAX_LOADED)
         self.names = self._names.builtin
         self._builtin: dict[str, Voice] = {}
@@ -87,10 +88,10 @@ class VoiceLibrary:
         key = hashlib.sha256(data).digest(), transcript
         if voice := self._references.get(key):
             return voice
-        clip = reference_clip(data, transcript, "ref_audio")
-        with self._enroller.turn(check_wanted):  # requests that bring one clip together enrol it once
+        with in_turn(self._enroller.turn, check_wanted):  # requests that bring one clip together enrol it once
             if voice := self._references.get(key):
                 return voice
+            clip = reference_clip(data, transcript, "ref_audio")
             for warning in clip.warnings:
                 logger.warning("ref_audio: %s", warning)
             return self._references.keep(key, Voice(self._enroller.prompt(clip.wav(), check_wanted), transcript))
@@ -98,8 +99,9 @@ class VoiceLibrary:
     def tokens_of(self, data: bytes, check_wanted: CheckWanted = always_wanted) -> builtins.list[tuple[int, ...]]:
         """What a clip says, for voice conversion, in pieces of a segment's size."""
         self._enroller.check_available("audio")
-        pieces = source_pieces(data, "audio")
-        return [self._enroller.tokens(piece.samples, piece.rate, check_wanted) for piece in pieces]
+        with in_turn(self._converting, check_wanted):  # decoded, ten minutes take hundreds of megabytes
+            pieces = source_pieces(data, "audio")
+            return [self._enroller.tokens(piece.samples, piece.rate, check_wanted) for piece in pieces]
 
     def add(
         self,
@@ -114,9 +116,9 @@ class VoiceLibrary:
         name, transcript = self._names.check_free(name), checked_transcript(transcript, "transcript")
         consent = checked_text(consent, "consent", MAX_CONSENT)
         self._store.check_room([name])
-        clip = reference_clip(data, transcript, "audio")
-        content = clip.wav()
-        prompt = self._enroller.prompt(content, check_wanted)
+        with in_turn(self._enroller.turn, check_wanted):  # so that those that wait aren't held decoded
+            clip = reference_clip(data, transcript, "audio")
+            prompt = self._enroller.prompt(content := clip.wav(), check_wanted)
         check_wanted()
         seconds = round(clip.seconds, 2)
         info = VoiceInfo(voice_id(name), name, False, transcript, seconds, int(time.time()), clip.warnings)
@@ -195,7 +197,7 @@ class VoiceLibrary:
         path = prompt_path(owner, wav, self._enroller.files)
         if prompt := read_prompt(path):
             return prompt
-        with self._enroller.turn(check_wanted):  # another request may be enrolling this very voice
+        with in_turn(self._enroller.turn, check_wanted):  # another request may be enrolling this very voice
             return read_prompt(path) or write_prompt(path, self._enroller.prompt(wav, check_wanted))
 
 

@@ -56,7 +56,8 @@ class Batches(IterableDataset[Tensor]):
             letters += [1 + begin + int(sound.through * length)] * sound.tokens
         unscored = [IGNORED] * (len(text) + 1)
         inputs = one_shot_input(self._config, text, speech)
-        return torch.tensor([inputs, [*unscored, *speech, self._config.eos], [*unscored, *letters, IGNORED]]).T
+        eos = self._config.speech_vocabulary + 1
+        return torch.tensor([inputs, [*unscored, *speech, eos], [*unscored, *letters, IGNORED]]).T
 
 
 class PointedAttention:

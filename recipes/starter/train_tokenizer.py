@@ -9,8 +9,8 @@ from torch.nn import functional
 
 from cosyserve.audio.features import at_rate, tokenizer_input
 from cosyserve.engine.lifecycle import Lifecycle
-from cosyserve.engine.options import EngineOptions
 from cosyserve.frontend.request import Request, Segment
+from cosyserve.options import EngineOptions
 from cosyserve.sampling.params import SamplingParams
 from cosyserve.speech import join
 from recipes.starter.corpus import BLOCK_TOKENS, Corpus, crops, draw

@@ -62,7 +62,7 @@ def test_an_ambiguous_encoding_is_named_and_can_be_given(monkeypatch, capsys):
 
 
 @pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le"])
-@pytest.mark.parametrize("text", ["Hello there.", "你好，世界", "你好。", "你好\n", "我在北京", "一"])
+@pytest.mark.parametrize("text", ["Hello there.", "你好，世界", "你好\n", "我在北京", "一"])
 def test_a_wide_encoding_with_no_mark_is_refused_until_it_is_named(tmp_path, capsys, text, encoding):
     (path := tmp_path / "a.txt").write_bytes(text.encode(encoding))
     assert main(["normalize", "-f", str(path)]) == 1
@@ -71,11 +71,17 @@ def test_a_wide_encoding_with_no_mark_is_refused_until_it_is_named(tmp_path, cap
     assert capsys.readouterr().out.strip() == text.strip()
 
 
-@pytest.mark.parametrize(("mark", "flags"), [("\ufeff", []), ("", ["--encoding", "utf-8"])])
-def test_control_characters_are_left_out_once_the_encoding_is_known(tmp_path, capsys, mark, flags):
-    (path := tmp_path / "a.txt").write_bytes(f"{mark}Hel\x02lo.".encode())
-    assert main(["normalize", "-f", str(path), *flags]) == 0
-    assert capsys.readouterr().out == "Hello.\n"
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_unmarked_utf_16_that_is_also_valid_utf_8_gets_a_warning(tmp_path, caplog, encoding):
+    (path := tmp_path / "a.txt").write_bytes("你好。".encode(encoding))
+    assert main(["normalize", "-f", str(path)]) == 0
+    assert "--encoding" in caplog.text
+
+
+def test_a_pdfs_hyphenation_mark_is_left_out(tmp_path, capsys, caplog):
+    (path := tmp_path / "a.txt").write_bytes(b"Hel\x02lo.")
+    assert main(["normalize", "-f", str(path)]) == 0
+    assert (capsys.readouterr().out, caplog.text) == ("Hello.\n", "")
 
 
 def test_normalize_takes_a_text_and_a_language(capsys):

@@ -11,7 +11,7 @@ from cosyserve.cluster.actor import RemoteRequest
 from cosyserve.cluster.cell import Cell
 from cosyserve.cluster.group import Group
 from cosyserve.cluster.relay import relay
-from cosyserve.engine.options import EngineOptions
+from cosyserve.options import EngineOptions
 from tests.support import wait_until
 
 LAST = SimpleNamespace(finish_reason="stop")
@@ -124,9 +124,7 @@ def test_every_request_of_a_stuck_or_paused_cell_moves(monkeypatch, answers):
     bad.primary_engine, good.primary_engine, good.load = Actor(**answers), Actor(), 9
 
     async def hear():
-        return [
-            chunk async for chunk in relay(Group([bad, good], True), RemoteRequest("Hi.", False, "", None, {}), None)
-        ]
+        return [chunk async for chunk in relay(Group([bad, good], True), RemoteRequest("Hi.", "", None, {}), None)]
 
     async def three():
         return await asyncio.gather(hear(), hear(), hear())

@@ -166,7 +166,8 @@ def commands():
     sound = "--speed", "2", "--sample-rate", "8000"
     run("say", "-f", "b.txt", "-o", "a.wav", "--voice", STORED, "--seed", "1", "--subtitles", "a.srt", *sound)
     assert (rate_of("a.wav"), "Café, $3." in Path("a.srt").read_text("utf-8")) == (8000, True)
-    run("say", "Hi.", "-o", "b.wav", "--ref-audio", "clip.wav", "--ref-text", "Words.", "--no-normalize", *ENGINE_FLAGS)
+    cloned = "--ref-audio", "clip.wav", "--ref-text", "Words.", "--no-normalize", "--seed", "1"
+    run("say", "Good evening to you all.", "-o", "b.wav", *cloned, *ENGINE_FLAGS)
     run("convert", "b.wav", "-o", "c.wav", "--voice", "host", *sound, *ENGINE_FLAGS)
     assert (rate_of("b.wav"), rate_of("c.wav")) == (24000, 8000)
     run("voices", "add", "mine", "clip.wav", "--transcript", "Words.", "--consent", "Given.", "--model", "starter")

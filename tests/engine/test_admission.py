@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from cosyserve import Engine, EngineUnavailableError, GenerationError, InvalidRequestError, OverloadedError
-from cosyserve.engine.options import EngineOptions
+from cosyserve.options import EngineOptions
 from cosyserve.voices import condition
 from cosyserve.voices.enrol import Enroller
 from tests.clips import file_of, speech
@@ -97,7 +97,6 @@ def test_a_flood_is_refused_before_any_work_and_a_hang_up_frees_those_that_wait(
         await asyncio.sleep(0)  # each has now had one turn of the event loop
         assert [type(task.exception()) for task in tasks[PLACES:]] == [OverloadedError] * (60 - PLACES)
         await until(lambda: counts(served) == (PLACES, PLACES) and len(networks.calls) == has_clip)
-        await until(lambda: len(decoded) == PLACES * has_clip)
         for task in tasks:
             task.cancel()
         await asyncio.wait(tasks)
@@ -108,7 +107,7 @@ def test_a_flood_is_refused_before_any_work_and_a_hang_up_frees_those_that_wait(
     finally:
         networks.open.set()
     wait_until(lambda: counts(served) == (0, 0))
-    assert (len(decoded), len(networks.calls)) == (PLACES * has_clip, has_clip)
+    assert len(decoded) == len(networks.calls) == has_clip, "a clip that waits is not decoded, which bounds memory"
     assert served.stats()[0].counters.refused == refused + 60 - PLACES
 
 
@@ -148,6 +147,27 @@ def test_a_ticket_is_one_place_which_is_free_again_once_its_request_is_spoken(se
         tickets = [stack.enter_context(served.admit()) for _ in range(PLACES)]
         assert counts(served) == (PLACES, PLACES)
         asyncio.run(speak())
+
+
+def test_streams_that_have_begun_and_wait_for_more_text_are_bounded_and_shut_out_no_others(served):
+    async def unfinished():
+        yield "Hi. And then "
+        await asyncio.Event().wait()
+
+    async def leave_open():
+        async with contextlib.AsyncExitStack() as stack:
+            for _ in range(PLACES):
+                chunks = await stack.enter_async_context(contextlib.aclosing(served.astream(unfinished())))
+                while not (await anext(chunks)).segments:
+                    pass
+            await first_chunk(served.astream("Hi."))
+            with pytest.raises(OverloadedError, match="wait for more text"):
+                await first_chunk(served.astream(unfinished()))
+        await until(lambda: counts(served) == (0, 0))
+        await first_chunk(served.astream("Hi."))
+        await first_chunk(served.astream(unfinished()))
+
+    asyncio.run(leave_open())
 
 
 def test_bad_input_gives_its_place_back(served):
@@ -190,6 +210,17 @@ def test_while_memory_is_released_speech_is_refused_at_the_door_and_voices_are_s
         served.remove_voice(asyncio.run(served.aadd_voice("Ada", clip(0))).id)
     finally:
         served.resume_memory_occupation()
+
+
+def test_audio_that_is_made_can_be_shaped_and_read_after_a_close():
+    async def read_on(engine):
+        chunks = engine.astream("This lasts for more than one chunk.", speed=1.5)
+        await anext(chunks)
+        await until(lambda: not engine.lifecycle.worker.loop.requests)
+        engine.close()
+        return [chunk async for chunk in chunks]
+
+    assert asyncio.run(read_on(Engine(**vars(OPTIONS))))[-1].finish_reason == "stop"
 
 
 def test_the_sync_methods_take_a_place_too_and_an_unread_stream_holds_none(alone, monkeypatch):

@@ -20,7 +20,7 @@ from cosyserve import (
 from cosyserve.assets import ASSETS
 from cosyserve.engine import lifecycle
 from cosyserve.engine.lifecycle import load_networks
-from cosyserve.engine.options import EngineOptions
+from cosyserve.options import EngineOptions
 from cosyserve.runner import linear
 from cosyserve.runner.networks import checksums, not_finite, scramble
 from tests.folders import changed_starter

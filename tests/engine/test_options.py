@@ -10,7 +10,7 @@ import pytest
 from cosyserve import ConfigurationError, Engine
 from cosyserve.cli.commands import serve
 from cosyserve.cli.options import engine_arguments
-from cosyserve.engine.options import EngineOptions
+from cosyserve.options import EngineOptions
 
 
 def served_with(*flags):

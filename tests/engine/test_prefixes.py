@@ -6,9 +6,9 @@ import pytest
 import torch
 
 from cosyserve import GenerationError, InvalidLogitsError
-from cosyserve.engine.options import EngineOptions
 from cosyserve.frontend.frontend import Frontend
 from cosyserve.frontend.request import Request
+from cosyserve.options import EngineOptions
 from cosyserve.voices.voice import Voice
 from tests.support import CPU, ROOMY, SYSTEM, build_loop, delay_results, record_calls, run, sampling, spoil
 

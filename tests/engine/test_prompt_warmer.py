@@ -8,8 +8,8 @@ import pytest
 
 from cosyserve import Engine
 from cosyserve.assets import ASSETS
-from cosyserve.engine.options import EngineOptions
 from cosyserve.engine.worker import Worker
+from cosyserve.options import EngineOptions
 from cosyserve.voices.store import VoiceStore
 from tests.crowd import voice
 from tests.support import (

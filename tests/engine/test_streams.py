@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 import torch
 
-from cosyserve.engine.options import EngineOptions
 from cosyserve.engine.segment import FADE, ActiveSegment
 from cosyserve.frontend.request import Request, Segment
 from cosyserve.models.flow import NO_TOKEN, WholeContext
 from cosyserve.models.ops import Ops
 from cosyserve.models.vocoder import DELAY, Carry
+from cosyserve.options import EngineOptions
 from cosyserve.runner.lane import Pending
 from cosyserve.scheduler.states import SegmentState, Status
 from cosyserve.speech import join

@@ -7,10 +7,10 @@ from dataclasses import replace
 
 import pytest
 
-from cosyserve.engine.options import EngineOptions
 from cosyserve.frontend.frontend import Frontend
 from cosyserve.frontend.producer import Producer
 from cosyserve.frontend.request import Request
+from cosyserve.options import EngineOptions
 from cosyserve.scheduler.states import Status
 from cosyserve.speech import join
 from cosyserve.voices.voice import Voice

@@ -2,7 +2,7 @@
 
 import torch
 
-from cosyserve.engine.options import EngineOptions
+from cosyserve.options import EngineOptions
 from cosyserve.runner.platforms import choose_platform
 from tests.crowd import assert_same, crowd, run_with_mels
 from tests.support import CPU, ROOMY, build_loop, run

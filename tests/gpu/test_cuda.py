@@ -7,7 +7,7 @@ import torch
 
 from benchmarks.gpu_check.journal import rehearsing
 from cosyserve import Engine, GenerationError
-from cosyserve.engine.options import EngineOptions
+from cosyserve.options import EngineOptions
 from tests.crowd import assert_same, crowd, run_with_mels
 from tests.parity import beyond_tolerance, measure, measure_full
 from tests.support import CPU, ROOMY, SMALL, build_loop, error, generating, run, spoil

@@ -10,9 +10,9 @@ import pytest
 import torch
 
 from cosyserve import GenerationError
-from cosyserve.engine.options import EngineOptions
 from cosyserve.engine.worker import Worker
 from cosyserve.models.checkpoint import seeded_checkpoint
+from cosyserve.options import EngineOptions
 from cosyserve.runner.graphs import CaptureError, Stepper
 from cosyserve.runner.lane import Lane
 from tests.crowd import voice

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from cosyserve.engine.options import EngineOptions
+from cosyserve.options import EngineOptions
 from cosyserve.runner.backends.binding import Binding
 from cosyserve.runner.backends.choose import NETWORKS, graph_of
 from cosyserve.runner.lane import Lane

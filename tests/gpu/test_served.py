@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from cosyserve.engine.lifecycle import load_networks
-from cosyserve.engine.options import EngineOptions
+from cosyserve.options import EngineOptions
 from cosyserve.runner.flow import FlowRow, FlowRunner
 from cosyserve.runner.flow_pages import FlowPages
 from cosyserve.runner.graphs import worst_row_error

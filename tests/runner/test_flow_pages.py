@@ -5,8 +5,8 @@ import torch
 
 from cosyserve import ConfigurationError, Engine
 from cosyserve.engine.lifecycle import choose_limits, load_networks
-from cosyserve.engine.options import EngineOptions
 from cosyserve.models.config import FlowConfig
+from cosyserve.options import EngineOptions
 from cosyserve.runner.flow_pages import FlowPages, page_bytes
 from tests.crowd import assert_same, crowd, run_with_mels
 from tests.support import CPU, ROOMY, build_loop, error

@@ -1,6 +1,7 @@
 """Deepgram's protocol at /v1/speak."""
 
 import json
+import time
 from urllib.parse import urlencode
 
 import httpx
@@ -179,6 +180,18 @@ def test_flushes_are_bounded_too(client, monkeypatch):
         for _ in range(5):
             say(socket, then="Flush")
         assert "3 flushes" in hear(socket, "Warning")[1]["description"]
+
+
+def test_only_text_keeps_a_turn_open(engine):
+    with served(engine, stall_timeout=0.5) as client, websocket(client) as socket:
+        socket.recv()
+        socket.send(json.dumps({"type": "Speak", "text": "Hello"}))
+        for _ in range(100):
+            socket.send(json.dumps({"type": "KeepAlive"}))
+            if json.loads(socket.recv())["code"] == "flush_timeout":
+                return
+            time.sleep(0.1)
+    pytest.fail("the turn stayed open")
 
 
 def test_a_turn_left_open_is_spoken_and_an_idle_socket_closed(engine):

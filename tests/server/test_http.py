@@ -128,7 +128,7 @@ def test_hang_up_audio_starts_early_and_closing_frees_the_work(client, loop, mon
 
 
 def test_hang_up_while_queued(client, loop, monkeypatch):
-    monkeypatch.setattr(loop.scheduler.lm, "admit", lambda _: False)
+    monkeypatch.setattr(loop.scheduler.lm, "allocate", lambda _: False)
     body = json.dumps({"input": LONG}).encode()
     with socket.create_connection(("127.0.0.1", client.base_url.port)) as connection:
         head = (

@@ -5,7 +5,7 @@ import json
 from typing import Any
 
 from cosyserve.cli.options import add_engine_flags, engine_arguments
-from cosyserve.engine.options import EngineOptions
+from cosyserve.options import EngineOptions
 
 
 def _count(text: str) -> int:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cosyserve.cli.options import add_engine_flags, engine_arguments
-from cosyserve.engine.options import EngineOptions
+from cosyserve.options import EngineOptions
 
 if TYPE_CHECKING:
     from cosyserve.runner.platforms import Platform

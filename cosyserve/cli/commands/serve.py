@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 
 from cosyserve.cli.options import add_engine_flags, engine_arguments
 from cosyserve.cluster.local import stay_on_loopback
-from cosyserve.engine.options import LOAD, EngineOptions
 from cosyserve.errors import ConfigurationError
 from cosyserve.flags import add_option_flags, option_values
+from cosyserve.options import LOAD, EngineOptions
 from cosyserve.server.settings import ServerSettings
 
 if TYPE_CHECKING:

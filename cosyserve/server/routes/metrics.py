@@ -48,16 +48,12 @@ class EngineCollector(Collector):
                     [replica], list(zip(bounds, itertools.accumulate(seen.counts), strict=True)), seen.total
                 )
             yield histogram
-        for name, meaning in COUNTERS:
-            counter = CounterMetricFamily(f"cosyserve_{name}", meaning, labels=["replica"])
-            for replica, stats in replicas:
-                counter.add_metric([replica], getattr(stats.counters, name))
-            yield counter
-        for name, meaning in GAUGES:
-            gauge = GaugeMetricFamily(f"cosyserve_{name}", meaning, labels=["replica"])
-            for replica, stats in replicas:
-                gauge.add_metric([replica], getattr(stats, name))
-            yield gauge
+        for kind, table in ((CounterMetricFamily, COUNTERS), (GaugeMetricFamily, GAUGES)):
+            for name, meaning in table:
+                family = kind(f"cosyserve_{name}", meaning, labels=["replica"])
+                for replica, stats in replicas:
+                    family.add_metric([replica], getattr(stats.counters if table is COUNTERS else stats, name))
+                yield family
         for side, (name, meaning) in enumerate((("used", "Held by requests."), ("size", "All that there are."))):
             gauge = GaugeMetricFamily(f"cosyserve_cache_{name}", meaning, labels=["replica", "cache"])
             for replica, stats in replicas:

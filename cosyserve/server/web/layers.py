@@ -11,12 +11,12 @@ from starlette.requests import HTTPConnection
 from starlette.routing import BaseRoute, Match
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from cosyserve.errors import CosyserveError, OverloadedError
+from cosyserve.errors import CosyserveError
 from cosyserve.server import limits
-from cosyserve.server.access import check_key, check_origin
+from cosyserve.server.access import check_key
 from cosyserve.server.record import Record, recorded
 from cosyserve.server.settings import ServerSettings
-from cosyserve.server.web.errors import Refusal, describe, error_response
+from cosyserve.server.web.errors import Refusal, error_response
 
 logger = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 OPEN_PATHS = ("/", "/health", "/docs", "/openapi.json")
 OPEN_FOLDER = "/static/"
 LISTINGS = ("/v1/audio/voices", "/v1/audio/models")  # Open WebUI sends no key to these
-LINGER_SECONDS = 30
+LINGER_SECONDS, LINGER_SILENCE_SECONDS = 30, 2
 
 _STARTS = ("http.response.start", "websocket.http.response.start", "websocket.accept")
 _BODIES = ("http.response.body", "websocket.http.response.body")
@@ -95,10 +95,11 @@ class Linger:
 
         await self._app(scope, reading, sending)
         if held_open:
+            record_of(scope).outcome = "complete"
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(LINGER_SECONDS):
                     while unread:
-                        await reading()
+                        await asyncio.wait_for(reading(), LINGER_SILENCE_SECONDS)
             await send({"type": "http.response.body"})
         return None
 
@@ -121,10 +122,6 @@ class Check:
 def authorization(connection: HTTPConnection, scheme: str) -> str:
     given, _, key = connection.headers.get("authorization", "").partition(" ")
     return key.strip() if given.lower() == scheme else ""
-
-
-def origin_check(settings: ServerSettings) -> Callable[[HTTPConnection], None]:
-    return lambda connection: check_origin(settings, connection.headers, connection.scope["type"] == "websocket")
 
 
 def key_check(
@@ -183,8 +180,6 @@ class BodyLimit:
     def _make_room(self, record: Record, size: int, limit: int) -> None:
         if size > limit:
             raise Refusal(413, f"The body is over the limit of {limit >> 20} MiB.", "body_too_large")
-        try:
-            self._uploads.hold(record.id, size)
-        except OverloadedError as error:
-            answer, _ = describe(error)
-            raise Refusal(answer.status, str(error), answer.code, answer.headers) from None
+        if not self._uploads.hold(record.id, size):
+            complaint = f"The uploads under way fill their {limits.MAX_HELD_BYTES >> 20} MiB. Try again shortly."
+            raise Refusal(429, complaint, "overloaded", {"retry-after": "1"})

@@ -10,7 +10,7 @@ import torch
 
 from benchmarks.gpu_check.rehearsal import RecordedGraph
 from cosyserve.engine.lifecycle import choose_backends, load_networks
-from cosyserve.engine.options import EngineOptions
+from cosyserve.options import EngineOptions
 from cosyserve.runner.backends import timing
 from cosyserve.runner.graphs import CaptureError
 from cosyserve.runner.vocoder import VocoderRow, VocoderRunner

@@ -13,7 +13,7 @@ import torch
 
 from cosyserve import ConfigurationError, GenerationError
 from cosyserve.engine.lifecycle import choose_backends
-from cosyserve.engine.options import EngineOptions
+from cosyserve.options import EngineOptions
 from cosyserve.runner.backends.binding import Binding
 from cosyserve.runner.backends.errors import BackendError
 from cosyserve.runner.backends.store import Entry

@@ -12,7 +12,7 @@ import torch
 
 from cosyserve import ConfigurationError, InvalidAudioError
 from cosyserve.engine.lifecycle import plan_folder
-from cosyserve.engine.options import EngineOptions
+from cosyserve.options import EngineOptions
 from cosyserve.runner.backends import onnx_runtime
 from cosyserve.runner.backends.binding import Binding
 from cosyserve.runner.backends.errors import BackendError

@@ -13,8 +13,8 @@ import pytest
 import torch
 
 from cosyserve.cli.main import main
-from cosyserve.engine.options import EngineOptions
 from cosyserve.models.checkpoint import open_checkpoint
+from cosyserve.options import EngineOptions
 from cosyserve.runner.backends.choose import graph_of
 from cosyserve.runner.backends.errors import BackendError
 from cosyserve.runner.backends.store import Entry

@@ -9,9 +9,9 @@ import pytest
 import torch
 from torch import nn
 
-from cosyserve.engine.options import EngineOptions
 from cosyserve.models.conv import Conv
 from cosyserve.models.ops import Branch, Ops
+from cosyserve.options import EngineOptions
 from cosyserve.runner.kernel_set import kernels_for
 from cosyserve.runner.lane import Lane
 from tests.crowd import assert_same, run_with_mels, voice

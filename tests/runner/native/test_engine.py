@@ -14,9 +14,9 @@ import torch
 from cosyserve import CheckpointError, Engine, WeightsMismatchError
 from cosyserve.assets import ASSETS
 from cosyserve.cli.main import main
-from cosyserve.engine.options import EngineOptions
 from cosyserve.models.config import FlowConfig
 from cosyserve.models.flow import Flow
+from cosyserve.options import EngineOptions
 from cosyserve.runner.flow import FlowSolver
 from cosyserve.runner.kernels.native import library
 from cosyserve.runner.kernels.native.layers import NativeLinear
@@ -196,7 +196,7 @@ import resource, sys, torch
 from dataclasses import replace
 from pathlib import Path
 from cosyserve.engine.lifecycle import load_networks
-from cosyserve.engine.options import EngineOptions
+from cosyserve.options import EngineOptions
 from cosyserve.models.checkpoint import open_checkpoint
 from cosyserve.models.seeded import SeededTensors
 from cosyserve.runner.platforms import choose_platform

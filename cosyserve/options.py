@@ -10,7 +10,7 @@ from cosyserve.flags import POSITIVE, Rule, check_options, integer, one_of, opti
 BACKENDS = one_of("auto", "torch", "onnxruntime", "tensorrt")
 ALIASES = Rule(
     "a mapping of names to voices' names",
-    lambda names: isinstance(names, Mapping) and all(isinstance(name, str) for name in (*names, *names.values())),
+    lambda to: not to or (isinstance(to, Mapping) and all(isinstance(name, str) for name in (*to, *to.values()))),
 )
 LOAD = "load"  # the group whose flags only a server has
 
@@ -57,7 +57,7 @@ class EngineOptions:
     step_timeout: float | None = option(
         None, "the time after which an engine's step counts as stuck (%(default)s)", POSITIVE, LOAD, metavar="SECONDS"
     )
-    drain_timeout: float = option(
+    drain_timeout: float | None = option(
         120, "the time to finish in, at SIGTERM or a release (%(default)s)", POSITIVE, LOAD, metavar="SECONDS"
     )
 
