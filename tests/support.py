@@ -1,6 +1,7 @@
 """What several test files share."""
 
 import itertools
+import operator
 import os
 import time
 from dataclasses import replace
@@ -87,12 +88,12 @@ def is_paused(loop):
 
 
 def submit(loop, request):
-    loop.add(active := ActiveRequest(request))
+    loop.add(active := ActiveRequest(request, lambda: None, operator.call))
     return active
 
 
 def settle(loop):
-    """Turns the loop on this thread until it has nothing to do."""
+    """Runs the loop on this thread until it has nothing to do."""
     while loop.tick() or loop.in_flight:
         pass
 

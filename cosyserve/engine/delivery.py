@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import logging
-import operator
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -29,10 +28,7 @@ class ActiveRequest:
     """A request while the loop has it. Other threads may use only `audio`."""
 
     def __init__(
-        self,
-        request: Request,
-        on_begin: Callable[[], None] = lambda: None,
-        on_engine_thread: Callable[[Callable[[], None]], None] = operator.call,
+        self, request: Request, on_begin: Callable[[], None], on_engine_thread: Callable[[Callable[[], None]], None]
     ) -> None:
         self.request, self.state = request, RequestState(request.live, on_begin)
         self.audio = AudioQueue(on_room=partial(on_engine_thread, self.state.resume))

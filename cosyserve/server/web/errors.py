@@ -10,19 +10,7 @@ from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
 from starlette.requests import HTTPConnection
 
-from cosyserve.errors import (
-    CapacityError,
-    CosyserveError,
-    EngineClosedError,
-    EngineUnavailableError,
-    GenerationError,
-    InvalidAudioError,
-    InvalidLogitsError,
-    InvalidRequestError,
-    OverloadedError,
-    VoiceNotFoundError,
-    WeightsMismatchError,
-)
+from cosyserve import errors
 from cosyserve.server.access import ForeignOriginError, WrongKeyError
 
 NO_RETRY = {"x-should-retry": "false"}  # OpenAI's SDKs retry every 5xx unless they are told not to
@@ -47,16 +35,16 @@ class Answer:
 
 
 _ANSWERS: dict[type, Answer] = {  # an error takes that of its nearest class
-    InvalidRequestError: Answer(400),
-    VoiceNotFoundError: Answer(400, "voice_not_found"),
-    GenerationError: Answer(500),
-    InvalidLogitsError: Answer(500, "invalid_logits"),
-    InvalidAudioError: Answer(500, "invalid_audio"),
-    CapacityError: Answer(500, "capacity_exceeded", NO_RETRY),
-    EngineClosedError: Answer(503, "engine_closed", {"retry-after": "1"}),
-    EngineUnavailableError: Answer(503, "engine_unavailable", {"retry-after": "5"}),
-    OverloadedError: Answer(429, "overloaded", {"retry-after": "1"}),
-    WeightsMismatchError: Answer(400, "weights_differ"),
+    errors.InvalidRequestError: Answer(400),
+    errors.VoiceNotFoundError: Answer(400, "voice_not_found"),
+    errors.GenerationError: Answer(500),
+    errors.InvalidLogitsError: Answer(500, "invalid_logits"),
+    errors.InvalidAudioError: Answer(500, "invalid_audio"),
+    errors.CapacityError: Answer(500, "capacity_exceeded", NO_RETRY),
+    errors.EngineClosedError: Answer(503, "engine_closed", {"retry-after": "1"}),
+    errors.EngineUnavailableError: Answer(503, "engine_unavailable", {"retry-after": "5"}),
+    errors.OverloadedError: Answer(429, "overloaded", {"retry-after": "1"}),
+    errors.WeightsMismatchError: Answer(400, "weights_differ"),
     WrongKeyError: Answer(401, "invalid_api_key", {"www-authenticate": "Bearer"}),
     ForeignOriginError: Answer(403, "origin_not_allowed"),
     Exception: Answer(500, None, NO_RETRY),
@@ -83,7 +71,7 @@ def describe(error: Exception, fields: Mapping[str, str] | None = None) -> tuple
     """`fields` gives a route's own names for the engine's arguments."""
     answer = next(_ANSWERS[kind] for kind in type(error).__mro__ if kind in _ANSWERS)
     message, param = str(error), None
-    if isinstance(error, InvalidRequestError):
+    if isinstance(error, errors.InvalidRequestError):
         param = (fields or {}).get(error.param or "", error.param)
     elif isinstance(error, RequestValidationError):
         answer, first = Answer(400), error.errors()[0]
@@ -93,7 +81,7 @@ def describe(error: Exception, fields: Mapping[str, str] | None = None) -> tuple
     elif isinstance(error, HTTPException):
         code = error.code if isinstance(error, Refusal) else None
         answer, message = Answer(error.status_code, code, error.headers or {}), error.detail
-    elif not isinstance(error, CosyserveError):
+    elif not isinstance(error, errors.CosyserveError):
         message = f"The server failed with {type(error).__name__}. Its log has more, under this request's id."
     kind = "rate_limit_error" if answer.status == 429 else "invalid_request_error"
     kind = "server_error" if answer.status >= 500 else kind
