@@ -50,5 +50,8 @@ def sound_error(ours, expected):
 
 
 def same_sound(ours, expected):
-    """But for the rounding that differs between batches."""
-    return sound_error(ours, expected) <= 0.02
+    """Not byte for byte: float32 sums differ with the batch, and so does a prompt that was solved again in one.
+
+    That moves a few samples to the next 16-bit step, which the soak measured at an error of 2e-4 at most.
+    """
+    return sound_error(ours, expected) <= 1e-3

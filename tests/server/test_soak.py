@@ -13,7 +13,7 @@ import pytest
 from websockets.exceptions import ConnectionClosed
 
 from benchmarks.server import server_process
-from tests.operating import ADMIN_FLAGS, Operator, same_sound
+from tests.operating import ADMIN_FLAGS, Operator, same_sound, sound_error
 from tests.serving import CLIP, LONG, websocket
 from tests.support import wait_until
 
@@ -28,7 +28,7 @@ BAD = ({"input": ""}, {"voice": "nobody"}, {"speed": 9}, {"top_p": "x"}, {"ref_a
 
 class Traffic:
     def __init__(self, operator):
-        self.operator = operator
+        self.operator, self.errors = operator, []
         self.expected = [operator.speak(**fields).content for fields in REQUESTS]
 
     def send(self, number):
@@ -48,6 +48,7 @@ class Traffic:
                 return "failed"
             audio = b"".join(time.sleep(pause) or piece for piece in response.iter_bytes(8000))
         assert same_sound(audio, self.expected[index])
+        self.errors.append(sound_error(audio, self.expected[index]))
         return None
 
     def slow(self, rng):
@@ -72,9 +73,12 @@ class Traffic:
                     pass
 
 
-@pytest.mark.parametrize(("count", "growth"), [(120, 1.5), pytest.param(5000, 1.05, marks=pytest.mark.heavy)])
+@pytest.mark.parametrize(("count", "growth"), [(120, 1.25), pytest.param(5000, 1.05, marks=pytest.mark.heavy)])
 def test_no_hang_no_wrong_audio_and_everything_comes_back(count, growth, tmp_path):
-    """The short run is over before memory has warmed up, so it catches only a gross leak."""
+    """The short run ends while the allocator is still warming up: its second half was measured to grow by 6 to 11%.
+
+    So it catches only a gross leak. The long one levels off, and has the tight bound.
+    """
     switch, flags = tmp_path / "faults", [*ADMIN_FLAGS, "--cache-gb", "0.04"]  # so small that streams are preempted
     with (
         server_process(flags, {"FAULTS": str(switch)}, "tests.faulty_server") as server,
@@ -89,6 +93,7 @@ def test_no_hang_no_wrong_audio_and_everything_comes_back(count, growth, tmp_pat
             resident.append(operator.metric("process_resident_memory_bytes") / 1e6)
         faults = operator.metric("cosyserve_invalid_logits_total") + operator.metric("cosyserve_invalid_audio_total")
         print(dict(outcomes), f"{faults:.0f} NaNs caught; resident MB by quarter:", [round(mb) for mb in resident])
+        print(f"largest error of the audio: {max(traffic.errors):.1e}")
         assert faults > 0
         assert outcomes["whole"] > count / 5
         assert resident[-1] < growth * resident[1]
