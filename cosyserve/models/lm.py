@@ -56,11 +56,9 @@ class Lm(nn.Module):
         self, ids: Tensor, positions: Tensor, attend: LmAttention, ops: Ops, wanted: Tensor | None = None
     ) -> Tensor:
         """Logits for ids [...] at their positions; with `wanted`, only for those indices of the first axis."""
-        config = self.config
+        config, branch = self.config, None
         exponents = torch.arange(0, config.head_size, 2, device=ids.device) / config.head_size
-        angles = positions[..., None] * (1.0 / config.rope_base**exponents)
-        cos, sin = angles.cos(), angles.sin()
-        x, branch = nn.functional.embedding(ids, self.embedding).float(), None
+        x, cos, sin = ops.embed(self.embedding, ids, positions, 1.0 / config.rope_base**exponents)
         for index, layer in enumerate(self.layers):
             assert isinstance(layer, LmLayer)
             x, qkv = ops.rms_bridge(x, branch, layer.attention_norm, config.norm_eps, layer.qkv)

@@ -26,6 +26,11 @@ class Ops:
     through the first product of the other. It returns the new x, and that product.
     """
 
+    def embed(self, table: Tensor, ids: Tensor, positions: Tensor, rates: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The LM's input, and the cosines and sines of its rotary angles."""
+        angles = positions[..., None] * rates
+        return functional.embedding(ids, table).float(), angles.cos(), angles.sin()
+
     def rms_bridge(
         self, x: Tensor, branch: Branch | None, weight: Tensor, eps: float, linear: nn.Linear, swiglu: bool = False
     ) -> tuple[Tensor, Tensor]:

@@ -41,7 +41,8 @@ class KernelSet:
 def kernels_for(platform: Platform) -> KernelSet:
     if library := platform.native:
         attention = partial(NativeLmAttention, library), partial(NativeFlowContext, library)
-        return KernelSet(NativeOps(library), host.sample, *attention, None, partial(NativeWholeContext, library))
+        ops = NativeOps(library)
+        return KernelSet(ops, ops.sample, *attention, None, partial(NativeWholeContext, library))
     if platform.device.type == "cpu" and not (platform.triton or platform.static):
         if platform.dtype == torch.float32:  # NumPy has no bfloat16
             return KernelSet(HostOps(), host.sample, host_lm_attention, PagedFlowContext)

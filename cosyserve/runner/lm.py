@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -12,14 +13,17 @@ from cosyserve.models.lm import Lm
 from cosyserve.models.ops import Ops
 from cosyserve.runner.graphs import buckets, round_up
 from cosyserve.runner.kernel_set import kernels_for, table_width
+from cosyserve.runner.kernels.native.layers import PANEL
 from cosyserve.runner.lane import Lane, Pending
 from cosyserve.runner.lm_attention import BLOCK_SIZE, LmBatch
+from cosyserve.runner.lm_replay import ReplayedStep
 from cosyserve.runner.platforms import Platform
 from cosyserve.sampling.params import HISTORY, Column
 
 LAST_TOKEN = -1  # as an id: the token that the row's previous step sampled, which the host may not have yet
 USUAL_BLOCKS = 16
 MOST_BLOCKS = 128  # a longer sequence works too, at the price of a graph of its own
+MOST_REPLAYED_ROWS = 4  # a recording keeps every layer's tensors, and with more rows Python's share is small
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,7 @@ class LmRunner:
         self.cache = torch.empty(shape, dtype=platform.dtype, device=platform.device)
         self._history = torch.zeros(slots + 1, HISTORY, dtype=torch.int64, device=platform.device)
         self._buckets = buckets(step_tokens)
+        self._replayed: dict[int, ReplayedStep] = {}
         self._lane = Lane(platform, urgent=True)  # its kernels are short, and every chunk waits for 25 steps
         self.stepper = self._kernels.stepper("LM", self._step, platform)
 
@@ -61,6 +66,9 @@ class LmRunner:
             if row.draw and row.history:
                 self._restore_history(row.draw[0][Column.SLOT], row.history)
         size = sum(len(row.ids) for row in rows)
+        if replayed := size == len(rows) and self._replayed_step(rows):
+            with self.stepper.around():
+                return replayed(rows)[::-1]
         # torch's attention pads every row to the longest, which a bucket would make far too long.
         bucketed = self._platform.triton or size == len(rows)
         logits, tokens = self.stepper(*self._inputs(rows, size, bucketed), bucketed=bucketed)
@@ -79,6 +87,16 @@ class LmRunner:
                     rows = [LmRow(own, 0, [block], None) for block, own in enumerate(ids.tolist())]
                     self.stepper(*self._inputs(rows, size))
             self._platform.wait()
+
+    def _replayed_step(self, rows: Sequence[LmRow]) -> ReplayedStep | None:
+        if not self._platform.native or len(rows) > MOST_REPLAYED_ROWS or self.lm.config.hidden % PANEL:
+            return None  # at such a width SwiGLU is torch's, which a recording would leave out
+        if not all(row.draw and row.ids[0] != LAST_TOKEN and len(row.blocks) <= MOST_BLOCKS for row in rows):
+            return None
+        if len(rows) not in self._replayed:
+            step = partial(self._forward, self._kernels.ops)
+            self._replayed[len(rows)] = ReplayedStep(self._platform.native, step, len(rows), MOST_BLOCKS)
+        return self._replayed[len(rows)]
 
     def _block(self, number: int) -> Tensor:
         return self.cache.narrow(1, number * BLOCK_SIZE, BLOCK_SIZE)
@@ -118,9 +136,13 @@ class LmRunner:
         ids, positions, rows, offsets = tokens
         previous = self._history[integers[:, Column.SLOT], (integers[:, Column.POSITION] - 1) % HISTORY]
         ids = torch.where(ids == LAST_TOKEN, previous[rows.clamp(max=len(previous) - 1)], ids)
-        attend = self._kernels.lm_attention(
-            self.lm.config, self.cache, LmBatch(positions, rows, offsets, queries, table)
-        )
+        batch = LmBatch(positions, rows, offsets, queries, table)
+        return self._forward(ops, ids, batch, integers, floats, queries[:, -1])
+
+    def _forward(
+        self, ops: Ops, ids: Tensor, batch: LmBatch, integers: Tensor, floats: Tensor, wanted: Tensor | None = None
+    ) -> tuple[Tensor, ...]:
+        attend = self._kernels.lm_attention(self.lm.config, self.cache, batch)
         with np.errstate(all="ignore"):  # for NumPy's kernels: it is the sampler that reports a NaN
-            logits = self.lm(ids, positions, attend, ops, queries[:, -1])
+            logits = self.lm(ids, batch.positions, attend, ops, wanted)
         return logits, self._kernels.sample(logits, self._history, integers, floats)

@@ -14,18 +14,20 @@ import torch
 from cosyserve import CheckpointError, Engine, WeightsMismatchError
 from cosyserve.assets import ASSETS
 from cosyserve.cli.main import main
-from cosyserve.models.config import FlowConfig
+from cosyserve.models.config import FlowConfig, LmConfig
 from cosyserve.models.flow import Flow
+from cosyserve.models.lm import Lm
 from cosyserve.options import EngineOptions
 from cosyserve.runner.flow import FlowSolver
 from cosyserve.runner.kernels.native import library
-from cosyserve.runner.kernels.native.layers import NativeLinear
+from cosyserve.runner.kernels.native.layers import Bits, NativeLinear
 from cosyserve.runner.lm import LmRow, LmRunner
+from cosyserve.runner.lm_replay import ReplayedStep
 from cosyserve.runner.platforms import choose_platform
 from tests.crowd import crowd, run_with_mels
 from tests.folders import changed_starter
 from tests.parity import measure, measure_full
-from tests.support import CPU, ROOMY, SMALL, build_loop, error, random_ids, record_calls, spoil
+from tests.support import CPU, ROOMY, SMALL, build_loop, error, random_ids, record_calls, sampling, spoil
 
 TEXT = "The next train leaves from the far platform."
 BFLOAT16 = replace(CPU, dtype=torch.bfloat16)
@@ -73,6 +75,45 @@ def test_logits_are_the_same_bits_however_an_input_is_cut_and_on_any_number_of_t
         return logits
 
     assert torch.equal(last_logits(1, []), last_logits(3, [1, 33, 69], other))
+
+
+@pytest.mark.parametrize("hidden", [48, 40], ids=["replayed", "with a step in torch"])
+def test_a_replayed_step_gives_the_bits_of_a_plain_one(native, monkeypatch, hidden):
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        lm = Lm(LmConfig(64, 2, 2, 1, hidden, 10, 90)).requires_grad_(False)
+        lm.embedding.data = torch.randn_like(lm.embedding).bfloat16()
+    for name, linear in list(lm.named_modules()):
+        if isinstance(linear, torch.nn.Linear):
+            lm.set_submodule(name, NativeLinear(linear.weight, linear.bias, Bits.W8_X16, native.native))
+
+    def steps():
+        runner, starts, results = LmRunner(lm, native, 3, 6, 64), [0, 0, 0], []
+        for step in range(60):  # the batch changes, rows change places, and each outgrows its first block
+            slots = [(step + row) % 3 for row in range(3)][: 1 + step % 4]
+            draws = [sampling(slot).draw(slot, 0, starts[slot], 90) for slot in slots]
+            rows = [LmRow([step + s], starts[s], [5 - s, s], draw) for s, draw in zip(slots, draws, strict=True)]
+            results += [tensor.clone() for tensor in runner.run(rows)]
+            starts = [start + (slot in slots) for slot, start in enumerate(starts)]
+        return results
+
+    replays = record_calls(monkeypatch, ReplayedStep, "__call__")
+    ours = steps()
+    assert len(replays) == (60 if hidden == 48 else 0)
+    monkeypatch.setattr("cosyserve.runner.lm.MOST_REPLAYED_ROWS", 0)
+    assert all(map(torch.equal, ours, steps()))
+
+
+def test_a_recording_takes_no_other_thread_s_calls(native):
+    layer, x = NativeLinear(torch.ones(16, 64), None, Bits.W8_X8, native.native), torch.ones(1, 64)
+    with ThreadPoolExecutor(1) as pool:
+        replay, (theirs, ours) = native.native.record(
+            lambda: (pool.submit(lambda: layer(x).clone()).result(), layer(x))
+        )
+    assert torch.equal(theirs, layer(x))
+    x *= 2
+    replay()
+    assert torch.equal(ours, 2 * theirs)
 
 
 def test_a_seed_sounds_the_same_on_a_first_call_a_later_one_and_another_start(native, tmp_path, monkeypatch):

@@ -17,6 +17,7 @@ from cosyserve.runner.kernel_set import kernels_for
 from cosyserve.runner.kernels.native.layers import Bits, NativeConv, NativeLinear
 from cosyserve.runner.lm_attention import LmBatch
 from tests.runner.native.emulation import SETS, library_for
+from tests.sampler_checks import SamplerChecks, assert_gives_the_torch_versions_tokens
 from tests.support import CPU, error
 
 TOLERANCES = {Bits.W8_X8: 1.6e-2, Bits.W8_X16: 7e-3, Bits.W16_X16: 6e-4}
@@ -234,6 +235,28 @@ def test_a_nan_passes_through_the_flow_s_pages(library, int8, kind):
     context = kernels_for(replace(CPU, native=library)).flow_context(pages, batch)
     out = context.attend(0, qkv, *rotary_angles(torch.arange(50).expand(2, -1)))
     assert out[0, 7].isnan().any() and out[1].isfinite().all()
+
+
+def test_the_lm_s_input(agree, library):
+    table, rates = torch.randn(50, 72).bfloat16(), 1e6 ** -torch.linspace(0, 1, 12)
+    ids, positions = torch.tensor([49, 0, 7]), torch.tensor([0, 33, 9000])
+    agree(lambda kernels, _: kernels.ops.embed(table, ids, positions, rates), 1e-6)
+    outside = kernels_for(replace(CPU, native=library)).ops.embed(table, torch.tensor([50, -1, 3]), positions, rates)[0]
+    assert outside[:2].isnan().all() and outside[2].isfinite().all()
+
+
+def test_the_sampler_gives_the_torch_versions_tokens(library):
+    assert_gives_the_torch_versions_tokens(kernels_for(replace(CPU, native=library)).sample, "cpu", torch.float32, 400)
+
+
+class TestSampler(SamplerChecks):
+    @pytest.fixture
+    def sampler(self, native):
+        return kernels_for(native).sample, "cpu"
+
+    @pytest.fixture
+    def draws(self):
+        return 20000
 
 
 def test_a_wrong_tensor_is_refused_before_the_kernel_reads_it(native):

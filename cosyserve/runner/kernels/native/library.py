@@ -2,8 +2,11 @@
 
 import ctypes
 import struct
+import threading
 import weakref
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -11,21 +14,29 @@ from torch import Tensor
 from cosyserve.runner.kernels.native.build import INSTRUCTION_SETS, InstructionSet, library_path, this_machine
 
 Argument = Tensor | int | float | None
+Call = tuple[Any, bytes, tuple[Argument, ...]]  # a kernel, its struct, and what that points to
+T = TypeVar("T")
 
 # Each function's struct, field by field: q for a word or a pointer, d for a double.
 LAYOUTS = {
     "pack": "8q",
     "linear": "12qd4q",
-    "normalise": "5qdq",
+    "normalise": "6qd2q",
     "convolve": "18q",
     "extend": "10q",
     "flow_attend": "15q",
     "lm_attend": "15q",
+    "embed": "11q",
+    "sample": "7q",
 }
 
 
 class NoKernelsError(Exception):
     """Why a library can't be used here."""
+
+
+class _Recording(threading.local):
+    calls: list[Call] | None = None
 
 
 class Library:
@@ -40,13 +51,34 @@ class Library:
         if not pool:
             raise OSError(f"{threads} threads can't be started")
         self._functions = {name: (library[name], struct.Struct(layout).pack) for name, layout in LAYOUTS.items()}
+        self._replay, self._recording = library.replay, _Recording()
         weakref.finalize(self, library.close_pool, pool).atexit = False
 
     def run(self, name: str, *arguments: Argument) -> None:
         """The fields of the function's struct, in order. Tensors must be contiguous, and of the types that it names."""
         function, pack = self._functions[name]
-        if function(self._pool, pack(*[a.data_ptr() if isinstance(a, Tensor) else a or 0 for a in arguments])):
+        packed = pack(*[a.data_ptr() if isinstance(a, Tensor) else a or 0 for a in arguments])
+        if (calls := self._recording.calls) is not None:
+            calls.append((function, packed, arguments))
+        elif function(self._pool, packed):
             raise MemoryError(f"The {name} kernel ran out of memory.")
+
+    def record(self, work: Callable[[], T]) -> tuple[Callable[[], None], T]:
+        """Notes the kernels that `work` calls, and runs none. The function runs them all, on the same tensors."""
+        calls: list[Call] = []
+        self._recording.calls = calls
+        try:
+            result = work()
+        finally:
+            self._recording.calls = None
+        addresses = [ctypes.cast(part, ctypes.c_void_p) for call in calls for part in call[:2]]
+        table = (ctypes.c_void_p * (len(addresses) + 2))(*addresses)
+
+        def replay(_kept_alive: object = calls) -> None:
+            if self._replay(self._pool, table):
+                raise MemoryError("A native kernel ran out of memory.")
+
+        return replay, result
 
 
 def runnable() -> list[InstructionSet]:

@@ -25,6 +25,23 @@ class NativeOps(Ops):
     def __init__(self, library: Library) -> None:
         self._library = library
 
+    def embed(self, table: Tensor, ids: Tensor, positions: Tensor, rates: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        if table.dtype is not torch.bfloat16:
+            raise ValueError(f"The native kernels can't read an embedding of {table.dtype}.")
+        ids, positions, half = ids.long().contiguous(), positions.long().contiguous(), len(rates)
+        x, cos, sin = (rates.new_empty(len(ids), width) for width in (table.shape[1], half, half))
+        self._library.run(
+            "embed", table, floats(rates, half), ids, positions, len(ids), *table.shape, half, x, cos, sin
+        )
+        return x, cos, sin
+
+    def sample(self, logits: Tensor, history: Tensor, integers: Tensor, draws: Tensor) -> Tensor:
+        """As `ras.sample`."""
+        logits, integers = floats(logits, logits.shape[1]), integers.long().contiguous()
+        tokens = integers.new_empty(len(logits))
+        self._library.run("sample", logits, *logits.shape, history, integers, floats(draws, 2), tokens)
+        return tokens
+
     def rms_bridge(
         self, x: Tensor, branch: Branch | None, weight: Tensor, eps: float, linear: nn.Linear, swiglu: bool = False
     ) -> tuple[Tensor, Tensor]:
@@ -42,10 +59,12 @@ class NativeOps(Ops):
 
     def add_rms_norm(self, x: Tensor, delta: Tensor | None, weight: Tensor, eps: float) -> tuple[Tensor, Tensor]:
         width = len(weight)
-        x = floats(x if delta is None else x + delta, width)
-        out = torch.empty_like(x)
-        self._library.run("normalise", x, x.numel() // width, width, floats(weight, width), None, eps, out)
-        return x, out
+        x, delta = floats(x, width), None if delta is None else floats(delta, width)
+        total, out = torch.empty_like(x), torch.empty_like(x)
+        self._library.run(
+            "normalise", x, delta, x.numel() // width, width, floats(weight, width), None, eps, total, out
+        )
+        return total, out
 
     def conv_mish(self, conv: Conv, joined: Tensor) -> Tensor:
         return cast(NativeConv, conv).forward(joined, mish=True)

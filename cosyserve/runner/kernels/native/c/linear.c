@@ -191,17 +191,19 @@ EXPORT int linear(Pool *pool, const Linear *of) {
 }
 
 typedef struct {
-    const float *x;
+    const float *x, *delta;  // `total` gets x + delta, or x alone where delta is NULL
     word rows, width;
     Norm norm;
-    float *out;
+    float *total, *out;
 } Normalising;
 
 EXPORT int normalise(Pool *pool, const Normalising *of) {
     for (word start = 0; start < of->rows * of->width; start += of->width) {
-        Moments moments = moments_of(&of->norm, of->x + start, of->width);
+        float *row = of->total + start;
+        for (word at = 0; at < of->width; at++) row[at] = of->x[start + at] + (of->delta ? of->delta[start + at] : 0);
+        Moments moments = moments_of(&of->norm, row, of->width);
         for (word at = 0; at < of->width; at += LANES)
-            store_some(of->out + start + at, normed(&of->norm, moments, of->x + start, at, of->width), of->width - at);
+            store_some(of->out + start + at, normed(&of->norm, moments, row, at, of->width), of->width - at);
     }
     return 0;
 }

@@ -78,6 +78,7 @@ static void attend_group(const void *job, word index) {
         for (word head = 0; head < group; head++) {
             const float *query = queries + head * size;
             if (size == 64) attend_block(64, query, keys, step, count, &softmax[head], out + head * size);  // unrolled
+            else if (size == 32) attend_block(32, query, keys, step, count, &softmax[head], out + head * size);
             else attend_block(size, query, keys, step, count, &softmax[head], out + head * size);
         }
     }
@@ -86,8 +87,9 @@ static void attend_group(const void *job, word index) {
 }
 
 EXPORT int lm_attend(Pool *pool, const Attention *of) {
-    word width = of->tokens * of->heads * of->size;
-    share(pool, write_token, of, of->tokens, 4 * width);
-    share(pool, attend_group, of, of->tokens * of->kv_heads, 8 * width * of->table_width * BLOCK_SIZE);
+    word width = of->heads * of->size, keys = 0;
+    for (word token = 0; token < of->tokens; token++) keys += of->positions[token] + 1;
+    share(pool, write_token, of, of->tokens, 4 * of->tokens * width);
+    share(pool, attend_group, of, of->tokens * of->kv_heads, 8 * keys * width);
     return 0;
 }

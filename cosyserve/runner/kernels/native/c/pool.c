@@ -157,3 +157,15 @@ EXPORT Pool *open_pool(word threads) {
     close_pool(pool);
     return NULL;
 }
+
+typedef struct {
+    int (*kernel)(Pool *pool, const void *arguments);
+    const void *arguments;
+} Call;
+
+// Runs recorded calls, up to one with no kernel.
+EXPORT int replay(Pool *pool, const Call *calls) {
+    for (; calls->kernel; calls++)
+        if (calls->kernel(pool, calls->arguments)) return 1;
+    return 0;
+}
