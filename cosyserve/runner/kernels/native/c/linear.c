@@ -156,13 +156,13 @@ static void multiply(const Job *job, word band, word first_panel, word panel_cou
 }
 
 static void run_group(const void *argument, word index) {
-    const Job *job = argument;
-    const Linear *of = job->of;
+    const Job copy = *(const Job *)argument, *job = &copy;  // copies, which the stores below can't change
+    const Linear linear = *job->of, *of = &linear;
     word band = index / job->groups, first = index % job->groups * PANELS, panels = ceil_div(job->outputs, LANES);
     word count = MIN(PANELS, panels - first), own = rows_in_band(job, band);
     _Alignas(LINE) float c[BAND][TILE_WIDTH], up[BAND][TILE_WIDTH];
-    multiply(job, band, first, count, c);
-    if (of->activation == SWIGLU) multiply(job, band, panels + first, count, up);
+    multiply(argument, band, first, count, c);
+    if (of->activation == SWIGLU) multiply(argument, band, panels + first, count, up);
     for (word row = 0; row < own; row++) {
         for (word p = 0; p < count; p++) {
             word column = (first + p) * LANES, left = job->outputs - column;

@@ -170,7 +170,8 @@ INLINE void float_tile(int rows, int panels, const FloatProduct *of, const float
     vec sums[ROWS][PANELS];
     UNROLL for (int r = 0; r < rows; r++)
         UNROLL for (int p = 0; p < panels; p++) sums[r][p] = load(c + r * of->c_row + p * LANES);
-    _Pragma("clang loop unroll_count(4)") for (word k = 0; k < of->depth; k++, b += of->b_depth) {
+    // Unrolled, a tile of four panels runs out of registers.
+    _Pragma("clang loop unroll_count(4 / PANELS)") for (word k = 0; k < of->depth; k++, b += of->b_depth) {
         vec values[PANELS];
         UNROLL for (int p = 0; p < panels; p++) values[p] = load(b + p * of->b_panel);
         UNROLL for (int r = 0; r < rows; r++)
