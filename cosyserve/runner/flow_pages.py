@@ -8,13 +8,11 @@ from torch import Tensor
 from cosyserve.models.config import CHUNK_FRAMES, FlowConfig
 from cosyserve.models.flow import CONV_REACH, HEAD_SIZE
 
-INT8_PEAK = 127
-
 
 class FlowPages:
     """Each guidance branch has its own part of a page, so the first axis counts those parts.
 
-    In 8 bits, each frame of each head has its own scale.
+    In whole numbers, of 8 or 16 bits, each frame of each head has its own scale.
     """
 
     def __init__(self, config: FlowConfig, count: int, dtype: torch.dtype, device: torch.device, int8: bool) -> None:
@@ -24,7 +22,8 @@ class FlowPages:
         )
         shape = *lead, config.blocks, 2, config.width // HEAD_SIZE, CHUNK_FRAMES
         self.keys_values = empty(*shape, HEAD_SIZE, dtype=torch.int8 if int8 else dtype)
-        self.scales = empty(shape, dtype=torch.float32) if int8 else None
+        self.scales = None if self.keys_values.is_floating_point() else empty(shape, dtype=torch.float32)
+        dtype = dtype if dtype.is_floating_point else torch.bfloat16
         self.tails = empty(*lead, 2, CONV_REACH, config.width, dtype=dtype)  # the position convolutions' last inputs
 
     @property
@@ -34,7 +33,8 @@ class FlowPages:
     def write(self, where: tuple[Tensor | int, ...], values: Tensor) -> None:
         """`where` indexes the leading axes."""
         if self.scales is not None:
-            self.scales[where] = scales = values.abs().amax(-1).float().clamp(min=1e-30) / INT8_PEAK
+            peak = torch.iinfo(self.keys_values.dtype).max
+            self.scales[where] = scales = values.abs().amax(-1).float().clamp(min=1e-30) / peak
             values = (values / scales[..., None] + 0.5).floor()
         self.keys_values[where] = values.to(self.keys_values.dtype)
 

@@ -47,7 +47,7 @@ class Platform:
 
     @property
     def page_dtype(self) -> torch.dtype:
-        return torch.bfloat16 if self.native else self.dtype
+        return torch.int16 if self.native else self.dtype
 
     @property
     def pitch_dtype(self) -> torch.dtype:

@@ -191,7 +191,7 @@ def test_lm_attention_over_scattered_blocks_with_nan_past_the_ends(agree, config
     agree(attend)
 
 
-@pytest.mark.parametrize("int8", [False, True], ids=["bfloat16", "int8"])
+@pytest.mark.parametrize("int8", [False, True], ids=["int16", "int8"])
 def test_flow_attention_over_shared_and_own_pages_that_held_nan(agree, int8):
     """Two streams share their first page. One goes on for six chunks, and both end on short ones."""
     config, tables = FlowConfig(width=128, blocks=2, steps=2, guidance=0), [[4, 0, 6, 2, 5, 1], [4, 3]]
@@ -199,7 +199,7 @@ def test_flow_attention_over_shared_and_own_pages_that_held_nan(agree, int8):
     given = [torch.randn(len(rows), rows[0][2], 4 * 128) for rows in steps]
 
     def attend(kernels, _):
-        dtype = torch.float32 if kernels.ops.__class__ is kernels_for(TWIN).ops.__class__ else torch.bfloat16
+        dtype = torch.float32 if kernels.ops.__class__ is kernels_for(TWIN).ops.__class__ else torch.int16
         pages, outputs = FlowPages(config, 7, dtype, CPU.device, int8), []
         for tensor in pages.tensors:
             tensor.fill_(torch.nan if tensor.is_floating_point() else 99)
@@ -223,10 +223,10 @@ def test_full_attention_over_rows_of_unequal_length(agree):
     agree(lambda kernels, _: kernels.whole_context(visible).attend(0, qkv.clone(), *rotary), 4e-3)
 
 
-@pytest.mark.parametrize("int8", [False, True], ids=["bfloat16", "int8"])
+@pytest.mark.parametrize("int8", [False, True], ids=["int16", "int8"])
 @pytest.mark.parametrize("kind", range(3), ids=["query", "key", "value"])
 def test_a_nan_passes_through_the_flow_s_pages(library, int8, kind):
-    pages = FlowPages(FlowConfig(width=64, blocks=1, steps=1, guidance=0), 2, torch.bfloat16, CPU.device, int8)
+    pages = FlowPages(FlowConfig(width=64, blocks=1, steps=1, guidance=0), 2, torch.int16, CPU.device, int8)
     batch, qkv = (
         FlowBatch(torch.tensor([[0], [1]]), torch.tensor([0, 0]), torch.tensor([50, 50])),
         torch.randn(2, 50, 192),

@@ -38,12 +38,12 @@ def _attend(library: Library, qkv: Tensor, cos: Tensor, sin: Tensor, heads: int,
 
 
 class NativeFlowContext(PagedFlowContext):
-    """On pages of bfloat16 or of bytes. It stores each tile of keys transposed, so no other context can read them."""
+    """On pages of whole numbers. It lays each tile out in its own way, so no other context can read them."""
 
     def __init__(self, library: Library, pages: FlowPages, batch: FlowBatch) -> None:
         super().__init__(pages, batch)
         self._library = library
-        if pages.keys_values.dtype not in (torch.bfloat16, torch.int8):
+        if pages.keys_values.dtype not in (torch.int16, torch.int8):
             raise ValueError(f"The native kernels can't read pages of {pages.keys_values.dtype}.")
 
     @cached_property
@@ -55,7 +55,7 @@ class NativeFlowContext(PagedFlowContext):
         cache, scales = self._pages.keys_values, self._pages.scales
         _, steps, blocks, _, heads, _, _ = cache.shape
         tiles = steps * blocks * 2 * heads, (self.step * blocks + block) * 2 * heads
-        return _attend(self._library, qkv, cos, sin, heads, cache, scales, *tiles, *self._places)
+        return _attend(self._library, qkv, cos, sin, heads, cache, cache.itemsize, scales, *tiles, *self._places)
 
 
 class NativeWholeContext(WholeContext):
@@ -67,6 +67,7 @@ class NativeWholeContext(WholeContext):
 
     def attend(self, block: int, qkv: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
         rows, chunks, heads = len(qkv), -(-qkv.shape[1] // CHUNK_FRAMES), qkv.shape[2] // (3 * HEAD_SIZE)
-        pages = torch.empty(rows * chunks, 2 * heads, CHUNK_FRAMES, HEAD_SIZE, dtype=torch.bfloat16)
+        pages = torch.empty(rows * chunks, 2 * heads, CHUNK_FRAMES, HEAD_SIZE, dtype=torch.int16)
+        scales = qkv.new_empty(pages.shape[:-1])
         places = torch.arange(rows * chunks), chunks, torch.zeros_like(self._lengths), self._lengths
-        return _attend(self._library, qkv, cos, sin, heads, pages, None, 2 * heads, 0, *places)
+        return _attend(self._library, qkv, cos, sin, heads, pages, pages.itemsize, scales, 2 * heads, 0, *places)

@@ -24,7 +24,7 @@ LAYOUTS = {
     "normalise": "6qd2q",
     "convolve": "18q",
     "extend": "10q",
-    "flow_attend": "15q",
+    "flow_attend": "16q",
     "lm_attend": "15q",
     "embed": "11q",
     "sample": "7q",

@@ -1,7 +1,7 @@
-// The flow's attention over its pages, which hold bfloat16, or bytes with a scale for each frame.
-// A tile is one head's keys or values in one page. Values lie as [frame][channel], and keys the other way round.
+// The flow's attention over its pages, which hold whole numbers of 16 or 8 bits, with a scale for each frame.
+// A tile is one head's keys or values in one page. The products take two numbers at a time, so keys lie as
+// [channel / 2][frame][2], and values as [frame / 2][channel][2].
 #include "pool.h"
-#include "softmax.h"
 #include "tile.h"
 
 enum {
@@ -9,9 +9,13 @@ enum {
     HEAD = 64,
     TILE = FRAMES * HEAD,
     HEAD_PARTS = HEAD / LANES,
-    SPAN_PAGES = 4,  // widened to float32 at a time
+    SPAN_PAGES = 4,  // whose scores are held at a time
     SPAN = SPAN_PAGES * FRAMES,
     SPAN_ROOM = (SPAN + LANES - 1) / LANES * LANES,
+    // The largest numbers for which a head's sum of queries times keys, and a page's of weights times values, fit 32 bits.
+    KEY_PEAK = 5792,
+    WEIGHT_PEAK = INT16_MAX,
+    VALUE_PEAK = 1310,
 };
 
 typedef struct {
@@ -19,7 +23,8 @@ typedef struct {
     const float *cos, *sin;  // [rows][frames][HEAD / 2]
     word rows, frames, heads;
     void *pages;
-    float *scales;  // [tiles][FRAMES], or NULL for bfloat16
+    word size;  // of a number there, in bytes
+    float *scales;  // [tiles][FRAMES]
     word page_tiles, first_tile;  // in a page, and before this step's and block's
     const word *table;  // [rows][table_width]
     word table_width;
@@ -55,129 +60,166 @@ INLINE void read_new(const Attention *of, Place at, word frame, word kind, float
     }
 }
 
-// Rounds a frame to bytes, and returns their scale, which carries any NaN.
-INLINE float to_bytes(const float from[HEAD], int8_t to[HEAD]) {
+// x·factor, to the nearest whole numbers.
+INLINE void store_whole(int16_t *to, vec x, vec factor) {
+    hvec whole = __builtin_convertvector((uvec)fused(x, factor, ROUNDER), hvec);
+    memcpy(to, &whole, sizeof whole);
+}
+
+// Rounds a frame so that its largest number is `peak`, and returns their scale, which carries any NaN.
+INLINE float round_frame(const float from[HEAD], float peak, int16_t to[HEAD]) {
     vec peaks = 1e-30f, spoiled = 0;
     for (int at = 0; at < HEAD; at += LANES)
         peaks = larger(peaks, magnitude(load(from + at))), spoiled += load(from + at) * 0;
-    float scale = largest(peaks) / 127 + total(spoiled);
-    for (int at = 0; at < HEAD; at += LANES) {
-        bvec bytes = __builtin_convertvector((ivec)fused(load(from + at), 1 / scale, ROUNDER), bvec);
-        memcpy(to + at, &bytes, sizeof bytes);
-    }
-    return scale;
-}
-
-INLINE void to_bfloat16(const float from[HEAD], uint16_t to[HEAD]) {
-    for (int at = 0; at < HEAD; at += LANES) {
-        vec v = load(from + at);
-        uvec bits = (uvec)v, rounded = v == v ? (bits + 0x7fff + (bits >> 16 & 1)) >> 16 : (uvec)0x7fc0;
-        hvec halves = __builtin_convertvector(rounded, hvec);
-        memcpy(to + at, &halves, sizeof halves);
-    }
+    float scale = largest(peaks) / peak;
+    for (int at = 0; at < HEAD; at += LANES) store_whole(to + at, load(from + at), 1 / scale);
+    return scale + total(spoiled);
 }
 
 // Fills the whole page, so that nothing of an earlier owner's is left.
 static void write_page(const void *job, word index) {
-    const Attention *of = job;
+    const Attention own = *(const Attention *)job, *of = &own;  // which the stores below can't change
     Place at = place_of(of, index);
+    word chunk = of->first_chunk[at.row] + at.chunk, frames = MIN(at.frames, of->lengths[at.row] - chunk * FRAMES);
     for (word kind = 1; kind <= 2; kind++) {
-        word tile = tile_of(of, at, of->first_chunk[at.row] + at.chunk, kind == 2);
-        int8_t *bytes = (int8_t *)of->pages + tile * TILE;
-        uint16_t *halves = (uint16_t *)of->pages + tile * TILE;
+        word tile = tile_of(of, at, chunk, kind == 2);
+        float peak = of->size == 1 ? INT8_MAX : kind == 1 ? KEY_PEAK : VALUE_PEAK;
+        _Alignas(LINE) int16_t rounded[FRAMES][HEAD], paired[TILE];
         for (word frame = 0; frame < FRAMES; frame++) {
             float plain[HEAD] = {0};
-            if (frame < at.frames) read_new(of, at, frame, kind, plain);
-            if (of->scales) {
-                int8_t key[HEAD];
-                of->scales[tile * FRAMES + frame] = to_bytes(plain, kind == 2 ? bytes + frame * HEAD : key);
-                for (int i = 0; kind == 1 && i < HEAD; i++) bytes[i * FRAMES + frame] = key[i];
-            } else {
-                uint16_t key[HEAD];
-                to_bfloat16(plain, kind == 2 ? halves + frame * HEAD : key);
-                for (int i = 0; kind == 1 && i < HEAD; i++) halves[i * FRAMES + frame] = key[i];
-            }
+            if (frame < frames) read_new(of, at, frame, kind, plain);
+            of->scales[tile * FRAMES + frame] = round_frame(plain, peak, rounded[frame]);
         }
+        int16_t *to = of->size == 1 ? paired : (int16_t *)of->pages + tile * TILE;
+        for (word i = 0; kind == 1 && i < HEAD; i += 2)
+            for (word frame = 0; frame < FRAMES; frame++) memcpy(to + i * FRAMES + 2 * frame, rounded[frame] + i, 4);
+        for (word frame = 0; kind == 2 && frame < FRAMES; frame += 2, to += 2 * HEAD)
+            for (word i = 0; i < HEAD; i++) to[2 * i] = rounded[frame][i], to[2 * i + 1] = rounded[frame + 1][i];
+        for (word i = 0; of->size == 1 && i < TILE; i++) ((int8_t *)of->pages)[tile * TILE + i] = paired[i];
     }
 }
 
-// Sixteen stored numbers, before any scale.
-INLINE vec widen(const Attention *of, word at) {
-    if (of->scales) {
-        bvec bytes;
-        memcpy(&bytes, (const int8_t *)of->pages + at, sizeof bytes);
-        return __builtin_convertvector(bytes, vec);
-    }
-    hvec halves;
-    memcpy(&halves, (const uint16_t *)of->pages + at, sizeof halves);
-    return (vec)(__builtin_convertvector(halves, uvec) << 16);
+// Sixteen pairs.
+INLINE void read_pairs(const Attention *of, word at, Pair *to) {
+    if (of->size == 2) return (void)memcpy(to, (const int16_t *)of->pages + at, LANES * sizeof(Pair));
+    int8_t __attribute__((ext_vector_type(32))) bytes;
+    memcpy(&bytes, (const int8_t *)of->pages + at, sizeof bytes);
+    __auto_type wide = __builtin_convertvector(bytes, int16_t __attribute__((ext_vector_type(32))));
+    memcpy(to, &wide, sizeof wide);
 }
 
 typedef struct {
-    float keys[HEAD][SPAN_ROOM], values[HEAD_PARTS][SPAN][LANES];
+    Pair keys[HEAD / 2][SPAN_ROOM], values[SPAN_PAGES][TILE / 2];
+    float key_scales[SPAN_ROOM];
+    // A value's scale is its share times its page's unit. Weights are multiplied by the shares before their rounding.
+    float shares[SPAN_ROOM], units[SPAN_PAGES];
 } Span;
 
 static void read_page(const Attention *shared, Place at, word chunk, Span *span) {
-    const Attention own = *shared, *of = &own;  // which the stores below can't change
+    const Attention own = *shared, *of = &own;
     word keys = tile_of(of, at, chunk, false), values = tile_of(of, at, chunk, true);
-    word start = chunk % SPAN_PAGES * FRAMES;
-    for (word channel = 0; channel < HEAD; channel++) {
+    word page = chunk % SPAN_PAGES, start = page * FRAMES;
+    for (word pair = 0; pair < HEAD / 2; pair++) {
         UNROLL for (word next = 0; next < FRAMES; next += LANES) {
             word frame = MIN(next, FRAMES - LANES);
-            vec v = widen(of, keys * TILE + channel * FRAMES + frame);
-            store(span->keys[channel] + start + frame, of->scales ? v * load(of->scales + keys * FRAMES + frame) : v);
+            read_pairs(of, keys * TILE + 2 * (pair * FRAMES + frame), span->keys[pair] + start + frame);
         }
     }
-    for (word frame = 0; frame < FRAMES; frame++) {
-        UNROLL for (word part = 0; part < HEAD_PARTS; part++) {
-            vec v = widen(of, values * TILE + frame * HEAD + part * LANES);
-            store(span->values[part][start + frame], of->scales ? v * of->scales[values * FRAMES + frame] : v);
-        }
+    for (word i = 0; i < TILE / 2; i += LANES) read_pairs(of, values * TILE + 2 * i, span->values[page] + i);
+    memcpy(span->key_scales + start, of->scales + keys * FRAMES, FRAMES * sizeof(float));
+    const float *scales = of->scales + values * FRAMES;
+    vec peaks = 0, spoiled = 0;
+    UNROLL for (word next = 0; next < FRAMES; next += LANES) {
+        vec some = load(scales + MIN(next, FRAMES - LANES));
+        peaks = larger(peaks, some), spoiled += some * 0;
     }
+    float peak = largest(peaks) + total(spoiled);
+    span->units[page] = peak / WEIGHT_PEAK;
+    for (word frame = 0; frame < FRAMES; frame++) span->shares[start + frame] = scales[frame] / peak * WEIGHT_PEAK;
 }
 
 // One frame's share of the tiles in a span.
 INLINE void prefetch_span(const Attention *of, Place at, word first, word frame) {
-    word size = of->scales ? sizeof(int8_t) : sizeof(uint16_t);
     for (word key = first; key < MIN(first + SPAN, of->lengths[at.row]); key += FRAMES) {
         for (word values = 0; values < 2; values++) {
-            word start = (tile_of(of, at, key / FRAMES, values) * TILE + frame * HEAD) * size;
-            for (word byte = 0; byte < HEAD * size; byte += LINE) prefetch((const char *)of->pages + start + byte);
+            word place = tile_of(of, at, key / FRAMES, values) * FRAMES + frame;
+            const char *start = (const char *)of->pages + place * HEAD * of->size;
+            prefetch(start), prefetch(start + HEAD * of->size - 1), prefetch(of->scales + place);
         }
     }
+}
+
+// 2^x for x up to 0, good to one part in 10⁴, and never over 1. It stops at 2^-40, far above the subnormal numbers.
+INLINE vec rough_power(vec x) {
+    x = larger(-40.0f, x);
+    vec shifted = x + ROUNDER, r = x - (shifted - ROUNDER);
+    vec series = fused(fused(fused(0.05517167f, r, 0.24261112f), r, 0.69326099f), r, 0.99992807f);
+    return series * (vec)(((uvec)shifted + 127) << 23);
+}
+
+// One query's softmax, which is given its scores a span at a time. They are in bits, not in nats.
+typedef struct {
+    vec sum;
+    float scale, best;
+} Softmax;
+
+// Turns `count` scores into rounded weights, and returns what the sum so far of weights times values must be multiplied by.
+INLINE float weigh(Softmax *state, const Span *span, float *scores, word count, int16_t *weights) {
+    const vec lanes = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    vec peaks = state->best, sums = 0;
+    for (word at = 0; at < count; at += LANES) {
+        vec some = load(scores + at) * load(span->key_scales + at) * state->scale;
+        if (at + LANES > count) some = lanes < (float)(count - at) ? some : (vec)-__builtin_inff();
+        store(scores + at, some);
+        peaks = larger(peaks, some);
+    }
+    float best = largest(peaks), kept = exponential((state->best - best) * 0.693147181f).x;
+    for (word at = 0; at < count; at += LANES) {
+        vec plain = rough_power(load(scores + at) - best);
+        store_whole(weights + at, plain, load(span->shares + at));
+        sums += plain;
+    }
+    state->best = best, state->sum = fused(state->sum, kept, sums);
+    return kept;
 }
 
 static void attend_head(const void *job, word index) {
     const Attention *of = job;
     Place at = place_of(of, index);
     _Alignas(LINE) Span span;
-    _Alignas(LINE) float queries[FRAMES][HEAD], scores[FRAMES][SPAN_ROOM], sums[FRAMES][HEAD] = {0};
+    _Alignas(LINE) Pair queries[FRAMES][HEAD / 2], weights[FRAMES][SPAN_ROOM / 2];
+    _Alignas(LINE) float scores[FRAMES][SPAN_ROOM], sums[FRAMES][HEAD] = {0};
     Softmax softmax[FRAMES];
     for (word frame = 0; frame < at.frames; frame++) {
-        read_new(of, at, frame, 0, queries[frame]);
-        for (int i = 0; i < HEAD; i++) queries[frame][i] *= 0.125f;  // 1 / √HEAD
-        softmax[frame] = NO_SCORES;
+        float plain[HEAD];
+        read_new(of, at, frame, 0, plain);
+        float scale = round_frame(plain, KEY_PEAK, (int16_t *)queries[frame]) * 0.180336880f;  // log₂e / √HEAD
+        softmax[frame] = (Softmax){0, scale, -__builtin_inff()};
     }
     for (word first = 0, length = of->lengths[at.row]; first < length; first += SPAN) {
-        word count = MIN(SPAN, length - first), panels = ceil_div(count, LANES);
-        for (word channel = 0; channel < HEAD; channel++) store(span.keys[channel] + (panels - 1) * LANES, 0);
+        word count = MIN(SPAN, length - first), panels = ceil_div(count, LANES), end = (panels - 1) * LANES;
+        for (word pair = 0; pair < HEAD / 2; pair++) memset(span.keys[pair] + end, 0, LANES * sizeof(Pair));
+        store(span.key_scales + end, 0), store(span.shares + end, 0);
         for (word key = first; key < first + count; key += FRAMES) read_page(of, at, key / FRAMES, &span);
-        memset(scores, 0, at.frames * sizeof scores[0]);
-        FloatProduct by_keys = {queries[0], span.keys[0], scores[0], HEAD, HEAD, SPAN_ROOM, LANES, SPAN_ROOM};
-        multiply_floats(by_keys, at.frames, panels);
+        PairProduct by_keys = {queries[0], span.keys[0], scores[0], HEAD / 2, HEAD / 2, SPAN_ROOM, SPAN_ROOM};
+        multiply_pairs(by_keys, at.frames, panels);
         bool last = first + SPAN >= length;  // then the next head's first span is read next
         Place next = {at.row, MIN(at.head + last, of->heads - 1)};
         for (word frame = 0; frame < at.frames; frame++) {
             prefetch_span(of, next, last ? 0 : first + SPAN, frame);
-            float kept = weigh(&softmax[frame], scores[frame], count);
+            float kept = weigh(&softmax[frame], &span, scores[frame], count, (int16_t *)weights[frame]);
             for (int i = 0; i < HEAD; i++) sums[frame][i] *= kept;
         }
-        FloatProduct by_values = {scores[0], span.values[0][0], sums[0], count, SPAN_ROOM, LANES, SPAN * LANES, HEAD};
-        multiply_floats(by_values, at.frames, HEAD_PARTS);
+        for (word page = 0; page * FRAMES < count; page++) {
+            word depth = ceil_div(MIN(FRAMES, count - page * FRAMES), 2);
+            PairProduct by_values = {weights[0] + page * FRAMES / 2, span.values[page], sums[0], depth,
+                                     SPAN_ROOM / 2, HEAD, HEAD, span.units[page], true};
+            multiply_pairs(by_values, at.frames, HEAD_PARTS);
+        }
     }
     for (word frame = 0; frame < at.frames; frame++) {
         float *to = of->out + ((at.row * of->frames + at.chunk * FRAMES + frame) * of->heads + at.head) * HEAD;
-        for (int i = 0; i < HEAD; i += LANES) store(to + i, load(sums[frame] + i) * (1 / softmax[frame].sum));
+        for (int i = 0; i < HEAD; i += LANES) store(to + i, load(sums[frame] + i) * (1 / total(softmax[frame].sum)));
     }
 }
 

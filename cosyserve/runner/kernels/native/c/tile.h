@@ -123,6 +123,30 @@ INLINE void sum_block(int rows, int panels, const InputBlock *x, const WeightBlo
 
 #endif
 
+typedef int32_t Pair __attribute__((may_alias));  // of 16-bit numbers
+
+// Sixteen pairs, each times `pair`, with both products added to a sum.
+INLINE ivec add_pairs(ivec sums, const Pair *pairs, Pair pair) {
+#if defined(KERNELS_VNNI)
+    __m512i held;
+    memcpy(&held, &sums, sizeof held);
+    held = _mm512_dpwssd_epi32(held, _mm512_loadu_si512(pairs), _mm512_set1_epi32(pair));
+    memcpy(&sums, &held, sizeof held);
+#elif defined(KERNELS_AVX2)
+    sums.lo += (__v8si)_mm256_madd_epi16(_mm256_loadu_si256((const void *)pairs), _mm256_set1_epi32(pair));
+    sums.hi += (__v8si)_mm256_madd_epi16(_mm256_loadu_si256((const void *)(pairs + 8)), _mm256_set1_epi32(pair));
+#elif defined(KERNELS_NEON)
+    int16x4_t both = vreinterpret_s16_s32(vdup_n_s32(pair));
+#define QUARTER(part, at)                                        \
+    {                                                            \
+        int16x4x2_t apart = vld2_s16((const void *)(pairs + at)); \
+        part = vmlal_lane_s16(vmlal_lane_s16(part, apart.val[0], both, 0), apart.val[1], both, 1); \
+    }
+    QUARTER(sums.lo.lo, 0) QUARTER(sums.lo.hi, 4) QUARTER(sums.hi.lo, 8) QUARTER(sums.hi.hi, 12)
+#endif
+    return sums;
+}
+
 // `call` is compiled once for each size of tile, with the constants `rows` and `panels` set.
 #define WITH_SIZE(r, p, call)                          \
     case (r) * 8 + (p):                                \
@@ -182,3 +206,28 @@ INLINE void float_tile(int rows, int panels, const FloatProduct *of, const float
 }
 
 void multiply_floats(FloatProduct of, word row_count, word panel_count);
+
+// The same on pairs of 16-bit numbers, which take half the time: c = a·b, or with `add`, c += scale·a·b.
+// Sums must fit 32 bits.
+typedef struct {
+    const Pair *a, *b;
+    float *c;
+    word depth, a_row, b_depth, c_row;
+    float scale;
+    bool add;
+} PairProduct;
+
+INLINE void pair_tile(int rows, int panels, const PairProduct *of, const Pair *a, const Pair *b, float *c) {
+    ivec sums[ROWS][PANELS] = {0};
+    _Pragma("clang loop unroll(disable)") for (word k = 0; k < of->depth; k++, b += of->b_depth)
+        UNROLL for (int r = 0; r < rows; r++)
+            UNROLL for (int p = 0; p < panels; p++)
+                sums[r][p] = add_pairs(sums[r][p], b + p * LANES, a[r * of->a_row + k]);
+    UNROLL for (int r = 0; r < rows; r++) UNROLL for (int p = 0; p < panels; p++) {
+        float *to = c + r * of->c_row + p * LANES;
+        vec sum = __builtin_convertvector(sums[r][p], vec);
+        store(to, of->add ? fused(sum, of->scale, load(to)) : sum);
+    }
+}
+
+void multiply_pairs(PairProduct of, word row_count, word panel_count);
