@@ -28,11 +28,11 @@ class PackedLinear(nn.Module):
         return out
 
 
-def pack_convs(network: nn.Module, platform: Platform) -> None:
+def pack_convs(network: nn.Module, platform: Platform, winograd: bool = False) -> None:
     for name, module in list(network.named_modules()):
         if type(module) is Conv:
             if platform.native:
-                network.set_submodule(name, NativeConv(module, platform.native))
+                network.set_submodule(name, NativeConv(module, platform.native, winograd))
             else:
                 module.pack()
 

@@ -69,7 +69,7 @@ class VocoderRunner:
         self.vocoder, self._platform, self._binding = vocoder, platform, binding
         device = platform.device
         self._noise = source.noise_table().to(device)
-        pack_convs(vocoder, platform)
+        pack_convs(vocoder, platform, winograd=True)
         self._shapes = [(LOOKAHEAD_FRAMES, MEL_BINS), *self._history_shapes()]
         size = sum(columns * width for columns, width in self._shapes)
         self._size = -(-size // 16) * 16  # rows that stay aligned

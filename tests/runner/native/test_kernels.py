@@ -41,11 +41,11 @@ def _seeded():
 def agree(library, native):
     """`function(kernels, packed)` returns tensors; `packed` makes a layer into one for those kernels."""
 
-    def check(function, tolerance=1e-5, bits=Bits.W8_X8):
+    def check(function, tolerance=1e-5, bits=Bits.W8_X8, winograd=False):
         def on(library):
             def packed(layer):
                 if isinstance(layer, Conv):
-                    return NativeConv(layer, library)
+                    return NativeConv(layer, library, winograd)
                 return NativeLinear(layer.weight.data, layer.bias, bits, library)
 
             return function(kernels_for(replace(CPU, native=library)), packed)
@@ -160,6 +160,26 @@ def test_a_weight_that_is_not_finite_is_not_rounded_into_a_number(library, bad):
 def test_convolutions(agree, shape, options, times):
     conv, x = Conv(*shape, **options), 10 * torch.randn(2, times, shape[0])
     agree(lambda kernels, packed: [packed(conv)(x), kernels.ops.conv_mish(packed(conv), 5 * x)])
+
+
+@pytest.mark.parametrize(
+    ("shape", "options", "times"),
+    [
+        ((80, 72, 11), {"dilation": 3}, 302),
+        ((18, 16, 16), {}, 101),
+        ((16, 18, 7), {"dilation": 5}, 2),
+        ((16, 16, 9), {}, 4),
+        ((16, 16, 17), {}, 101),
+        ((18, 16, 10), {"stride": 5}, 20),
+        ((32, 32, 7), {"groups": 2}, 9),
+    ],
+)
+def test_winograd_s_method_and_the_shapes_that_it_leaves_alone(agree, shape, options, times):
+    conv = Conv(*shape, **options)
+    joined = 10 * torch.randn(2, conv.reach + 1 + (times - 1) * conv.stride[0], shape[0])
+    x, history, alpha = torch.randn(2, times, shape[1]), torch.randn(2, 6, shape[1]), torch.rand(shape[1]) + 0.1
+    rest = x, history, torch.tensor([1, times]), alpha
+    agree(lambda kernels, packed: kernels.ops.conv_extend(packed(conv), joined, *rest), winograd=True)
 
 
 @pytest.mark.parametrize("width", [32, 18])

@@ -13,6 +13,7 @@ from cosyserve.runner.kernels.native.library import Library
 PANEL = 16  # columns that are stored together
 BLOCK = 64  # numbers that share a scale
 WEIGHT_BLOCK_BYTES = PANEL * (BLOCK + 4)
+WINOGRAD_TAPS = range(7, 17)  # fewer gain too little, and the kernel has no room for more
 
 Norm = tuple[Tensor | None, Tensor | None, float]  # gain, shift and epsilon; with no shift, it is an RMS norm
 NO_NORM: Norm = None, None, 0.0
@@ -83,13 +84,25 @@ class NativeLinear(nn.Module):
         return out
 
 
-class NativeConv(Conv):
-    """In float32."""
+def _evaluated(weight: Tensor) -> Tensor:
+    """Each four taps as a polynomial's values at the points of Winograd's method; see conv.c."""
+    points = np.array([0, 1, -1, 2, -2, 0.5, -0.5])
+    values = np.vander(points, 4, increasing=True) / (points[:, None] - points + np.eye(7)).prod(1, keepdims=True)
+    pieces = functional.pad(weight.detach(), (0, -weight.shape[2] % 4))
+    return torch.from_numpy(pieces.numpy().reshape(-1, 4) @ values.T).float().view(*weight.shape[:2], -1)
 
-    def __init__(self, conv: Conv, library: Library) -> None:
+
+class NativeConv(Conv):
+    """In float32. With `winograd`, a long filter takes half the multiplications, but then an output's last bits depend
+    on a few inputs that come after it.
+    """
+
+    def __init__(self, conv: Conv, library: Library, winograd: bool = False) -> None:
         shape = conv.kernel_size[0], conv.stride[0], 0, conv.dilation[0], conv.groups
         super().__init__(conv.in_channels, conv.out_channels, *shape, device="meta")
-        grouped = conv.weight.unflatten(0, (conv.groups, -1))
+        winograd = winograd and conv.kernel_size[0] in WINOGRAD_TAPS and conv.stride[0] == conv.groups == 1
+        self._kernel = "winograd" if winograd else "convolve"
+        grouped = (_evaluated(conv.weight) if winograd else conv.weight).unflatten(0, (conv.groups, -1))
         panels = functional.pad(grouped, (0, 0, 0, 0, 0, -grouped.shape[1] % PANEL)).unflatten(1, (-1, PANEL))
         self.weight = nn.Parameter(floats(panels.permute(0, 1, 4, 3, 2), PANEL), requires_grad=False)
         self.bias, self._library = conv.bias, library
@@ -116,7 +129,7 @@ class NativeConv(Conv):
         """With `alpha`, the result's snake fills the last columns of `joined`."""
         x, times = floats(x, self.in_channels), self.times(x)
         history = 0 if joined is None else joined.shape[1] - times
-        self._library.run("convolve", *self._fixed, x, *x.shape[:2], times, mish, residual, out, alpha, joined, history)
+        self._library.run(self._kernel, *self._fixed, x, *x.shape[:2], times, mish, residual, out, alpha, joined, history)
 
 
 def computes_correctly(library: Library) -> bool:

@@ -23,6 +23,7 @@ LAYOUTS = {
     "linear": "12qd4q",
     "normalise": "6qd2q",
     "convolve": "18q",
+    "winograd": "18q",
     "extend": "10q",
     "flow_attend": "16q",
     "lm_attend": "15q",
