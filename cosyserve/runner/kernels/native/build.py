@@ -34,7 +34,8 @@ INSTRUCTION_SETS = (  # the best first
         "vnni",
         "AVX-512 VNNI",
         "x86_64",
-        ("-mcpu=x86_64_v4+avx512vnni", "-mprefer-vector-width=512"),
+        # Without fast_dpwssd, the compiler makes two instructions of that one.
+        ("-mcpu=x86_64_v4+avx512vnni+fast_dpwssd", "-mprefer-vector-width=512"),
         (*_X86_V3, "avx512_f", "avx512_bw", "avx512_cd", "avx512_dq", "avx512_vl", "avx512_vnni"),
     ),
     InstructionSet("avx2", "AVX2", "x86_64", ("-mcpu=x86_64_v3",), _X86_V3),

@@ -109,10 +109,11 @@ INLINE void read_pairs(const Attention *of, word at, Pair *to) {
 }
 
 typedef struct {
-    Pair keys[HEAD / 2][SPAN_ROOM], values[SPAN_PAGES][TILE / 2];
+    Pair keys[HEAD / 2][SPAN_ROOM], widened[SPAN_PAGES][TILE / 2];
     float key_scales[SPAN_ROOM];
     // A value's scale is its share times its page's unit. Weights are multiplied by the shares before their rounding.
     float shares[SPAN_ROOM], units[SPAN_PAGES];
+    const Pair *values[SPAN_PAGES];  // in their pages, or in `widened` if those hold bytes
 } Span;
 
 static void read_page(const Attention *shared, Place at, word chunk, Span *span) {
@@ -125,7 +126,9 @@ static void read_page(const Attention *shared, Place at, word chunk, Span *span)
             read_pairs(of, keys * TILE + 2 * (pair * FRAMES + frame), span->keys[pair] + start + frame);
         }
     }
-    for (word i = 0; i < TILE / 2; i += LANES) read_pairs(of, values * TILE + 2 * i, span->values[page] + i);
+    span->values[page] = of->size == 1 ? span->widened[page] : (const Pair *)of->pages + values * TILE / 2;
+    for (word i = 0; of->size == 1 && i < TILE / 2; i += LANES)
+        read_pairs(of, values * TILE + 2 * i, span->widened[page] + i);
     memcpy(span->key_scales + start, of->scales + keys * FRAMES, FRAMES * sizeof(float));
     const float *scales = of->scales + values * FRAMES;
     vec peaks = 0, spoiled = 0;

@@ -91,28 +91,35 @@ static word rows_in_band(const Job *job, word band) {
     return MIN(job->band_rows, job->of->rows - band * job->band_rows);
 }
 
+// One block of a row, normed, balanced and rotated. `left` is the row's length from there on.
+INLINE void read_inputs(const Linear *of, Moments moments, const float *row, word start, word left, vec to[PARTS]) {
+    vec x[PARTS];
+    UNROLL for (int i = 0; i < PARTS; i++, start += LANES, left -= LANES)
+        x[i] = normed(&of->norm, moments, row, start, left) * load_some(of->weights.balance + start, left);
+    rotate(x);
+    UNROLL for (int i = 0; i < PARTS; i++) to[i] = x[i];
+}
+
 static void round_row(const void *argument, word index) {
     const Job *job = argument;
-    const Weights *w = &job->of->weights;
-    const Norm *norm = &job->of->norm;
-    const float *row = job->of->x + index * w->width;
+    const Linear linear = *job->of, *of = &linear;  // a copy, which the stores below can't change
+    const Weights *w = &of->weights;
+    const float *row = of->x + index * w->width;
     word band = index / job->band_rows;
     InputBlock *digits[2];
     for (word d = 0; d < w->input_digits; d++) {
         word place = band * BAND + d * rows_in_band(job, band) + index % job->band_rows;
         digits[d] = job->inputs + place / ROWS * ROWS * job->blocks + place % ROWS;
     }
-    Moments moments = moments_of(norm, row, w->width);
+    Moments moments = moments_of(&of->norm, row, w->width);
     for (word first = 0; first < job->blocks; first += STRETCH) {
         word count = MIN(STRETCH, job->blocks - first);
         vec x[STRETCH][PARTS];
         float scales[STRETCH];
         for (word block = 0; block < count; block++) {
-            UNROLL for (int i = 0; i < PARTS; i++) {
-                word at = (first + block) * BLOCK + i * LANES;
-                x[block][i] = normed(norm, moments, row, at, w->width) * load_some(w->balance + at, w->width - at);
-            }
-            rotate(x[block]);
+            word start = (first + block) * BLOCK, left = w->width - start;
+            if (left >= BLOCK) read_inputs(of, moments, row, start, BLOCK, x[block]);  // with no tests for the end
+            else read_inputs(of, moments, row, start, left, x[block]);
         }
         for (word d = 0; d < w->input_digits; d++) {
             for (word block = 0; block < count; block++)
@@ -161,6 +168,13 @@ static void run_group(const void *argument, word index) {
     word band = index / job->groups, first = index % job->groups * PANELS, panels = ceil_div(job->outputs, LANES);
     word count = MIN(PANELS, panels - first), own = rows_in_band(job, band);
     _Alignas(LINE) float c[BAND][TILE_WIDTH], up[BAND][TILE_WIDTH];
+    for (word row = 0; row < own; row++) {
+        for (word p = 0; p < count; p++) {
+            word at = (band * job->band_rows + row) * job->outputs + (first + p) * LANES;
+            if (of->residual) prefetch(of->residual + at);
+            prefetch(of->out + at);
+        }
+    }
     multiply(argument, band, first, count, c);
     if (of->activation == SWIGLU) multiply(argument, band, panels + first, count, up);
     for (word row = 0; row < own; row++) {
@@ -203,7 +217,7 @@ EXPORT int normalise(Pool *pool, const Normalising *of) {
         for (word at = 0; at < of->width; at++) row[at] = of->x[start + at] + (of->delta ? of->delta[start + at] : 0);
         Moments moments = moments_of(&of->norm, row, of->width);
         for (word at = 0; at < of->width; at += LANES)
-            store_some(of->out + start + at, normed(&of->norm, moments, row, at, of->width), of->width - at);
+            store_some(of->out + start + at, normed(&of->norm, moments, row, at, of->width - at), of->width - at);
     }
     return 0;
 }

@@ -6,13 +6,13 @@
 
 #if defined(KERNELS_AVX2)
 #include <immintrin.h>
-enum { PANELS = 1 };
+enum { PANELS = 1, SPARE_REGISTERS = false };
 #elif defined(KERNELS_VNNI)
 #include <immintrin.h>
-enum { PANELS = 4 };
+enum { PANELS = 2, SPARE_REGISTERS = true };  // for a tile's floats, beside its whole numbers
 #elif defined(KERNELS_NEON)
 #include <arm_neon.h>
-enum { PANELS = 1 };
+enum { PANELS = 1, SPARE_REGISTERS = false };
 #endif
 
 enum {
@@ -86,8 +86,8 @@ INLINE void sum_block(int rows, int panels, const InputBlock *x, const WeightBlo
 INLINE void sum_block(int rows, int panels, const InputBlock *x, const WeightBlock *w, word stride,
                       vec sums[][PANELS]) {
     __m512i held[ROWS][PANELS];
-    UNROLL for (int r = 0; r < rows; r++)  // volatile makes these loads, where copies would take the products' ports
-        UNROLL for (int p = 0; p < panels; p++) held[r][p] = _mm512_set1_epi32(*(const volatile int32_t *)&x[r].start);
+    UNROLL for (int r = 0; r < rows; r++)
+        UNROLL for (int p = 0; p < panels; p++) held[r][p] = _mm512_set1_epi32(x[r].start);
     _Pragma("clang loop unroll_count(4)") for (int q = 0; q < QUADS; q++) {
         __m512i values[PANELS];
         UNROLL for (int p = 0; p < panels; p++) values[p] = _mm512_loadu_si512(w[p * stride].values[q]);
@@ -155,7 +155,7 @@ INLINE ivec add_pairs(ivec sums, const Pair *pairs, Pair pair) {
             call;                                      \
         }                                              \
         break;
-#define WITH_ROWS(r, call) WITH_SIZE(r, 1, call) WITH_SIZE(r, 2, call) WITH_SIZE(r, 3, call) WITH_SIZE(r, 4, call)
+#define WITH_ROWS(r, call) WITH_SIZE(r, 1, call) WITH_SIZE(r, 2, call)
 #define FOR_SIZE(row_count, panel_count, call)                                                            \
     switch ((row_count) * 8 + (panel_count)) {                                                            \
         WITH_ROWS(1, call) WITH_ROWS(2, call) WITH_ROWS(3, call) WITH_ROWS(4, call) WITH_ROWS(5, call) \
@@ -166,21 +166,29 @@ typedef struct {
     word distance, first, end;
 } Ahead;
 
+INLINE void copy_tile(int rows, int panels, const float *from, float *to) {
+    UNROLL for (int r = 0; r < rows; r++) UNROLL for (int p = 0; p < panels; p++)
+        store(to + r * TILE_WIDTH + p * LANES, load(from + r * TILE_WIDTH + p * LANES));
+}
+
 // c += x·w over `depth` of the blocks, for x [blocks][ROWS], w [panels][blocks] and c [rows][TILE_WIDTH].
 INLINE void integer_tile(int rows, int panels, const InputBlock *x, const WeightBlock *w, word blocks, word depth,
                          Ahead ahead, float *c) {
+    float held[ROWS][TILE_WIDTH], *totals = SPARE_REGISTERS ? held[0] : c;
+    if (SPARE_REGISTERS) copy_tile(rows, panels, c, totals);
     for (word block = 0; block < depth; block++, x += ROWS, w++) {
         _Pragma("clang loop unroll(disable)") for (word line = ahead.first; line < ahead.end; line++)
             UNROLL for (int p = 0; p < panels; p++)
                 prefetch((const char *)(w + p * blocks + ahead.distance) + line * LINE);
-        __asm__ volatile("" ::: "memory");  // or the compiler keeps a copy of c, for which there are no registers
+        if (!SPARE_REGISTERS) __asm__ volatile("" ::: "memory");  // or the compiler keeps a copy of c all the same
         vec sums[ROWS][PANELS];
         sum_block(rows, panels, x, w, blocks, sums);
         UNROLL for (int r = 0; r < rows; r++) UNROLL for (int p = 0; p < panels; p++) {
-            float *to = c + r * TILE_WIDTH + p * LANES;
+            float *to = totals + r * TILE_WIDTH + p * LANES;
             store(to, fused(sums[r][p], x[r].scale, load(to)));
         }
     }
+    if (SPARE_REGISTERS) copy_tile(rows, panels, totals, c);
 }
 
 // A float32 product: c += a·b, for a [rows][depth] and b [panels][depth][LANES]. Steps are in floats.
@@ -194,7 +202,6 @@ INLINE void float_tile(int rows, int panels, const FloatProduct *of, const float
     vec sums[ROWS][PANELS];
     UNROLL for (int r = 0; r < rows; r++)
         UNROLL for (int p = 0; p < panels; p++) sums[r][p] = load(c + r * of->c_row + p * LANES);
-    // Unrolled, a tile of four panels runs out of registers.
     _Pragma("clang loop unroll_count(4 / PANELS)") for (word k = 0; k < of->depth; k++, b += of->b_depth) {
         vec values[PANELS];
         UNROLL for (int p = 0; p < panels; p++) values[p] = load(b + p * of->b_panel);
