@@ -10,7 +10,7 @@ enum { PLAIN, GELU, SWIGLU };
 enum {
     BAND = 20 * ROWS,  // rows of digits that a task takes through its panels; they stay in the second cache
     DEPTH = 16 / PANELS,  // blocks of each panel that all of a band's rows meet in turn; they stay in the first cache
-    NEAR = 4 / PANELS,  // how far ahead a lone tile prefetches, which keeps 4 KB on the way
+    NEAR = 4,  // how many blocks ahead a lone tile prefetches, which keeps 4 KB on the way
     STRETCH = 8,  // blocks of a row that take each stage of rounding together, so that their waits overlap
 };
 
@@ -138,13 +138,19 @@ static void multiply(const Job *job, word band, word first_panel, word panel_cou
     for (word d = 0; d < w->weight_digits; d++) {
         const WeightBlock *panel = w->blocks + (d * ceil_div(w->columns, LANES) + first_panel) * blocks;
         word count = d ? own : own * w->input_digits;  // two second digits' product is too small to matter
-        word each = ceil_div(lines, ceil_div(count, ROWS));
-        bool lone = count <= ROWS;  // and so bound by memory; several tiles prefetch the blocks that they meet next
-        for (word first = 0, depth; first < blocks; first += depth) {
-            depth = lone ? blocks : MIN(DEPTH, blocks - first);
-            word distance = lone ? NEAR : first + depth < blocks ? depth : PANELS * blocks - first;
+        const InputBlock *inputs = job->inputs + band * BAND * blocks;
+        if (count <= ROWS) {  // bound by memory, which is quickest read in one run
+            for (word p = 0; p < panel_count; p++, panel += blocks) {
+                Ahead ahead = {NEAR, 0, lines};
+                FOR_SIZE(count, 1, integer_tile(rows, panels, inputs, panel, blocks, blocks, ahead, c[0] + p * LANES))
+            }
+            continue;
+        }
+        word each = ceil_div(lines, ceil_div(count, ROWS));  // the tiles prefetch the blocks that they meet next
+        for (word first = 0; first < blocks; first += DEPTH) {
+            word depth = MIN(DEPTH, blocks - first), distance = first + depth < blocks ? depth : PANELS * blocks - first;
             for (word row = 0, line = 0; row < count; row += ROWS, line += each) {
-                const InputBlock *x = job->inputs + (band * BAND + row) * blocks + first * ROWS;
+                const InputBlock *x = inputs + row * blocks + first * ROWS;
                 Ahead ahead = {distance, line, MIN(lines, line + each)};
                 FOR_SIZE(MIN(ROWS, count - row), panel_count,
                          integer_tile(rows, panels, x, panel + first, blocks, depth, ahead, c[row]))
