@@ -134,6 +134,9 @@ class FlowRunner:
         self._context = GatheredContext if binding else kernels_for(platform).flow_context
         self._scratch = pages  # one more page, for padding
         self.pages = FlowPages(solver.config, pages + 1, platform.page_dtype, platform.device, int8)
+        if platform.native:  # on a virtual machine, a page's first use can add a quarter to its chunk's time
+            for tensor in self.pages.tensors:
+                tensor[: USUAL_PAGES * solver.branches].zero_()
         self.buckets = buckets(batch)
         self.stepper = kernels_for(platform).stepper("flow", self._step, platform)
 

@@ -12,7 +12,7 @@ enum {
     SPAN_PAGES = 4,  // whose scores are held at a time
     SPAN = SPAN_PAGES * FRAMES,
     SPAN_ROOM = (SPAN + LANES - 1) / LANES * LANES,
-    // The largest numbers for which a head's sum of queries times keys, and a page's of weights times values, fit 32 bits.
+    // With these, a head's sum of queries times keys fits 32 bits, and so does a page's sum of weights times values.
     KEY_PEAK = 5792,
     WEIGHT_PEAK = INT16_MAX,
     VALUE_PEAK = 1310,
@@ -160,13 +160,13 @@ INLINE vec rough_power(vec x) {
     return series * (vec)(((uvec)shifted + 127) << 23);
 }
 
-// One query's softmax, which is given its scores a span at a time. They are in bits, not in nats.
+// One query's softmax, which is given its scores a span at a time. `scale` makes them into powers of 2.
 typedef struct {
     vec sum;
     float scale, best;
 } Softmax;
 
-// Turns `count` scores into rounded weights, and returns what the sum so far of weights times values must be multiplied by.
+// Turns `count` scores into rounded weights. Returns what the sum so far of weights times values must be multiplied by.
 INLINE float weigh(Softmax *state, const Span *span, float *scores, word count, int16_t *weights) {
     const vec lanes = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
     vec peaks = state->best, sums = 0;

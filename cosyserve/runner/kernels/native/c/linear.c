@@ -108,7 +108,7 @@ static void round_row(const void *argument, word index) {
     word band = index / job->band_rows;
     InputBlock *digits[2];
     for (word d = 0; d < w->input_digits; d++) {
-        word place = band * BAND + d * rows_in_band(job, band) + index % job->band_rows;
+        word place = band * job->band_rows * w->input_digits + d * rows_in_band(job, band) + index % job->band_rows;
         digits[d] = job->inputs + place / ROWS * ROWS * job->blocks + place % ROWS;
     }
     Moments moments = moments_of(&of->norm, row, w->width);
@@ -138,7 +138,7 @@ static void multiply(const Job *job, word band, word first_panel, word panel_cou
     for (word d = 0; d < w->weight_digits; d++) {
         const WeightBlock *panel = w->blocks + (d * ceil_div(w->columns, LANES) + first_panel) * blocks;
         word count = d ? own : own * w->input_digits;  // two second digits' product is too small to matter
-        const InputBlock *inputs = job->inputs + band * BAND * blocks;
+        const InputBlock *inputs = job->inputs + band * job->band_rows * w->input_digits * blocks;
         if (count <= ROWS) {  // bound by memory, which is quickest read in one run
             for (word p = 0; p < panel_count; p++, panel += blocks) {
                 Ahead ahead = {NEAR, 0, lines};
@@ -148,7 +148,8 @@ static void multiply(const Job *job, word band, word first_panel, word panel_cou
         }
         word each = ceil_div(lines, ceil_div(count, ROWS));  // the tiles prefetch the blocks that they meet next
         for (word first = 0; first < blocks; first += DEPTH) {
-            word depth = MIN(DEPTH, blocks - first), distance = first + depth < blocks ? depth : PANELS * blocks - first;
+            word depth = MIN(DEPTH, blocks - first);
+            word distance = first + depth < blocks ? depth : PANELS * blocks - first;
             for (word row = 0, line = 0; row < count; row += ROWS, line += each) {
                 const InputBlock *x = inputs + row * blocks + first * ROWS;
                 Ahead ahead = {distance, line, MIN(lines, line + each)};
@@ -174,7 +175,7 @@ static void run_group(const void *argument, word index) {
     word band = index / job->groups, first = index % job->groups * PANELS, panels = ceil_div(job->outputs, LANES);
     word count = MIN(PANELS, panels - first), own = rows_in_band(job, band);
     _Alignas(LINE) float c[BAND][TILE_WIDTH], up[BAND][TILE_WIDTH];
-    for (word row = 0; row < own; row++) {
+    for (word row = 0; row < own; row++) {  // for the last loop, whose rows lie too far apart for the CPU to foresee
         for (word p = 0; p < count; p++) {
             word at = (band * job->band_rows + row) * job->outputs + (first + p) * LANES;
             if (of->residual) prefetch(of->residual + at);
@@ -199,7 +200,9 @@ static void run_group(const void *argument, word index) {
 
 EXPORT int linear(Pool *pool, const Linear *of) {
     const Weights *w = &of->weights;
-    Job job = {of, .blocks = ceil_div(w->width, BLOCK), .band_rows = BAND / w->input_digits};
+    // One stream's two guidance branches get a band each, so that a thread mostly reads rows that it wrote itself.
+    word band = of->rows * w->input_digits <= BAND ? BAND / 2 : BAND;
+    Job job = {of, .blocks = ceil_div(w->width, BLOCK), .band_rows = band / w->input_digits};
     job.outputs = of->activation == SWIGLU ? w->columns / 2 : w->columns;
     job.groups = ceil_div(job.outputs, TILE_WIDTH);
     job.inputs = malloc((of->rows * w->input_digits + ROWS) * job.blocks * sizeof(InputBlock));
