@@ -57,7 +57,9 @@ def library_for(name, folder):
         _need(SIMDE.exists(), "libsimde-dev")
         (folder / "simde").symlink_to(SIMDE)
         flags = "-shared", "-fPIC", "-DSIMDE_ENABLE_NATIVE_ALIASES", "-include", f"{folder}/simde/x86/avx512/dpbusd.h"
-        headers = [word for part in ("set1", "loadu", "dpwssd") for word in ("-include", f"{folder}/simde/x86/avx512/{part}.h")]
+        headers = [
+            word for part in ("set1", "loadu", "dpwssd") for word in ("-include", f"{folder}/simde/x86/avx512/{part}.h")
+        ]
         compile_sources(
             instructions._replace(flags=SETS["avx2"].flags), SYSTEMS["linux"], [*flags, *headers], folder / "vnni.so"
         )

@@ -237,6 +237,30 @@ def test_flow_attention_over_shared_and_own_pages_that_held_nan(agree, int8):
     agree(attend, 1.5e-2 if int8 else 4e-3)
 
 
+@pytest.mark.parametrize("case", ["largest sums", "sink", "loud frame"])
+def test_flow_attention_s_whole_numbers_neither_overflow_nor_lose_small_weights(agree, case):
+    qkv = torch.randn(1, 400, 3, 2, 64)
+    if case == "largest sums":  # every number is its frame's peak, and all weights are equal but the first key's
+        qkv[:], qkv[:, 0, 1] = 1, 0.5
+        qkv[:, 0, 2] = -1
+    elif case == "sink":  # as in trained networks: one key with a small value takes nine tenths of the weight
+        qkv[:, :, 0, :, 0], qkv[:, :, 1, :, 0], qkv[:, 0, 1, :, 0] = 8, 0, 9
+        qkv[:, 0, 2] /= 100
+    else:  # with almost no weight
+        qkv[:, :, 0, :, 0], qkv[:, 7, 1, :, 0] = 8, -20
+        qkv[:, 7, 2] *= 30
+    visible, rotary = torch.ones(1, 1, 1, 400).bool(), rotary_angles(torch.zeros(1, 400))
+    agree(lambda kernels, _: kernels.whole_context(visible).attend(0, qkv.flatten(2).clone(), *rotary), 4e-3)
+
+
+def test_what_pads_a_short_row_changes_no_bit_of_its_attention(library):
+    qkv, rotary = torch.randn(1, 120, 192), rotary_angles(torch.arange(120)[None])
+    context, visible = kernels_for(replace(CPU, native=library)).whole_context, torch.arange(120).view(1, 1, 1, -1) < 63
+    alone = context(visible[..., :63]).attend(0, qkv[:, :63], *(angles[:, :63] for angles in rotary))
+    qkv[:, 63:90], qkv[:, 90:] = 1e6, torch.nan
+    assert torch.equal(context(visible).attend(0, qkv, *rotary)[:, :63], alone)
+
+
 def test_full_attention_over_rows_of_unequal_length(agree):
     qkv, visible = torch.randn(2, 222, 384), torch.arange(222) < torch.tensor([222, 18])[:, None, None, None]
     rotary = rotary_angles(torch.arange(222).expand(2, -1))

@@ -129,7 +129,9 @@ class NativeConv(Conv):
         """With `alpha`, the result's snake fills the last columns of `joined`."""
         x, times = floats(x, self.in_channels), self.times(x)
         history = 0 if joined is None else joined.shape[1] - times
-        self._library.run(self._kernel, *self._fixed, x, *x.shape[:2], times, mish, residual, out, alpha, joined, history)
+        self._library.run(
+            self._kernel, *self._fixed, x, *x.shape[:2], times, mish, residual, out, alpha, joined, history
+        )
 
 
 def computes_correctly(library: Library) -> bool:

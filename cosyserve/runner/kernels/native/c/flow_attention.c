@@ -61,7 +61,7 @@ INLINE void read_new(const Attention *of, Place at, word frame, word kind, float
 }
 
 // x·factor, to the nearest whole numbers.
-INLINE void store_whole(int16_t *to, vec x, vec factor) {
+INLINE void store_whole(int16_t *to, vec x, float factor) {
     hvec whole = __builtin_convertvector((uvec)fused(x, factor, ROUNDER), hvec);
     memcpy(to, &whole, sizeof whole);
 }
@@ -137,8 +137,8 @@ static void read_page(const Attention *shared, Place at, word chunk, Span *span)
         peaks = larger(peaks, some), spoiled += some * 0;
     }
     float peak = largest(peaks) + total(spoiled);
-    span->units[page] = peak / WEIGHT_PEAK;
-    for (word frame = 0; frame < FRAMES; frame++) span->shares[start + frame] = scales[frame] / peak * WEIGHT_PEAK;
+    span->units[page] = peak;
+    for (word frame = 0; frame < FRAMES; frame++) span->shares[start + frame] = scales[frame] / peak;
 }
 
 // One frame's share of the tiles in a span.
@@ -152,7 +152,7 @@ INLINE void prefetch_span(const Attention *of, Place at, word first, word frame)
     }
 }
 
-// 2^x for x up to 0, good to one part in 10⁴, and never over 1. It stops at 2^-40, far above the subnormal numbers.
+// 2^x for x up to 0, good to one part in 10⁴. It stops at 2^-40, far above the subnormal numbers.
 INLINE vec rough_power(vec x) {
     x = larger(-40.0f, x);
     vec shifted = x + ROUNDER, r = x - (shifted - ROUNDER);
@@ -164,6 +164,9 @@ INLINE vec rough_power(vec x) {
 typedef struct {
     vec sum;
     float scale, best;
+    // The largest weight times share so far, which is rounded to WEIGHT_PEAK. Trained networks give most weight to a
+    // key whose value is small, and the other weights would be coarse if that one set the unit.
+    float top;
 } Softmax;
 
 // Turns `count` scores into rounded weights. Returns what the sum so far of weights times values must be multiplied by.
@@ -177,13 +180,17 @@ INLINE float weigh(Softmax *state, const Span *span, float *scores, word count, 
         peaks = larger(peaks, some);
     }
     float best = largest(peaks), kept = exponential((state->best - best) * 0.693147181f).x;
+    float before = state->top * kept;
+    peaks = before;
     for (word at = 0; at < count; at += LANES) {
-        vec plain = rough_power(load(scores + at) - best);
-        store_whole(weights + at, plain, load(span->shares + at));
-        sums += plain;
+        vec plain = rough_power(load(scores + at) - best), shared = plain * load(span->shares + at);
+        store(scores + at, shared);
+        sums += plain, peaks = larger(peaks, shared);
     }
-    state->best = best, state->sum = fused(state->sum, kept, sums);
-    return kept;
+    float top = largest(peaks);
+    for (word at = 0; at < count; at += LANES) store_whole(weights + at, load(scores + at), WEIGHT_PEAK / top);
+    *state = (Softmax){fused(state->sum, kept, sums), state->scale, best, top};
+    return before / top;
 }
 
 static void attend_head(const void *job, word index) {
@@ -197,7 +204,7 @@ static void attend_head(const void *job, word index) {
         float plain[HEAD];
         read_new(of, at, frame, 0, plain);
         float scale = round_frame(plain, KEY_PEAK, (int16_t *)queries[frame]) * 0.180336880f;  // log₂e / √HEAD
-        softmax[frame] = (Softmax){0, scale, -__builtin_inff()};
+        softmax[frame] = (Softmax){.scale = scale, .best = -__builtin_inff()};
     }
     for (word first = 0, length = of->lengths[at.row]; first < length; first += SPAN) {
         word count = MIN(SPAN, length - first), panels = ceil_div(count, LANES), end = (panels - 1) * LANES;
@@ -222,7 +229,8 @@ static void attend_head(const void *job, word index) {
     }
     for (word frame = 0; frame < at.frames; frame++) {
         float *to = of->out + ((at.row * of->frames + at.chunk * FRAMES + frame) * of->heads + at.head) * HEAD;
-        for (int i = 0; i < HEAD; i += LANES) store(to + i, load(sums[frame] + i) * (1 / total(softmax[frame].sum)));
+        float factor = softmax[frame].top / (WEIGHT_PEAK * total(softmax[frame].sum));
+        for (int i = 0; i < HEAD; i += LANES) store(to + i, load(sums[frame] + i) * factor);
     }
 }
 

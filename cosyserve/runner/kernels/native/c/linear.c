@@ -10,7 +10,6 @@ enum { PLAIN, GELU, SWIGLU };
 enum {
     BAND = 20 * ROWS,  // rows of digits that a task takes through its panels; they stay in the second cache
     DEPTH = 16 / PANELS,  // blocks of each panel that all of a band's rows meet in turn; they stay in the first cache
-    NEAR = 4,  // how many blocks ahead a lone tile prefetches, which keeps 4 KB on the way
     STRETCH = 8,  // blocks of a row that take each stage of rounding together, so that their waits overlap
 };
 
@@ -140,10 +139,8 @@ static void multiply(const Job *job, word band, word first_panel, word panel_cou
         word count = d ? own : own * w->input_digits;  // two second digits' product is too small to matter
         const InputBlock *inputs = job->inputs + band * job->band_rows * w->input_digits * blocks;
         if (count <= ROWS) {  // bound by memory, which is quickest read in one run
-            for (word p = 0; p < panel_count; p++, panel += blocks) {
-                Ahead ahead = {NEAR, 0, lines};
-                FOR_SIZE(count, 1, integer_tile(rows, panels, inputs, panel, blocks, blocks, ahead, c[0] + p * LANES))
-            }
+            for (word p = 0; p < panel_count; p++, panel += blocks)
+                FOR_SIZE(count, 1, integer_tile(rows, panels, inputs, panel, blocks, blocks, ALONE, c[0] + p * LANES))
             continue;
         }
         word each = ceil_div(lines, ceil_div(count, ROWS));  // the tiles prefetch the blocks that they meet next

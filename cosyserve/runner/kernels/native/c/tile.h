@@ -166,6 +166,13 @@ typedef struct {
     word distance, first, end;
 } Ahead;
 
+// For a tile that is the only one to read its weights.
+#ifdef KERNELS_VNNI
+#define ALONE ((Ahead){8, 0, 2})  // enough to lead the CPU's own prefetcher; on Zen 4, every line is a tenth slower
+#else
+#define ALONE ((Ahead){4, 0, sizeof(WeightBlock) / LINE})
+#endif
+
 INLINE void copy_tile(int rows, int panels, const float *from, float *to) {
     UNROLL for (int r = 0; r < rows; r++) UNROLL for (int p = 0; p < panels; p++)
         store(to + r * TILE_WIDTH + p * LANES, load(from + r * TILE_WIDTH + p * LANES));
