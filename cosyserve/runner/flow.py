@@ -38,6 +38,7 @@ from cosyserve.runner.platforms import Platform
 from cosyserve.threads import on_passing_thread
 
 USUAL_PAGES = 8
+TOUCHED_PAGES = 10  # a short prompt's and a short sentence's, which almost any use needs
 
 
 @dataclass(frozen=True)
@@ -136,7 +137,7 @@ class FlowRunner:
         self.pages = FlowPages(solver.config, pages + 1, platform.page_dtype, platform.device, int8)
         if platform.native:  # on a virtual machine, a page's first use can add a quarter to its chunk's time
             for tensor in self.pages.tensors:
-                tensor[: USUAL_PAGES * solver.branches].zero_()
+                tensor[: TOUCHED_PAGES * solver.branches].zero_()
         self.buckets = buckets(batch)
         self.stepper = kernels_for(platform).stepper("flow", self._step, platform)
 
