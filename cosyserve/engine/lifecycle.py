@@ -276,7 +276,7 @@ def choose_backends(options: EngineOptions, platform: Platform) -> tuple[Choice,
 
 
 def choose_limits(networks: Networks, platform: Platform, cache_gb: float | None) -> Limits:
-    """A CPU commits a cache's memory only as it is used."""
+    """A CPU commits most of a cache's memory only as it is used."""
     slots, wave_batch = (96, 32) if platform.is_gpu else (16, 8)
     free = platform.free_memory()
     budget = min(0.8 * free, free - GRAPH_BYTES) if platform.is_gpu else 0.6 * free

@@ -134,7 +134,9 @@ class FlowRunner:
         self._bound = BoundDit(binding) if binding else None
         self._context = GatheredContext if binding else kernels_for(platform).flow_context
         self._scratch = pages  # one more page, for padding
-        self.pages = FlowPages(solver.config, pages + 1, platform.page_dtype, platform.device, int8)
+        # Another back end would widen whole numbers at every step, and bfloat16 takes no more room.
+        dtype = torch.bfloat16 if binding and platform.native else platform.page_dtype
+        self.pages = FlowPages(solver.config, pages + 1, dtype, platform.device, int8)
         if platform.native:  # on a virtual machine, a page's first use can add a quarter to its chunk's time
             for tensor in self.pages.tensors:
                 tensor[: TOUCHED_PAGES * solver.branches].zero_()

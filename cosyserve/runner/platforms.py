@@ -16,7 +16,7 @@ import torch
 
 from cosyserve.errors import ConfigurationError
 from cosyserve.runner.driver import why_no_cuda
-from cosyserve.runner.kernels.native.layers import computes_correctly
+from cosyserve.runner.kernels.native.check import computes_correctly
 from cosyserve.runner.kernels.native.library import Library, NoKernelsError, load_library, runnable
 from cosyserve.threads import limit_torch, on_passing_thread, usable_threads
 

@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -14,6 +15,7 @@ from cosyserve.models.ops import Branch
 from cosyserve.runner.flow_attention import FlowBatch
 from cosyserve.runner.flow_pages import FlowPages
 from cosyserve.runner.kernel_set import kernels_for
+from cosyserve.runner.kernels.native.check import computes_correctly
 from cosyserve.runner.kernels.native.layers import Bits, NativeConv, NativeLinear
 from cosyserve.runner.lm_attention import LmBatch
 from tests.runner.native.emulation import SETS, library_for
@@ -237,7 +239,7 @@ def test_flow_attention_over_shared_and_own_pages_that_held_nan(agree, int8):
     agree(attend, 1.5e-2 if int8 else 4e-3)
 
 
-@pytest.mark.parametrize("case", ["largest sums", "sink", "loud frame"])
+@pytest.mark.parametrize("case", ["largest sums", "sink", "small weights", "silence", "loud frame"])
 def test_flow_attention_s_whole_numbers_neither_overflow_nor_lose_small_weights(agree, case):
     qkv = torch.randn(1, 400, 3, 2, 64)
     if case == "largest sums":  # every number is its frame's peak, and all weights are equal but the first key's
@@ -246,9 +248,14 @@ def test_flow_attention_s_whole_numbers_neither_overflow_nor_lose_small_weights(
     elif case == "sink":  # as in trained networks: one key with a small value takes nine tenths of the weight
         qkv[:, :, 0, :, 0], qkv[:, :, 1, :, 0], qkv[:, 0, 1, :, 0] = 8, 0, 9
         qkv[:, 0, 2] /= 100
+    elif case == "small weights":  # each is under half a unit of the first key's, and together they are 0.5%
+        qkv[:, :, :2], qkv[:, :, 2] = 0, 1
+        qkv[:, :, 0, :, 0], qkv[:, 0, 1, :, 0] = 8, 11.2
+    elif case == "silence":
+        qkv[:, 50:, 2] = qkv[:, :, 2, 1] = 0
     else:  # with almost no weight
         qkv[:, :, 0, :, 0], qkv[:, 7, 1, :, 0] = 8, -20
-        qkv[:, 7, 2] *= 30
+        qkv[:, 7, 2] *= 3000
     visible, rotary = torch.ones(1, 1, 1, 400).bool(), rotary_angles(torch.zeros(1, 400))
     agree(lambda kernels, _: kernels.whole_context(visible).attend(0, qkv.flatten(2).clone(), *rotary), 4e-3)
 
@@ -301,6 +308,16 @@ class TestSampler(SamplerChecks):
     @pytest.fixture
     def draws(self):
         return 20000
+
+
+@pytest.mark.parametrize("kernel", ["linear", "convolve", "flow_attend"])
+def test_the_start_up_check_notices_a_wrong_answer_from_any_inner_loop(library, kernel):
+    def run(name, *arguments):
+        library.run(name, *arguments)
+        if name == kernel:
+            [a for a in arguments if torch.is_tensor(a)][-1].mul_(0.9)
+
+    assert computes_correctly(library) and not computes_correctly(SimpleNamespace(run=run))
 
 
 def test_a_wrong_tensor_is_refused_before_the_kernel_reads_it(native):

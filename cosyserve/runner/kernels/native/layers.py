@@ -132,13 +132,3 @@ class NativeConv(Conv):
         self._library.run(
             self._kernel, *self._fixed, x, *x.shape[:2], times, mish, residual, out, alpha, joined, history
         )
-
-
-def computes_correctly(library: Library) -> bool:
-    """Tries both inner loops, which are all that differs between instruction sets, on a few tiles."""
-    random, conv = torch.Generator().manual_seed(0), Conv(BLOCK, 80, 1, device="meta")
-    weight, bias, x = (torch.randn(shape, generator=random).float() for shape in ((80, BLOCK), (80,), (1, 7, BLOCK)))
-    conv.load_state_dict({"weight": weight[..., None], "bias": bias}, assign=True)
-    layers = NativeLinear(weight, bias, Bits.W16_X16, library), NativeConv(conv, library)
-    expected = (x[:, :, None] * weight).sum(3) + bias
-    return all(torch.allclose(layer(x), expected, atol=0.05) for layer in layers)

@@ -68,7 +68,7 @@ INLINE void store_whole(int16_t *to, vec x, float factor) {
 
 // Rounds a frame so that its largest number is `peak`, and returns their scale, which carries any NaN.
 INLINE float round_frame(const float from[HEAD], float peak, int16_t to[HEAD]) {
-    vec peaks = 1e-30f, spoiled = 0;
+    vec peaks = 1e-20f, spoiled = 0;
     for (int at = 0; at < HEAD; at += LANES)
         peaks = larger(peaks, magnitude(load(from + at))), spoiled += load(from + at) * 0;
     float scale = largest(peaks) / peak;
@@ -110,9 +110,7 @@ INLINE void read_pairs(const Attention *of, word at, Pair *to) {
 
 typedef struct {
     Pair keys[HEAD / 2][SPAN_ROOM], widened[SPAN_PAGES][TILE / 2];
-    float key_scales[SPAN_ROOM];
-    // A value's scale is its share times its page's unit. Weights are multiplied by the shares before their rounding.
-    float shares[SPAN_ROOM], units[SPAN_PAGES];
+    float key_scales[SPAN_ROOM], value_scales[SPAN_ROOM];
     const Pair *values[SPAN_PAGES];  // in their pages, or in `widened` if those hold bytes
 } Span;
 
@@ -129,16 +127,10 @@ static void read_page(const Attention *shared, Place at, word chunk, Span *span)
     span->values[page] = of->size == 1 ? span->widened[page] : (const Pair *)of->pages + values * TILE / 2;
     for (word i = 0; of->size == 1 && i < TILE / 2; i += LANES)
         read_pairs(of, values * TILE + 2 * i, span->widened[page] + i);
-    memcpy(span->key_scales + start, of->scales + keys * FRAMES, FRAMES * sizeof(float));
-    const float *scales = of->scales + values * FRAMES;
-    vec peaks = 0, spoiled = 0;
-    UNROLL for (word next = 0; next < FRAMES; next += LANES) {
-        vec some = load(scales + MIN(next, FRAMES - LANES));
-        peaks = larger(peaks, some), spoiled += some * 0;
+    for (word frame = 0; frame < FRAMES; frame++) {
+        float scale = span->value_scales[start + frame] = of->scales[values * FRAMES + frame];
+        span->key_scales[start + frame] = of->scales[keys * FRAMES + frame] + 0 * scale;  // with a value's NaN too
     }
-    float peak = largest(peaks) + total(spoiled);
-    span->units[page] = peak;
-    for (word frame = 0; frame < FRAMES; frame++) span->shares[start + frame] = scales[frame] / peak;
 }
 
 // One frame's share of the tiles in a span.
@@ -164,9 +156,9 @@ INLINE vec rough_power(vec x) {
 typedef struct {
     vec sum;
     float scale, best;
-    // The largest weight times share so far, which is rounded to WEIGHT_PEAK. Trained networks give most weight to a
-    // key whose value is small, and the other weights would be coarse if that one set the unit.
-    float top;
+    // Weights are multiplied by their values' scales, and a span's largest, `top`, is rounded to WEIGHT_PEAK. So the
+    // others stay fine beside a key that takes most of the weight, as one often does in a trained network.
+    float top, most;  // the last span's, which is the sums' unit, and the largest so far
 } Softmax;
 
 // Turns `count` scores into rounded weights. Returns what the sum so far of weights times values must be multiplied by.
@@ -180,16 +172,16 @@ INLINE float weigh(Softmax *state, const Span *span, float *scores, word count, 
         peaks = larger(peaks, some);
     }
     float best = largest(peaks), kept = exponential((state->best - best) * 0.693147181f).x;
-    float before = state->top * kept;
-    peaks = before;
+    float before = state->top * kept, most = state->most * kept;
+    peaks = most / 1024;  // so that the sums so far can't overflow in the new unit
     for (word at = 0; at < count; at += LANES) {
-        vec plain = rough_power(load(scores + at) - best), shared = plain * load(span->shares + at);
-        store(scores + at, shared);
-        sums += plain, peaks = larger(peaks, shared);
+        vec plain = rough_power(load(scores + at) - best), scaled = plain * load(span->value_scales + at);
+        store(scores + at, scaled);
+        sums += plain, peaks = larger(peaks, scaled);
     }
     float top = largest(peaks);
     for (word at = 0; at < count; at += LANES) store_whole(weights + at, load(scores + at), WEIGHT_PEAK / top);
-    *state = (Softmax){fused(state->sum, kept, sums), state->scale, best, top};
+    *state = (Softmax){fused(state->sum, kept, sums), state->scale, best, top, top > most ? top : most};
     return before / top;
 }
 
@@ -209,7 +201,7 @@ static void attend_head(const void *job, word index) {
     for (word first = 0, length = of->lengths[at.row]; first < length; first += SPAN) {
         word count = MIN(SPAN, length - first), panels = ceil_div(count, LANES), end = (panels - 1) * LANES;
         for (word pair = 0; pair < HEAD / 2; pair++) memset(span.keys[pair] + end, 0, LANES * sizeof(Pair));
-        store(span.key_scales + end, 0), store(span.shares + end, 0);
+        store(span.key_scales + end, 0), store(span.value_scales + end, 0);
         for (word key = first; key < first + count; key += FRAMES) read_page(of, at, key / FRAMES, &span);
         PairProduct by_keys = {queries[0], span.keys[0], scores[0], HEAD / 2, HEAD / 2, SPAN_ROOM, SPAN_ROOM};
         multiply_pairs(by_keys, at.frames, panels);
@@ -223,7 +215,7 @@ static void attend_head(const void *job, word index) {
         for (word page = 0; page * FRAMES < count; page++) {
             word depth = ceil_div(MIN(FRAMES, count - page * FRAMES), 2);
             PairProduct by_values = {weights[0] + page * FRAMES / 2, span.values[page], sums[0], depth,
-                                     SPAN_ROOM / 2, HEAD, HEAD, span.units[page], true};
+                                     SPAN_ROOM / 2, HEAD, HEAD, true};
             multiply_pairs(by_values, at.frames, HEAD_PARTS);
         }
     }

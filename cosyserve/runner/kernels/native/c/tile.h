@@ -221,13 +221,12 @@ INLINE void float_tile(int rows, int panels, const FloatProduct *of, const float
 
 void multiply_floats(FloatProduct of, word row_count, word panel_count);
 
-// The same on pairs of 16-bit numbers, which take half the time: c = a·b, or with `add`, c += scale·a·b.
+// The same on pairs of 16-bit numbers, which take half the time: c = a·b, or with `add`, c += a·b.
 // Sums must fit 32 bits.
 typedef struct {
     const Pair *a, *b;
     float *c;
     word depth, a_row, b_depth, c_row;
-    float scale;
     bool add;
 } PairProduct;
 
@@ -240,7 +239,7 @@ INLINE void pair_tile(int rows, int panels, const PairProduct *of, const Pair *a
     UNROLL for (int r = 0; r < rows; r++) UNROLL for (int p = 0; p < panels; p++) {
         float *to = c + r * of->c_row + p * LANES;
         vec sum = __builtin_convertvector(sums[r][p], vec);
-        store(to, of->add ? fused(sum, of->scale, load(to)) : sum);
+        store(to, of->add ? sum + load(to) : sum);
     }
 }
 
