@@ -72,7 +72,8 @@ class Library:
             result = work()
         finally:
             self._recording.calls = None
-        addresses = [ctypes.cast(part, ctypes.c_void_p) for call in calls for part in call[:2]]
+        parts = (part for function, packed, _ in calls for part in (function, ctypes.c_char_p(packed)))
+        addresses = [ctypes.cast(part, ctypes.c_void_p) for part in parts]
         table = (ctypes.c_void_p * (len(addresses) + 2))(*addresses)
 
         def replay(_kept_alive: object = calls) -> None:
