@@ -45,7 +45,10 @@ class Ticket:
         except RuntimeError as error:  # they are shut down
             raise EngineClosedError("The engine is closed.") from error
         future.add_done_callback(self._work_ended)
-        return await asyncio.wrap_future(future)
+        try:
+            return await asyncio.wrap_future(future)
+        finally:
+            del future  # whose error refers to this frame: a cycle, which would keep the caller's clip in memory
 
     def _work_ended(self, _: object) -> None:
         self._working = False

@@ -1,10 +1,13 @@
 """A request takes its place before its body is read, and a hang-up gives the place back."""
 
+import asyncio
 import base64
 import contextlib
+import gc
 import json
 import subprocess
 import threading
+import tracemalloc
 import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 import requests
+from starlette.datastructures import UploadFile
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 from benchmarks.flood import clip
@@ -229,6 +233,36 @@ def test_large_bodies_share_a_bound_and_small_ones_pass(client, engine, monkeypa
     wait_until(lambda: not engine.stats()[0].requests)
     for _ in range(2):  # whether it hung up or failed, its room came back
         assert client.post(**KINDS["enrolment"](bytes(6 << 20))).status_code == 400
+
+
+def test_an_answered_request_holds_no_place_and_no_room_while_it_is_tidied_up(client, engine, monkeypatch):
+    tidied, close = threading.Event(), UploadFile.close
+
+    async def slow_close(upload):
+        await asyncio.to_thread(tidied.wait, 60)
+        await close(upload)
+
+    monkeypatch.setattr(limits, "MAX_HELD_BYTES", 8 << 20)
+    monkeypatch.setattr(UploadFile, "close", slow_close)
+    try:
+        for _ in range(2):
+            assert client.post(**KINDS["enrolment"](bytes(6 << 20))).status_code == 400
+            assert client.get("/health").is_success and not engine.stats()[0].queued
+    finally:
+        tidied.set()
+
+
+@pytest.mark.parametrize("kind", ["enrolment", "conversion", "form"])
+def test_a_bad_clip_is_freed_without_the_garbage_collector(client, kind):
+    audio = bytes(8 << 20)
+    gc.disable()
+    tracemalloc.start()
+    try:
+        assert client.post(**KINDS[kind](audio)).status_code == 400
+        wait_until(lambda: tracemalloc.get_traced_memory()[0] < len(audio))
+    finally:
+        tracemalloc.stop()
+        gc.enable()
 
 
 @pytest.mark.parametrize("kind", ["enrolment", "conversion", "form"])

@@ -9,7 +9,7 @@ from starlette.types import Message, Receive, Scope, Send
 
 from cosyserve.engine.admission import Ticket
 from cosyserve.server.limits import HungUpError
-from cosyserve.server.web.layers import record_of
+from cosyserve.server.web.layers import record_of, when_answered
 
 
 class AdmittedRoute(APIRoute):
@@ -36,10 +36,11 @@ class AdmittedRoute(APIRoute):
             if not record_of(scope).outcome:
                 raise HungUpError
 
-        with scope["app"].state.engine.admit(self.speaks) as scope["cosyserve.ticket"]:
+        with scope["app"].state.engine.admit(self.speaks) as ticket:
+            scope["cosyserve.ticket"] = ticket
             async with asyncio.TaskGroup() as tasks:
                 watching = tasks.create_task(watch())
-                await super().handle(scope, body, send)
+                await super().handle(scope, body, when_answered(send, ticket.release))
                 watching.cancel()
         return None
 

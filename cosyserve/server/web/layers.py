@@ -5,6 +5,7 @@ import contextlib
 import logging
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from starlette.datastructures import Headers
 from starlette.requests import HTTPConnection
@@ -32,6 +33,17 @@ _BODIES = ("http.response.body", "websocket.http.response.body")
 
 def record_of(scope: Scope) -> Record:
     return scope["cosyserve.record"]
+
+
+def when_answered(send: Send, release: Callable[[], None]) -> Send:
+    """A route tidies up after its answer, by which time the client's next request may need what this one held."""
+
+    async def sending(message: Message) -> None:
+        await send(message)
+        if message["type"] in _BODIES and not message.get("more_body"):
+            release()
+
+    return sending
 
 
 class Recorder:
@@ -172,10 +184,11 @@ class BodyLimit:
             self._make_room(record, int(headers.get("content-length", 0)), limit)
         except Refusal as refusal:
             return await error_response(refusal)(scope, receive, send)
+        release = partial(self._uploads.release, record.id)
         try:
-            return await self._app(scope, counted, send)
+            return await self._app(scope, counted, when_answered(send, release))
         finally:
-            self._uploads.release(record.id)
+            release()
 
     def _make_room(self, record: Record, size: int, limit: int) -> None:
         if size > limit:
