@@ -1,12 +1,10 @@
 """The one place that decides device, dtype and kernels, for CUDA, ROCm, Apple MPS and CPUs."""
 
-import ctypes
 import functools
 import gc
 import logging
 import os
 import re
-import sys
 import threading
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
@@ -15,6 +13,7 @@ from pathlib import Path
 import torch
 
 from cosyserve.errors import ConfigurationError
+from cosyserve.heap import trim_heap
 from cosyserve.runner.driver import why_no_cuda
 from cosyserve.runner.kernels.native.check import computes_correctly
 from cosyserve.runner.kernels.native.library import Library, NoKernelsError, load_library, runnable
@@ -84,8 +83,7 @@ class Platform:
                 torch.get_device_module(self.device).empty_cache()
             except RuntimeError as error:  # so that an engine whose device has failed can still be closed
                 logger.warning("%s can't give its memory back: %s", self.device, str(error))
-        if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-            trim(0)  # glibc keeps freed blocks of up to 32 MB, which is most of a network
+        trim_heap()
 
     def free_memory(self) -> int:
         """Bytes that caches could still take."""

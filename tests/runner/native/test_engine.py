@@ -233,7 +233,7 @@ def test_where_they_cannot_load_torch_speaks_after_one_warning(
 def test_the_full_size_model_s_files_load_within_the_memory_target(native, tmp_path):
     """Real files are mapped, not made by formula, and a mapped page that has been read counts as the process's."""
     code = """
-import resource, sys, torch
+import sys, torch
 from dataclasses import replace
 from pathlib import Path
 from cosyserve.engine.lifecycle import load_networks
@@ -247,7 +247,8 @@ if sys.argv[2] == "save":
         torch.save(dict(SeededTensors(seeded.source(file), file)), folder / file)
 else:
     load_networks(replace(seeded, folder=folder, seeded=False), choose_platform("cpu"), EngineOptions())
-    print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024)
+    # Not ru_maxrss, which starts from the peak of the process that started this one.
+    print(int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024)
 """
     subprocess.run([sys.executable, "-c", code, tmp_path, "save"], check=True)
     peak = int(subprocess.check_output([sys.executable, "-c", code, tmp_path, "load"]))

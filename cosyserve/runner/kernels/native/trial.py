@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from cosyserve.heap import trim_heap
 from cosyserve.runner.kernels.native.layers import Bits, NativeLinear
 from cosyserve.runner.kernels.native.library import Library
 
@@ -35,6 +36,7 @@ class _StoredLinear(nn.Module):
         self._read, self._bias, self._dtype = read, bias, dtype
 
     def forward(self, x: Tensor) -> Tensor:
+        trim_heap()  # the samples come to lie between freed weights, whose places are then too tight to be used again
         rows = x.flatten(0, -2)
         self.samples.append(rows[:: max(1, len(rows) // SAMPLE_ROWS)].clone())
         x, weight = (tensor.to(self._dtype).float() for tensor in (x, self._read()))
