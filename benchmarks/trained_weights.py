@@ -103,8 +103,12 @@ def _encoder_errors(model: nn.Module, real: Tensor, made_up: Tensor, platform: P
 
 
 def text_encoder_errors(platform: Platform) -> Errors:
-    model, real = AutoModel.from_pretrained(TEXT_ENCODER, add_pooling_layer=False), _ids(TEXT_ENCODER)
-    made_up = torch.randint(model.config.vocab_size, real.shape, generator=torch.Generator().manual_seed(0))
+    """Over windows that cover the sentences, since a few tokens can move one window's error by a fifth."""
+    model = AutoModel.from_pretrained(TEXT_ENCODER, add_pooling_layer=False)
+    ids = AutoTokenizer.from_pretrained(TEXT_ENCODER)(SENTENCES.read_text(), return_tensors="pt").input_ids
+    windows = ids[0, 1:-1].unfold(0, TOKENS - 2, TOKENS // 3)
+    real = torch.cat([ids[:, :1].expand(len(windows), 1), windows, ids[:, -1:].expand(len(windows), 1)], 1)
+    made_up = torch.randint(model.config.vocab_size, (1, TOKENS), generator=torch.Generator().manual_seed(0))
     return _encoder_errors(model, real, made_up, platform)
 
 
