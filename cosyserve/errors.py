@@ -42,7 +42,11 @@ class CapacityError(GenerationError):
 
 
 class OverloadedError(CosyserveError):
-    """The queue is full. Nothing was started, so the request can be sent again."""
+    """The queue is full, or too slow. Nothing was started, so it can be sent again, in `retry_after` seconds."""
+
+    def __init__(self, message: str = "", retry_after: float = 1) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
 
 
 class EngineUnavailableError(CosyserveError):

@@ -1,7 +1,8 @@
 """Errors as HTTP answers, in OpenAI's shape, and as a WebSocket's close."""
 
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from fastapi import WebSocket, status
 from fastapi.exceptions import RequestValidationError
@@ -43,7 +44,7 @@ _ANSWERS: dict[type, Answer] = {  # an error takes that of its nearest class
     errors.CapacityError: Answer(500, "capacity_exceeded", NO_RETRY),
     errors.EngineClosedError: Answer(503, "engine_closed", {"retry-after": "1"}),
     errors.EngineUnavailableError: Answer(503, "engine_unavailable", {"retry-after": "5"}),
-    errors.OverloadedError: Answer(429, "overloaded", {"retry-after": "1"}),
+    errors.OverloadedError: Answer(429, "overloaded"),
     errors.WeightsMismatchError: Answer(400, "weights_differ"),
     WrongKeyError: Answer(401, "invalid_api_key", {"www-authenticate": "Bearer"}),
     ForeignOriginError: Answer(403, "origin_not_allowed"),
@@ -73,6 +74,8 @@ def describe(error: Exception, fields: Mapping[str, str] | None = None) -> tuple
     message, param = str(error), None
     if isinstance(error, errors.InvalidRequestError):
         param = (fields or {}).get(error.param or "", error.param)
+    elif isinstance(error, errors.OverloadedError):
+        answer = replace(answer, headers={"retry-after": str(max(1, math.ceil(error.retry_after)))})
     elif isinstance(error, RequestValidationError):
         answer, first = Answer(400), error.errors()[0]
         param = next((part for part in first["loc"][1:2] if isinstance(part, str)), None)
