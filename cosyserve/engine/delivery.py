@@ -12,6 +12,7 @@ from functools import partial
 import numpy as np
 
 from cosyserve.engine.segment import ActiveSegment
+from cosyserve.errors import GenerationError
 from cosyserve.frontend.request import Request, Segment
 from cosyserve.models.config import SAMPLE_RATE, SAMPLES_PER_TOKEN, ModelConfig
 from cosyserve.scheduler.states import RequestState, SegmentState
@@ -30,7 +31,8 @@ class ActiveRequest:
     def __init__(
         self, request: Request, on_begin: Callable[[], None], on_engine_thread: Callable[[Callable[[], None]], None]
     ) -> None:
-        self.request, self.state = request, RequestState(request.live, on_begin)
+        self.request = request
+        self.state = RequestState(request.live, on_begin, speed=request.shaper.speed, rollout=request.rollout)
         self.audio = AudioQueue(on_room=partial(on_engine_thread, self.state.resume))
         self.has_all_segments = False
         self.over = False  # its last chunk is delivered, or it was closed
@@ -57,7 +59,7 @@ class ActiveRequest:
             expected_tokens=segment.expected_tokens,
             spoken=len(segment.tokens),
             awaits_text=segment.awaits_text,
-            paged=not self.request.full_attention,
+            paged=self.request.voiced and not self.request.full_attention,
             prefix=segment.lm_input[: segment.prefix] if segment.prefix >= MIN_PREFIX else (),
         )
         self._segments.append(ActiveSegment(self.request, self._count, segment, state, config))
@@ -80,6 +82,10 @@ class ActiveRequest:
         if self.has_all_segments and not self._segments and not self.over:  # the text ended after its audio did
             self._put(Speech(np.zeros(0 if self._count else NOTHING_TO_SAY, np.float32), SAMPLE_RATE, []))
         return (self._samples - before) / SAMPLE_RATE / self.request.shaper.speed
+
+    def aborted(self) -> Speech | Exception:
+        """What its reader gets if an operator ends it."""
+        return GenerationError("The request was aborted by the engine's operator.")
 
     def _pause_before(self, active: ActiveSegment) -> Speech:
         """The wanted pause, less the silence that both segments have. It counts as tokens, but skips the flow."""

@@ -12,14 +12,14 @@ from cosyserve.models.config import ModelConfig
 from cosyserve.models.prompt import Prompt
 from cosyserve.runner.flow import FlowRow
 from cosyserve.runner.graphs import CaptureError
-from cosyserve.runner.lane import Pending
-from cosyserve.runner.lm import LmRunner
+from cosyserve.runner.lm import LmRunner, PendingTokens
 from cosyserve.runner.platforms import Platform
 from cosyserve.runner.wave import PendingWave, WaveRow, WaveRunner, WaveState
 from cosyserve.sampling.params import INVALID, REDRAWN
 from cosyserve.scheduler.plans import LmPlan, LmWork, Overflow, WavePlan, WaveWork
 from cosyserve.scheduler.scheduler import NOTHING, Scheduler
-from cosyserve.scheduler.states import AWAITING_TEXT, RUNNING, RequestState, SegmentState
+from cosyserve.scheduler.states import AWAITING_TEXT, DRAINING, RUNNING, RequestState, SegmentState
+from cosyserve.speech import Speech
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ class Loop:
         self._config, self.platform = config, platform
         self.requests: dict[RequestState, ActiveRequest] = {}
         self.segments: dict[SegmentState, ActiveSegment] = {}
-        self._lm_flights: deque[tuple[LmPlan, Pending]] = deque()
+        self._lm_flights: deque[tuple[LmPlan, PendingTokens]] = deque()
         self._wave_flight: tuple[WavePlan | Prompt, PendingWave] | None = None  # a prompt, where it is solved ahead
 
     @property
@@ -65,7 +65,7 @@ class Loop:
             return
         if segment is None:
             request.has_all_segments = True
-            self._deliver(request)
+            self.scheduler.delivered(request.state, self._deliver(request))
         elif active := request.awaiting_text:
             active.instalments.append(segment)
             self._extend(active)
@@ -81,16 +81,26 @@ class Loop:
             if active.request.producer:
                 active.request.producer.allow(1)
 
-    def close(self, request: ActiveRequest, error: BaseException | None = None) -> None:
-        """Ends a request early. With no error, its reader has gone."""
+    def close(self, request: ActiveRequest, last: BaseException | Speech | None = None) -> None:
+        """Ends a request early, with an error or a last chunk for its reader, unless that has gone."""
         if self.requests.pop(request.state, None) is None:
             return
-        if error is not None:
-            request.audio.put(error)
+        if last is not None:
+            request.audio.put(last)
         request.over = True
         for segment in request.state.segments:
             del self.segments[segment]
         self.scheduler.close(request.state)
+
+    def abort(self) -> None:
+        """Ends every request."""
+        for request in list(self.requests.values()):
+            self.close(request, request.aborted())
+
+    def flush(self) -> None:
+        """Forgets the kept prefixes and the solved prompts that nothing is using."""
+        ahead = self._wave_flight and self._wave_flight[0]
+        self.scheduler.flush(keep=ahead if isinstance(ahead, Prompt) else None)
 
     def tick(self) -> bool:
         """Collects what is finished and starts one step. False if there was none to start."""
@@ -167,10 +177,10 @@ class Loop:
         except Exception as error:
             self._fail_step("token-to-wave", plan.work, error)
 
-    def _collect_lm(self, plan: LmPlan, pending: Pending) -> None:
+    def _collect_lm(self, plan: LmPlan, pending: PendingTokens) -> None:
         counters = self.scheduler.counters
         self.scheduler.record_step(plan)
-        for work, token in zip(plan.work, pending.result().tolist(), strict=False):
+        for row, (work, token) in enumerate(zip(plan.work, pending.result().tolist(), strict=False)):
             outcome = NOTHING
             if work.position is not None and work.segment.status is RUNNING:
                 if token == INVALID:
@@ -182,10 +192,17 @@ class Loop:
                 else:
                     counters.tokens += 1
                     counters.ras_rejections += token >= REDRAWN
-                    outcome = self.segments[work.segment].accept(token % REDRAWN)
+                    active = self.segments[work.segment]
+                    outcome = active.accept(token % REDRAWN)
+                    if active.request.rollout and pending.logprobs:
+                        active.logprobs.append(float(pending.logprobs.result()[row]))
             self.scheduler.finish_lm(work, outcome)
             if work.segment.status is AWAITING_TEXT:
                 self._extend(self.segments[work.segment])
+            elif work.segment.status is DRAINING and not self.segments[work.segment].request.voiced:
+                self.segments.pop(work.segment).ended = True
+                self.scheduler.finish_unvoiced(work.segment)
+                self._deliver(self.requests[work.segment.request])
 
     def _collect_wave(self, plan: WavePlan, pending: PendingWave) -> None:
         self.scheduler.record_step(plan)

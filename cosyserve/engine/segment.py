@@ -35,9 +35,12 @@ class ActiveSegment:
     spoken: list[int] = field(default_factory=list)
     wave_state: WaveState = field(default_factory=WaveState)
     chunks: deque[Speech] = field(default_factory=deque)  # made, and waiting for the segments before this one
+    logprobs: list[float] = field(default_factory=list)  # in a rollout, of the sampled tokens and the stop id
+    stop_id: int | None = None
+    ended: bool = False  # all that it will make is made
+    samples_out: int = 0
     _silent_run: int = 0
     _tokens_out: int = 0
-    _samples_out: int = 0
 
     def __post_init__(self) -> None:
         self.sequence += self.segment.lm_input
@@ -66,16 +69,18 @@ class ActiveSegment:
             return LmRow(ids, work.start, state.blocks, None, (), work.copies)
         limit = self.config.lm.speech_vocabulary if work.position < segment.min_tokens else self.config.lm.logits
         draw = self.request.sampling.draw(state.slot, self.index, work.position, limit)
-        return LmRow(ids, work.start, state.blocks, draw, self.sampled if work.needs_history else (), work.copies)
+        history = self.sampled if work.needs_history else ()
+        return LmRow(ids, work.start, state.blocks, draw, history, work.copies, scored=self.request.rollout)
 
     def accept(self, token: int) -> Outcome:
         if token >= self.config.lm.speech_vocabulary:
+            self.stop_id = token
             return END
         self.sampled.append(token)
         self.sequence.append(token)
         if token in self.config.rules.silence_ids:
             self._silent_run += 1
-            leading = self.index > 0 and self._silent_run == len(self.sampled)
+            leading = self.index > 0 and not self.request.rollout and self._silent_run == len(self.sampled)
             if self._silent_run > self.config.rules.max_silence or (leading and self._silent_run > LEAD_IN):
                 return WITHHELD
         else:
@@ -90,11 +95,12 @@ class ActiveSegment:
 
     def emit(self, work: WaveWork, samples: NDArray[np.float32]) -> None:
         """Adds a chunk, faded where the segment begins or ends. The segment's last has a finish reason."""
-        if not self._samples_out:
+        if not self.samples_out:
             samples[:FADE] *= np.linspace(0, 1, FADE, dtype=np.float32)
         if work.last:
             samples[-FADE:] *= np.linspace(1, 0, FADE, dtype=np.float32)
-        self._samples_out += len(samples)
+        self.samples_out += len(samples)
         tokens = self.spoken[self._tokens_out : (work.chunk + 1) * CHUNK_TOKENS - len(self.request.prompt.tokens)]
         self._tokens_out += len(tokens)
+        self.ended = work.last
         self.chunks.append(Speech(samples, SAMPLE_RATE, tokens, self.finish_reason if work.last else None))

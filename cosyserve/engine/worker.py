@@ -12,6 +12,7 @@ from collections.abc import AsyncGenerator, Callable, Generator, Iterable
 
 from cosyserve.engine.delivery import ActiveRequest, AudioQueue
 from cosyserve.engine.loop import Loop
+from cosyserve.engine.rollout import ActiveRollout
 from cosyserve.errors import (
     CosyserveError,
     EngineClosedError,
@@ -83,7 +84,7 @@ class Worker:
 
     @contextlib.contextmanager
     def _submitted(self, request: Request, on_begin: Callable[[], None]) -> Generator[AudioQueue, None, None]:
-        active = ActiveRequest(request, on_begin, self._inbox.put)
+        active = (ActiveRollout if request.rollout else ActiveRequest)(request, on_begin, self._inbox.put)
         try:
             with self._lock:
                 self.check_available()

@@ -43,4 +43,6 @@ class Request:
     full_attention: bool = False
     producer: Producer[Segment] | None = None  # makes the other segments
     streamed_text: StreamedText | None = None  # what the producer reads, where the text is still being written
+    rollout: bool = False  # its segments are takes of one text, which come back with their log-probabilities
+    voiced: bool = True  # False where a rollout wants only the tokens
     shaper: Shaper = field(default_factory=Shaper)  # the reader's; the loop only asks for its speed

@@ -18,7 +18,7 @@ from cosyserve.runner.lane import Lane, Pending
 from cosyserve.runner.lm_attention import BLOCK_SIZE, LmBatch
 from cosyserve.runner.lm_replay import ReplayedStep
 from cosyserve.runner.platforms import Platform
-from cosyserve.sampling.params import HISTORY, Column
+from cosyserve.sampling.params import HISTORY, REDRAWN, Column
 
 LAST_TOKEN = -1  # as an id: the token that the row's previous step sampled, which the host may not have yet
 USUAL_BLOCKS = 16
@@ -34,6 +34,15 @@ class LmRow:
     draw: tuple[list[int], list[float]] | None  # from SamplingParams.draw; None samples nothing
     history: Sequence[int] = ()  # every token so far, where the draw's slot doesn't hold them yet
     copies: Sequence[tuple[int, int]] = ()  # blocks to copy before the step, as (from, to)
+    scored: bool = False  # its token's log-probability is wanted
+
+
+class PendingTokens(Pending):
+    """The sampler's answer for each row, and if any row is scored, each one's log-probability."""
+
+    def __init__(self, tokens: Tensor, logprobs: Tensor | None) -> None:
+        self.logprobs = None if logprobs is None else Pending(logprobs)  # first, so that they are never later
+        super().__init__(tokens)
 
 
 def block_bytes(config: LmConfig, dtype: torch.dtype) -> int:
@@ -53,10 +62,14 @@ class LmRunner:
         self._lane = Lane(platform, urgent=True)  # its kernels are short, and every chunk waits for 25 steps
         self.stepper = self._kernels.stepper("LM", self._step, platform)
 
-    def submit(self, rows: Sequence[LmRow]) -> Pending:
-        """Starts a step. Its result begins with the sampler's answer for each row."""
+    def submit(self, rows: Sequence[LmRow]) -> PendingTokens:
+        """Starts a step. Its result may go on past the rows."""
         with self._lane.active():
-            return Pending(self.run(rows)[0])
+            (tokens, logits), logprobs = self.run(rows), None
+            if any(row.scored for row in rows):
+                chosen = tokens[: len(rows), None].long().clamp(min=0) % REDRAWN
+                logprobs = logits[: len(rows)].float().log_softmax(1).gather(1, chosen)[:, 0]
+            return PendingTokens(tokens, logprobs)
 
     def run(self, rows: Sequence[LmRow]) -> tuple[Tensor, ...]:
         """Tokens and logits on the device, valid until the next step."""

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from enum import Enum, auto
 
 from cosyserve.scheduler.lm import LmPlanner
@@ -24,6 +24,7 @@ from cosyserve.scheduler.wave import WavePlanner
 FIRST_CHUNK_MARGIN = 0.3  # seconds: a playing request with less slack goes before a first chunk
 FIRST_CHUNK_PATIENCE = 2.0  # after this long a first chunk ages, and in the end goes before anyone
 WHOLE_FILE_SLACK = 30.0  # what a request with no deadline starts from, each time it is served
+PREFIX_TOKENS = 2  # once a segment has sampled so many, its prefix is kept
 SHORTAGE_SECONDS = 30.0  # for which pages count as short after a segment has had to wait for them
 
 
@@ -64,6 +65,11 @@ class Scheduler:
         """On a cancel or an error. Memory that work in flight touches comes back when that work does."""
         while request.segments:
             self._finish(request.segments[0])
+
+    def flush(self, keep: Hashable) -> None:
+        """Frees the kept prefixes, and the prompts that no segment uses, but for `keep`."""
+        self.lm.prefixes.make_room(self.lm.blocks.size)
+        self.wave.flush(keep)
 
     def extend(self, segment: SegmentState, inputs: int, max_tokens: int, awaits_text: bool) -> None:
         """More text for a segment that awaits it: `inputs` more positions, and a new limit."""
@@ -153,7 +159,8 @@ class Scheduler:
             # The LM starts a request's next segment while the flow finishes the one before.
             if overlaps := first.status is DRAINING and len(request.segments) > 1:
                 segments.append(request.segments[1])
-            if not (request.live or listening):
+            leads = request.rollout and first.sampled < PREFIX_TOKENS  # the other takes will copy its input
+            if not (request.live or listening or leads):
                 later += itertools.islice(request.segments, 1 + overlaps, self.width)
         return segments + later
 
@@ -218,15 +225,24 @@ class Scheduler:
         """`seconds` is how long the delivered audio plays, or None where the chunk failed."""
         segment, request = work.segment, work.segment.request
         self.wave.finish(work, seconds is not None)
+        self.delivered(request, seconds or 0)
+        if work.last and seconds is not None and segment.status is DRAINING:
+            self._finish(segment)
+        self._update(request)
+        self._release(segment)
+
+    def finish_unvoiced(self, segment: SegmentState) -> None:
+        """Its LM has ended, and it wants no audio."""
+        segment.request.served_at = self._clock()
+        self._finish(segment)
+
+    def delivered(self, request: RequestState, seconds: float) -> None:
+        """Its reader has got audio that plays for so long."""
         if seconds:
             request.served_at = now = self._clock()
             self._count(request, now, seconds)
             # A player that ran dry has waited, so the lost time is not owed to it.
             request.dry_at = max(now, request.dry_at or now) + seconds
-        if work.last and seconds is not None and segment.status is DRAINING:
-            self._finish(segment)
-        self._update(request)
-        self._release(segment)
 
     def _count(self, request: RequestState, now: float, seconds: float) -> None:
         self.counters.audio_seconds += seconds

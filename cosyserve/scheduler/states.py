@@ -61,6 +61,8 @@ class RequestState:
 
     live: bool  # someone is listening as it is made, so it has deadlines
     on_begin: Callable[[], None] = lambda: None  # called as it leaves the queue
+    speed: float = 1.0  # at which it is played
+    rollout: bool = False  # its segments all have the same input
     segments: deque["SegmentState"] = field(default_factory=deque)  # the unfinished ones
     paused: bool = False  # its client isn't reading
     begun: bool = False  # it has left the queue

@@ -120,6 +120,10 @@ class WavePlanner:
             self.pages.give(self.prompts.pop(unused[0]).pages)
         return bool(unused)
 
+    def flush(self, keep: Hashable) -> None:
+        while self._drop_unused_prompt(self.prompts.get(keep)):
+            pass
+
     def release(self, segment: SegmentState) -> None:
         """Takes its pages back. If it goes on, it recomputes them from its tokens."""
         self.pages.give(segment.pages)
