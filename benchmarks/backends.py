@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import torch
 
-from cosyserve.engine.lifecycle import plan_folder
+from cosyserve.engine.assembly import plan_folder
 from cosyserve.models.checkpoint import Checkpoint, open_checkpoint
 from cosyserve.models.config import CHUNK_TOKENS
 from cosyserve.runner.backends.binding import Binding

@@ -22,6 +22,7 @@ from cosyserve.errors import (
 if TYPE_CHECKING:
     from cosyserve.engine.engine import Engine
     from cosyserve.speech import Speech, SpokenSegment
+    from cosyserve.take import Take
     from cosyserve.voices.info import VoiceInfo
 
 __all__ = [
@@ -39,11 +40,18 @@ __all__ = [
     "OverloadedError",
     "Speech",
     "SpokenSegment",
+    "Take",
     "VoiceInfo",
     "VoiceNotFoundError",
     "WeightsMismatchError",
 ]
-_LATE = {"Engine": "engine.engine", "Speech": "speech", "SpokenSegment": "speech", "VoiceInfo": "voices.info"}
+_LATE = {
+    "Engine": "engine.engine",
+    "Speech": "speech",
+    "SpokenSegment": "speech",
+    "Take": "take",
+    "VoiceInfo": "voices.info",
+}
 
 
 def __getattr__(name: str) -> type:

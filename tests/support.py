@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from cosyserve.engine.assembly import assemble_loop, choose_limits, load_networks
 from cosyserve.engine.delivery import ActiveRequest
-from cosyserve.engine.lifecycle import assemble_loop, choose_limits, load_networks
 from cosyserve.frontend.request import Request, Segment
 from cosyserve.options import EngineOptions
 from cosyserve.runner.lane import Pending

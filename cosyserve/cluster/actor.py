@@ -5,12 +5,13 @@ import contextlib
 import itertools
 import logging
 import os
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from cosyserve.engine.engine import Engine
-from cosyserve.engine.lifecycle import Update
+from cosyserve.engine.interface import Chunks
+from cosyserve.engine.lifecycle import FIRST_VERSION, Weights
 from cosyserve.options import EngineOptions
 from cosyserve.scheduler.stats import Stats
 from cosyserve.speech import Speech
@@ -22,10 +23,21 @@ from cosyserve.voices.voice import LoadedVoices, Voice
 class RemoteRequest:
     """A request on its way to a replica. It brings its voice along, so a replica needs no store."""
 
-    source: str | bytes | None  # a text, a clip to convert, or None where text is written later
+    source: Any  # a text, a clip to convert, tokens, or None where text is written later
     voice_key: str
     voice: Voice | None  # None with `ref_audio`
     options: dict[str, Any]
+    method: str = "astream"  # the engine's
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What a new replica must be told to be like the others."""
+
+    options: EngineOptions
+    lm: str | None = None  # the file of an update that brought the LM alone
+    version: str = FIRST_VERSION
+    snapshot: dict[str, str] | None = None
 
 
 @dataclass
@@ -52,17 +64,20 @@ class EngineActor:
         self._pipes: dict[int, _Pipes] = {}
         self._numbers = itertools.count()
         self._voices = LoadedVoices(MAX_LOADED)
-        self._staged: Update | None = None
+        self._staged: Weights | None = None
 
     async def pid(self) -> int:
         return os.getpid()
 
-    async def start(self, options: EngineOptions, snapshot: dict[str, str] | None) -> None:
+    async def start(self, recipe: Recipe) -> None:
         """Apart from the constructor, whose errors Ray would turn into an actor's death."""
         logging.basicConfig(format="%(levelname)s: %(message)s")
         logging.getLogger("cosyserve").setLevel(logging.INFO)
-        self._engine = await asyncio.to_thread(Engine, **vars(options))
-        self._engine.lifecycle.snapshot = snapshot
+        self._engine = await asyncio.to_thread(Engine, **vars(recipe.options))
+        if recipe.lm:
+            await self.admin("update_weights_from_disk", recipe.lm)
+        await self.admin("update_weight_version", recipe.version)
+        self._engine.lifecycle.snapshot = recipe.snapshot
 
     async def stats(self) -> Stats | None:
         """None once its loop is dead or stuck."""
@@ -77,7 +92,7 @@ class EngineActor:
     async def _speak(self, request: RemoteRequest, pipes: _Pipes) -> None:
         voice = request.voice and self._voices.keep(request.voice_key, request.voice)
         source: Any = pipes.fragments() if request.source is None else request.source
-        stream = self._engine.astream_convert if isinstance(source, bytes) else self._engine.astream
+        stream: Callable[..., Chunks] = getattr(self._engine, request.method)
         try:
             async with contextlib.aclosing(stream(source, voice, **request.options)) as chunks:
                 async for chunk in chunks:
@@ -104,13 +119,20 @@ class EngineActor:
     async def resume_memory_occupation(self, tags: list[str] | None) -> None:
         await asyncio.to_thread(self._engine.resume_memory_occupation, tags)
 
-    async def check_weights(self, action: str) -> dict[str, Any]:
-        return await asyncio.to_thread(self._engine.check_weights, action)
+    async def check_weights(self, action: str, skip: Sequence[str]) -> dict[str, Any]:
+        return await asyncio.to_thread(self._engine.check_weights, action, skip)
+
+    async def admin(self, operation: str, argument: str | None = None) -> None:
+        """Any other of the engine's operations."""
+        await asyncio.to_thread(getattr(self._engine, operation), *(() if argument is None else (argument,)))
+
+    async def audition(self) -> None:
+        await asyncio.to_thread(self._engine.lifecycle.audition)
 
     # An update in its two halves, so that every replica can check the weights before any takes them.
 
-    async def stage_update(self, model: str) -> None:
-        self._staged = await asyncio.to_thread(self._engine.lifecycle.stage_update, model)
+    async def stage_update(self, model: str, version: str) -> None:
+        self._staged = await asyncio.to_thread(self._engine.lifecycle.stage_update, model, version)
 
     async def finish_update(self, commit: bool) -> None:
         try:

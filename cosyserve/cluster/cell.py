@@ -3,14 +3,14 @@
 import asyncio
 import logging
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 import ray
 from ray.exceptions import RayError, RayTaskError
 
+from cosyserve.cluster.actor import Recipe
 from cosyserve.errors import CheckpointError, ConfigurationError, GenerationError
-from cosyserve.options import EngineOptions
 from cosyserve.scheduler.stats import Stats
 
 logger = logging.getLogger(__name__)
@@ -28,6 +28,8 @@ class Cell:
     def __init__(self, index: int, spawn: Callable[[], Any]) -> None:
         self.index, self._spawn = index, spawn
         self.primary_engine: Any = None  # an EngineActor's handle, while it is started and alive
+        self.placed: Any = None  # one that has its place in the cluster, until it has started
+        self._placing = asyncio.Lock()
         self.pid: int | None = None
         self.stats: Stats | None = None
         self._probes = self._freshest = 0  # how many were sent, and which of them `stats` is from
@@ -38,38 +40,44 @@ class Cell:
     def is_allocated(self) -> bool:
         return self.primary_engine is not None
 
-    async def place(self) -> Any:
-        """An actor with no engine yet. Ray would wait for ever for a node that is gone."""
-        engine = self._spawn()
-        try:
-            self.pid = await asyncio.wait_for(self.result(engine, engine.pid.remote()), PLACE_SECONDS)
-        except TimeoutError:
-            ray.kill(engine)
-            raise ConfigurationError(f"Ray found no place for replica {self.index} in {PLACE_SECONDS} s.") from None
-        return engine
+    def holds(self, engine: Any) -> bool:
+        """False once `engine` is lost. Any thread may ask."""
+        return engine is not None and (engine is self.placed or engine is self.primary_engine)
 
-    async def start(
-        self,
-        engine: Any,
-        options: EngineOptions,
-        snapshot: dict[str, str] | None,
-        like: str | None,
-        warm_up: Callable[[Any], Any],
-    ) -> None:
-        """`like` is the checksum that its weights must have."""
+    async def place(self) -> None:
+        """Finds a place for an actor, unless it has one. Ray would wait for ever for a node that is gone."""
+        async with self._placing:
+            if self.placed is None and not self.is_allocated:
+                engine = self._spawn()
+                try:
+                    self.pid = await asyncio.wait_for(self.result(engine, engine.pid.remote()), PLACE_SECONDS)
+                except TimeoutError:
+                    ray.kill(engine)
+                    message = f"Ray found no place for replica {self.index} in {PLACE_SECONDS} s."
+                    raise ConfigurationError(message) from None
+                self.placed = engine
+
+    def give_up_place(self) -> None:
+        engine, self.placed = self.placed, None
+        if engine is not None:
+            ray.kill(engine)
+
+    async def start(self, recipe: Recipe, like: str | None, warm_up: Callable[["Cell", Any], Any]) -> None:
+        """Starts the placed actor. `like` is the checksum that its weights must have; without one they get a trial."""
+        engine = self.placed
         try:
-            await self.result(engine, engine.start.remote(options, snapshot))
-            checksum = (
-                (await self.result(engine, engine.check_weights.remote("checksum")))["checksum"] if like else like
-            )
-            if checksum != like:
-                raise CheckpointError(f"{options.model} no longer holds the weights that the other replicas have.")
-            await warm_up(engine)
+            await self.result(engine, engine.start.remote(recipe))
+            if like is None:
+                await self.result(engine, engine.audition.remote())
+            elif like != (await self.result(engine, engine.check_weights.remote("checksum", ())))["checksum"]:
+                source = recipe.lm or recipe.options.model
+                raise CheckpointError(f"{source} no longer holds the weights that the other replicas have.")
+            await warm_up(self, engine)
             self.stats = await self.result(engine, engine.stats.remote())
         except BaseException:
-            ray.kill(engine)
+            self.give_up_place()
             raise
-        self.primary_engine = engine
+        self.primary_engine, self.placed = engine, None
         self.voices.clear()
         logger.info("Replica %d is ready, in process %d.", self.index, self.pid)
 
@@ -85,9 +93,9 @@ class Cell:
         """Raises what the engine raised, as it raised it."""
         try:
             return await call
-        except RayTaskError as error:
-            raise error.cause from None
         except RayError as error:
+            if isinstance(error, RayTaskError) and not isinstance(error.cause, RayError):
+                raise error.cause from None
             raise self.lose(engine, f"its process or node is gone ({type(error).__name__}).") from error
 
     async def call(self, method: str, **arguments: Any) -> Any:
@@ -116,5 +124,5 @@ class Cell:
     async def onload(self, tags: list[str] | None) -> Any:
         return await self.call("resume_memory_occupation", tags=tags)
 
-    async def check_weights(self, action: str) -> Any:
-        return await self.call("check_weights", action=action)
+    async def check_weights(self, action: str, skip: Sequence[str]) -> Any:
+        return await self.call("check_weights", action=action, skip=skip)

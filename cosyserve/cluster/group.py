@@ -41,11 +41,14 @@ class Group:
     async def onload(self, tags: list[str] | None) -> list[CellResult]:
         return await self._each(lambda cell: cell.onload(tags=tags)) if self.needs_offload else []
 
-    async def check_weights(self, action: str) -> list[CellResult]:
-        return await self._each(lambda cell: cell.check_weights(action=action))
+    async def check_weights(self, action: str, skip: Sequence[str]) -> list[CellResult]:
+        return await self._each(lambda cell: cell.check_weights(action=action, skip=skip))
 
-    async def stage_update(self, model: str) -> list[CellResult]:
-        return await self._each(lambda cell: cell.call("stage_update", model=model))
+    async def admin(self, operation: str, argument: str | None) -> list[CellResult]:
+        return await self._each(lambda cell: cell.call("admin", operation=operation, argument=argument))
+
+    async def stage_update(self, model: str, version: str) -> list[CellResult]:
+        return await self._each(lambda cell: cell.call("stage_update", model=model, version=version))
 
     async def finish_update(self, commit: bool) -> list[CellResult]:
         return await self._each(lambda cell: cell.call("finish_update", commit=commit))

@@ -19,6 +19,7 @@ WARM_VOICE_WORTH = 1.5  # in requests under way: about what solving its prompt e
 MOST_DEATHS = 3  # a request that keeps killing cells must not take them all
 RETRY_SECONDS = 300  # that a request whose cell died waits for room elsewhere, or for the replacement
 RETRY_PAUSE = 0.2
+LOOK_SECONDS = 1.0  # between looks at whether a cell that hasn't answered is still there
 NONE_ALIVE = "No replica is alive. Try again once one has been replaced."
 
 
@@ -58,6 +59,13 @@ def choose(cells: Sequence[Cell], voice_key: str) -> Cell:
 async def from_engine(
     cell: Cell, engine: Any, request: RemoteRequest, text: ReplayableText | None = None
 ) -> AsyncGenerator[Speech, None]:
+    """The supervisor's thread may lose `engine` at any moment, and Ray need not fail the calls that it had."""
+
+    def check_held() -> None:
+        if not cell.holds(engine):
+            raise cell.lose(engine, "it was ended while it had the request.")
+
+    check_held()
     number = engine.open.remote(request)  # passing this reference on makes Ray run every later call after it
 
     async def write() -> None:
@@ -70,14 +78,17 @@ async def from_engine(
     try:
         while True:
             tasks[1:] = [reading := asyncio.create_task(cell.result(engine, engine.read.remote(number)))]
-            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-            if tasks[0].done():
-                tasks[0].result()
-            if isinstance(chunk := await reading, Exception):
+            while not reading.done():
+                check_held()
+                waiting = [task for task in tasks if not task.done()]
+                await asyncio.wait(waiting, timeout=LOOK_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+                if tasks[0].done():
+                    tasks[0].result()
+            if isinstance(chunk := reading.result(), Exception):
                 if isinstance(chunk, GenerationError | EngineClosedError):  # it may be the engine that failed
                     if engine is cell.primary_engine:
                         await cell.probe()
-                    if engine is not cell.primary_engine:
+                    if not cell.holds(engine):
                         raise cell.lose(engine, chunk)
                 raise chunk
             yield chunk

@@ -6,9 +6,8 @@ import hashlib
 import os
 import uuid
 import weakref
-from collections.abc import AsyncIterable, Iterable
+from collections.abc import AsyncIterable, Iterable, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from cosyserve.cluster.actor import RemoteRequest
@@ -18,21 +17,21 @@ from cosyserve.cluster.placement import connected, spawner
 from cosyserve.cluster.relay import NONE_ALIVE, ReplayableText, from_engine, relay
 from cosyserve.cluster.supervisor import Supervisor
 from cosyserve.engine.admission import Ticket
-from cosyserve.engine.interface import BaseEngine, Chunks
+from cosyserve.engine.interface import BaseEngine, Chunks, check_action, check_pause_mode, check_skipped, check_version
 from cosyserve.errors import EngineUnavailableError
 from cosyserve.frontend.frontend import Frontend
+from cosyserve.models.checkpoint import lm_alone, local_path
 from cosyserve.options import EngineOptions
 from cosyserve.scheduler.stats import Counters, Stats
 from cosyserve.voices.enrol import CheckWanted, always_wanted
 from cosyserve.voices.voice import Voice
 
-Source = str | AsyncIterable[str] | bytes  # a text, or a clip to convert
+Source = str | AsyncIterable[str] | bytes | Sequence[int]  # a text, a clip to convert, or tokens
 
 
 def _portable(model: str | os.PathLike[str]) -> str:
     """A replica's working directory need not be this one."""
-    folder = Path(model).expanduser()
-    return str(folder.absolute()) if model not in ("starter", "seeded") and folder.is_dir() else os.fspath(model)
+    return os.fspath(local_path(model) or model)
 
 
 class Replicas(BaseEngine):
@@ -41,8 +40,8 @@ class Replicas(BaseEngine):
     def __init__(
         self, options: EngineOptions, count: int, address: str | None, gpus: float, needs_offload: bool
     ) -> None:
-        super().__init__(options.max_queue and options.max_queue * count)
-        self._options = options = replace(options, model=_portable(options.model))
+        options = replace(options, model=_portable(options.model))
+        super().__init__(options, options.max_queue and options.max_queue * count)
         self._frontend = Frontend.open(options.model, options.voice_aliases, options.trim_prompt)
         self._keys: weakref.WeakKeyDictionary[Voice, str] = weakref.WeakKeyDictionary()
         self._relayed: set[Ticket] = set()  # of the requests that a replica counts
@@ -62,6 +61,14 @@ class Replicas(BaseEngine):
     def running(self) -> bool:
         return bool(self.group.allocated)
 
+    @property
+    def changing(self) -> bool:
+        return self._supervisor.changing
+
+    @property
+    def weight_version(self) -> str:
+        return self._supervisor.recipe.version
+
     def stats(self) -> list[Stats]:
         """What waits or was refused before it reached a replica counts as the first one's."""
         first, *rest = (replace(cell.stats or Stats(Counters()), requests=cell.load) for cell in self.group.cells)
@@ -70,12 +77,22 @@ class Replicas(BaseEngine):
     def astream(
         self, text: str | AsyncIterable[str], voice: str | None = None, *, ticket: Ticket | None = None, **options: Any
     ) -> Chunks:
-        return self._stream(text, voice, options, ticket)
+        return self._stream("astream", text, voice, options, ticket)
 
     def astream_convert(
         self, audio: bytes, voice: str | None = None, *, ticket: Ticket | None = None, **options: Any
     ) -> Chunks:
-        return self._stream(audio, voice, options, ticket)
+        return self._stream("astream_convert", audio, voice, options, ticket)
+
+    def astream_rollout(
+        self, text: str, voice: str | None = None, *, ticket: Ticket | None = None, **options: Any
+    ) -> Chunks:
+        return self._stream("astream_rollout", text, voice, options, ticket)
+
+    def astream_render(
+        self, tokens: Sequence[int], voice: str | None = None, *, ticket: Ticket | None = None, **options: Any
+    ) -> Chunks:
+        return self._stream("astream_render", tokens, voice, options, ticket)
 
     def release_memory_occupation(self, tags: Iterable[str] | None = None) -> dict[str, Any]:
         return self._supervisor.run(self._supervisor.release(tags))
@@ -83,18 +100,40 @@ class Replicas(BaseEngine):
     def resume_memory_occupation(self, tags: Iterable[str] | None = None) -> dict[str, Any]:
         return self._supervisor.run(self._supervisor.resume(tags))
 
-    def check_weights(self, action: str) -> dict[str, Any]:
-        return self._supervisor.run(self._supervisor.check_weights(action))
+    def check_weights(self, action: str, skip_tensor_list: Sequence[str] | None = None) -> dict[str, Any]:
+        check_action(action)
+        return self._supervisor.run(self._supervisor.check_weights(action, check_skipped(skip_tensor_list)))
 
-    def update_weights_from_disk(self, model_path: str | os.PathLike[str]) -> dict[str, Any]:
-        frontend = Frontend.open(_portable(model_path), self._options.voice_aliases, self._options.trim_prompt)
-        answers = self._supervisor.run(self._supervisor.update(_portable(model_path)))
+    def update_weights_from_disk(
+        self, model_path: str | os.PathLike[str], weight_version: str | None = None
+    ) -> dict[str, Any]:
+        model, version = _portable(model_path), self._new_version(weight_version)
+        if lm_alone(model):
+            return self._supervisor.run(self._supervisor.update(model, version, lm_alone=True))
+        frontend = Frontend.open(model, self.options.voice_aliases, self.options.trim_prompt)
+        answers = self._supervisor.run(self._supervisor.update(model, version))
         self._frontend, old = frontend, self._frontend
         old.voices.close()
         return answers
 
+    def update_weight_version(self, weight_version: str) -> dict[str, Any]:
+        return self._supervisor.run(self._supervisor.label(check_version(weight_version)))
+
+    def pause_generation(self, mode: str = "retract") -> dict[str, Any]:
+        check_pause_mode(mode)
+        return self._supervisor.run(self._supervisor.pause(mode))
+
+    def continue_generation(self) -> dict[str, Any]:
+        return self._supervisor.run(self._supervisor.unpause())
+
+    def abort_requests(self) -> dict[str, Any]:
+        return self._supervisor.run(self._supervisor.tell_each("abort_requests"))
+
+    def flush_cache(self) -> dict[str, Any]:
+        return self._supervisor.run(self._supervisor.tell_each("flush_cache"))
+
     def close(self) -> None:
-        self._cluster.close()
+        self._home.close(self._cluster.close)
         super().close()
 
     def _check_available(self) -> None:
@@ -102,7 +141,7 @@ class Replicas(BaseEngine):
             raise EngineUnavailableError(refusal)
 
     def _request(self, given: Source, voice: str | None, options: dict[str, Any], check: CheckWanted) -> RemoteRequest:
-        source = given if isinstance(given, str | bytes) else None
+        source = None if isinstance(given, AsyncIterable) else given
         if (clip := options.get("ref_audio")) is not None:
             return RemoteRequest(source, hashlib.sha256(clip).hexdigest(), None, options)
         found = self._frontend.voices.get(voice, check)
@@ -114,13 +153,15 @@ class Replicas(BaseEngine):
             async with contextlib.aclosing(from_engine(cell, engine, request)) as chunks:
                 await anext(chunks)
 
-    async def _stream(self, given: Source, voice: str | None, options: dict[str, Any], ticket: Ticket | None) -> Chunks:
+    async def _stream(
+        self, method: str, given: Source, voice: str | None, options: dict[str, Any], ticket: Ticket | None
+    ) -> Chunks:
         with ticket or self.admit() as held:
             request = await held.run(self._preparing, lambda: self._request(given, voice, options, held.check_wanted))
-            streamed = None if isinstance(given, str | bytes) else ReplayableText(given)
+            streamed = ReplayableText(given) if isinstance(given, AsyncIterable) else None
             self._relayed.add(held)
             try:
-                async with contextlib.aclosing(relay(self.group, request, streamed)) as chunks:
+                async with contextlib.aclosing(relay(self.group, replace(request, method=method), streamed)) as chunks:
                     async for chunk in chunks:
                         held.release()
                         yield chunk

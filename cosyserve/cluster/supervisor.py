@@ -6,16 +6,15 @@ import logging
 import threading
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any, TypeVar
 
-import ray
-
+from cosyserve.cluster.actor import Recipe
 from cosyserve.cluster.cell import Cell, CellLostError
 from cosyserve.cluster.group import CellResult, Group
-from cosyserve.engine.interface import check_action, check_tags
+from cosyserve.engine.interface import check_tags
 from cosyserve.engine.lifecycle import why_unavailable
-from cosyserve.errors import EngineUnavailableError
+from cosyserve.engine.process import HomeProcess
+from cosyserve.errors import ConfigurationError, EngineUnavailableError
 from cosyserve.options import EngineOptions
 
 logger = logging.getLogger(__name__)
@@ -48,21 +47,23 @@ class Supervisor:
     """All of it runs on an event loop of its own, which `run` enters from any other thread."""
 
     def __init__(self, group: Group, options: EngineOptions, warm_up: Callable[[Cell, Any], Any]) -> None:
-        self.group, self._options, self._warm_up = group, options, warm_up
+        self.group, self.recipe, self._warm_up = group, Recipe(options), warm_up
+        self._home = HomeProcess()
         self._released: set[str] = set()
-        self._scrambled = False
-        self._snapshot: dict[str, str] | None = None
+        self._scrambled = self._paused = False
+        self.changing = False  # its cells are draining, or doing what they drained for
         self._turn = asyncio.Lock()  # so that no cell starts in the midst of a change
         self._loop = asyncio.new_event_loop()
         self._watchers: list[asyncio.Task[None]] = []
         threading.Thread(target=self._loop.run_forever, name="cosyserve-supervisor", daemon=True).start()
 
     def run(self, work: Coroutine[Any, Any, T]) -> T:
+        self._home.check()
         return asyncio.run_coroutine_threadsafe(work, self._loop).result()
 
     @property
     def refusal(self) -> str:
-        return why_unavailable(self._released, self._scrambled)
+        return why_unavailable(self._released, self._scrambled, self._paused)
 
     async def start(self) -> None:
         for outcome in await asyncio.gather(*map(self._start_first, self.group.cells), return_exceptions=True):
@@ -79,7 +80,8 @@ class Supervisor:
         self._loop.call_soon_threadsafe(self._loop.stop)
 
     async def _start_first(self, cell: Cell) -> None:
-        await cell.start(await cell.place(), self._options, None, None, partial(self._warm_up, cell))
+        await cell.place()
+        await cell.start(self.recipe, None, self._warm_up)
 
     async def _watch(self, cell: Cell) -> None:
         """Each on its own, so that a frozen cell doesn't keep the others' stats old."""
@@ -94,31 +96,32 @@ class Supervisor:
             if cell.is_allocated or self.refusal:  # the memory is someone else's, or there are no weights to trust
                 continue
             try:
-                engine = await cell.place()
+                await cell.place()
                 async with self._turn:
-                    if self.refusal:
-                        ray.kill(engine)
+                    if self.refusal or cell.placed is None:  # an update may have used the place
+                        cell.give_up_place()
                         continue
-                    peers = [result.value for result in await self.group.check_weights("checksum") if result.value]
+                    peers = [result.value for result in await self.group.check_weights("checksum", ()) if result.value]
                     like = peers[0]["checksum"] if peers else None
-                    starting = cell.start(engine, self._options, self._snapshot, like, partial(self._warm_up, cell))
-                    await asyncio.wait_for(starting, START_SECONDS)
+                    await asyncio.wait_for(cell.start(self.recipe, like, self._warm_up), START_SECONDS)
             except Exception as error:
                 logger.error("Replica %d can't be replaced; next try in %d s. %r", cell.index, RESTART_SECONDS, error)
                 await asyncio.sleep(RESTART_SECONDS)
 
     @contextlib.asynccontextmanager
-    async def _change(self) -> AsyncIterator[None]:
+    async def _change(self, drains: bool = False) -> AsyncIterator[None]:
         """Once a change has answered, no cell's stats are from before it, or from its midst."""
         async with self._turn:
+            self.changing = drains
             try:
                 yield
             finally:
+                self.changing = False
                 await self.group.probe()
 
     async def release(self, tags: Iterable[str] | None) -> dict[str, Any]:
         chosen = check_tags(tags)
-        async with self._change():
+        async with self._change(drains=bool(chosen) and self.group.needs_offload):
             results = await self.group.offload(sorted(chosen))
             self._released |= chosen if self.group.needs_offload else set()
             return _answers(results)
@@ -130,30 +133,74 @@ class Supervisor:
             self._released -= chosen
             return answers
 
-    async def check_weights(self, action: str) -> dict[str, Any]:
-        check_action(action)
+    async def pause(self, mode: str) -> dict[str, Any]:
+        async with self._change(drains=True):
+            self._paused = True
+            return _answers(await self.group.admin("pause_generation", mode))
+
+    async def unpause(self) -> dict[str, Any]:
         async with self._change():
-            results = await self.group.check_weights(action)
+            answers = _answers(await self.group.admin("continue_generation", None))
+            self._paused = False
+            return answers
+
+    async def label(self, version: str) -> dict[str, Any]:
+        async with self._change():
+            self.recipe = replace(self.recipe, version=version)
+            return _answers(await self.group.admin("update_weight_version", version))
+
+    async def tell_each(self, operation: str) -> dict[str, Any]:
+        """One that changes nothing that a newcomer must know, and so waits for no turn."""
+        return _answers(await self.group.admin(operation, None))
+
+    async def check_weights(self, action: str, skip: Sequence[str] = ()) -> dict[str, Any]:
+        async with self._change(drains=action == "reset_tensors"):
+            results = await self.group.check_weights(action, skip)
             values = [result.value for result in results if result.value]
             self._scrambled |= action == "reset_tensors" and bool(values)
             answers = _require_one(results)
             if action == "snapshot":
-                self._snapshot = values[0]["tensors"]
+                self.recipe = replace(self.recipe, snapshot=values[0]["tensors"])
             return answers
 
-    async def update(self, model: str) -> dict[str, Any]:
+    async def update(self, model: str, version: str = "", lm_alone: bool = False) -> dict[str, Any]:
         """Every cell loads and checks the weights before any cell takes them."""
         async with self._change():
+            options = self.recipe.options if lm_alone else replace(self.recipe.options, model=model)
+            recipe = replace(self.recipe, options=options, lm=model if lm_alone else None, version=version)
             try:
-                _require_one(await self.group.stage_update(model))
+                _answers(await self.group.stage_update(model, version))
             except Exception:
                 await self.group.finish_update(commit=False)
                 raise
+            self.changing = True
             results = await self.group.finish_update(commit=True)
             if all(result.error for result in results):
-                _require_one(results)  # they all still have the old weights
-            self._options, self._scrambled = replace(self._options, model=model), False
-            for result in (result for result in results if result.error):
-                cell = self.group.cells[result.cell]
-                cell.lose(cell.primary_engine, f"it couldn't take the new weights. {result.error}")
-            return {"cells": [{"cell": result.cell} for result in results if not result.error]}
+                _answers(results)  # those that are alive still have the old weights
+                await self._start_one(recipe)
+            else:
+                for result in (result for result in results if result.error):
+                    cell = self.group.cells[result.cell]
+                    cell.lose(cell.primary_engine, f"it couldn't take the new weights. {result.error}")
+            self.recipe, self._scrambled = recipe, False
+            return {"cells": [{"cell": cell.index} for cell in self.group.allocated]}
+
+    async def _start_one(self, recipe: Recipe) -> None:
+        """With no cell alive, the old weights may be scrambled or gone, so a new cell tries the new ones."""
+        self.changing = False
+        if self._released:
+            logger.warning("No replica is alive, and none can start until a resume. The new weights are tried then.")
+            return None
+        failure: Exception | None = None
+        for cell in self.group.cells:
+            try:
+                await cell.place()
+            except (ConfigurationError, CellLostError) as error:
+                failure = error
+                continue
+            try:
+                return await asyncio.wait_for(cell.start(recipe, None, self._warm_up), START_SECONDS)
+            except (CellLostError, TimeoutError) as error:
+                failure = error
+                break
+        raise EngineUnavailableError(f"No replica is alive, and none could be started. {failure}")

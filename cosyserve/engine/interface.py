@@ -1,15 +1,19 @@
 """The one interface that the server, the CLI, the benchmark and a Ray actor use. Engine and Replicas both have it."""
 
+import itertools
 import os
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, AsyncIterable, Iterable
+from collections.abc import AsyncGenerator, AsyncIterable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any, Self, Unpack
 
 from cosyserve.engine.admission import Admission, Ticket
+from cosyserve.engine.process import HomeProcess
 from cosyserve.errors import InvalidRequestError
 from cosyserve.frontend.frontend import Frontend
-from cosyserve.frontend.options import ClipSource, Options, SoundOptions, TextMode, clip_bytes
+from cosyserve.frontend.options import ClipSource, Options, SoundOptions, TextMode, check_string, clip_bytes
+from cosyserve.options import EngineOptions
 from cosyserve.scheduler.stats import Stats
 from cosyserve.speech import Speech
 from cosyserve.voices.info import VoiceInfo
@@ -19,6 +23,9 @@ Chunks = AsyncGenerator[Speech, None]  # bad input raises at the first read; clo
 # The words of the admin operations, which are SGLang's.
 TAGS = ("weights", "kv_cache", "cuda_graph")
 ACTIONS = ("snapshot", "reset_tensors", "compare", "checksum")
+PAUSE_MODES = ("retract", "in_place", "abort")
+MAX_LABEL = 256  # characters, of a version or a part of a tensor's name
+MAX_SKIPPED = 4096
 THREADS_WITH_NO_QUEUE_LIMIT = 256
 
 
@@ -39,13 +46,32 @@ def check_action(action: str) -> None:
         raise InvalidRequestError(f"Unknown action {action!r:.80}. The actions are {', '.join(ACTIONS)}.", "action")
 
 
+def check_skipped(parts: Sequence[str] | None) -> tuple[str, ...]:
+    param = "skip_tensor_list"
+    if parts is not None and (not isinstance(parts, list | tuple) or len(parts) > MAX_SKIPPED):
+        raise InvalidRequestError(f"{param} must be a list of at most {MAX_SKIPPED:,} strings.", param)
+    return tuple(check_string(part, param, MAX_LABEL, f"An item of {param}") for part in parts or ())
+
+
+def check_pause_mode(mode: str) -> None:
+    if mode not in PAUSE_MODES:
+        raise InvalidRequestError(f"mode must be one of {', '.join(PAUSE_MODES)}.", "mode")
+
+
+def check_version(version: str) -> str:
+    return check_string(version, "weight_version", MAX_LABEL, "The weights' version")
+
+
 class BaseEngine(ABC):
     """The properties, `admit` and `stats` never block. The other sync methods may, so a server calls them on threads.
 
     A call that takes a `ticket` uses that place in the queue and gives it back. Without one, it takes its own.
     """
 
-    def __init__(self, max_queue: int | None) -> None:
+    def __init__(self, options: EngineOptions, max_queue: int | None) -> None:
+        self.options = options  # not public
+        self.winding_down = False  # not public: a server sets it once it is shutting down
+        self._home, self._updates = HomeProcess(), itertools.count(1)
         self._admission = Admission(max_queue)
         # A thread for each place, so that no request waits for one behind clips that wait to be enrolled.
         self._preparing = ThreadPoolExecutor(max_queue or THREADS_WITH_NO_QUEUE_LIMIT, "cosyserve-prepare")
@@ -59,6 +85,16 @@ class BaseEngine(ABC):
     @abstractmethod
     def running(self) -> bool:
         """False once the engine is closed or its loop has died."""
+
+    @property
+    @abstractmethod
+    def changing(self) -> bool:
+        """Whether it is draining, or doing what it drained for; not public."""
+
+    @property
+    @abstractmethod
+    def weight_version(self) -> str:
+        """What the latest update called the weights."""
 
     @property
     def model(self) -> str:
@@ -77,6 +113,7 @@ class BaseEngine(ABC):
 
     def admit(self, speaks: bool = True) -> Ticket:
         """A place in the queue, or an error at once; not public. An enrolment gets one even while speech is refused."""
+        self._home.check()
         if speaks:
             self._check_available()
         return self._admission.admit()
@@ -101,6 +138,30 @@ class BaseEngine(ABC):
     def astream_convert(
         self, audio: bytes, voice: str | None = None, *, ticket: Ticket | None = None, **options: Unpack[SoundOptions]
     ) -> Chunks: ...
+
+    @abstractmethod
+    def astream_rollout(
+        self,
+        text: str,
+        voice: str | None = None,
+        *,
+        n: int = 1,
+        audio: bool = True,
+        ticket: Ticket | None = None,
+        **options: Unpack[Options],
+    ) -> Chunks:
+        """Its one chunk is a `Takes`; not public."""
+
+    @abstractmethod
+    def astream_render(
+        self,
+        tokens: Sequence[int],
+        voice: str | None = None,
+        *,
+        ticket: Ticket | None = None,
+        **options: Unpack[SoundOptions],
+    ) -> Chunks:
+        """Not public."""
 
     def add_voice(
         self, name: str, audio: ClipSource, transcript: str | None = None, consent: str | None = None
@@ -161,13 +222,34 @@ class BaseEngine(ABC):
     def resume_memory_occupation(self, tags: Iterable[str] | None = None) -> dict[str, Any] | None: ...
 
     @abstractmethod
-    def check_weights(self, action: str) -> dict[str, Any]: ...
+    def check_weights(self, action: str, skip_tensor_list: Sequence[str] | None = None) -> dict[str, Any]: ...
 
     @abstractmethod
-    def update_weights_from_disk(self, model_path: str | os.PathLike[str]) -> dict[str, Any] | None: ...
+    def update_weights_from_disk(
+        self, model_path: str | os.PathLike[str], weight_version: str | None = None
+    ) -> dict[str, Any] | None: ...
+
+    @abstractmethod
+    def update_weight_version(self, weight_version: str) -> dict[str, Any] | None: ...
+
+    @abstractmethod
+    def pause_generation(self, mode: str = "retract") -> dict[str, Any] | None: ...
+
+    @abstractmethod
+    def continue_generation(self) -> dict[str, Any] | None: ...
+
+    @abstractmethod
+    def abort_requests(self) -> dict[str, Any] | None: ...
+
+    @abstractmethod
+    def flush_cache(self) -> dict[str, Any] | None: ...
+
+    def _new_version(self, given: str | None) -> str:
+        """Other weights never keep the old ones' version by default."""
+        return f"update-{next(self._updates)}" if given is None else check_version(given)
 
     def close(self) -> None:
-        self._preparing.shutdown(wait=False)
+        self._home.close(partial(self._preparing.shutdown, wait=False))
 
     def __enter__(self) -> Self:
         return self

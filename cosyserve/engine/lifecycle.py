@@ -1,4 +1,4 @@
-"""What an engine holds on its device, and every change to that: load, release, resume, scramble and update.
+"""What an engine holds on its device, and every change to that: load, release, pause, scramble and update.
 
 Caches and graphs belong to a loop, and graphs point into both the caches and the weights. So every change drains the
 loop and drops it, and a new one is built once the weights are there and sound. Nothing derived can go stale.
@@ -10,15 +10,15 @@ import logging
 import math
 import os
 import threading
-import time
-from collections.abc import Callable, Iterable, Iterator, Set
+from collections.abc import Callable, Collection, Iterable, Iterator, Set
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import torch
 
-from cosyserve.engine.loop import Loop
+from cosyserve.engine.assembly import assemble_loop, choose_limits, load_lm, load_networks
+from cosyserve.engine.audition import audition
+from cosyserve.engine.process import HomeProcess
 from cosyserve.engine.worker import PromptWarmer, Worker
 from cosyserve.errors import (
     CheckpointError,
@@ -28,51 +28,42 @@ from cosyserve.errors import (
     InvalidRequestError,
 )
 from cosyserve.frontend.frontend import Frontend
-from cosyserve.models.checkpoint import Checkpoint
-from cosyserve.models.config import ModelConfig
+from cosyserve.models.checkpoint import Checkpoint, lm_alone
 from cosyserve.options import EngineOptions
-from cosyserve.runner.backends.choose import Choice, choose, start
-from cosyserve.runner.flow import FlowRunner, FlowSolver
-from cosyserve.runner.flow_pages import page_bytes
 from cosyserve.runner.graphs import CaptureError
-from cosyserve.runner.linear import pack_linears
-from cosyserve.runner.lm import LmRunner, block_bytes
-from cosyserve.runner.lm_attention import BLOCK_SIZE
-from cosyserve.runner.native_loader import NativeLoader
 from cosyserve.runner.networks import Networks, checksums, compare, not_finite, overall_checksum, scramble
-from cosyserve.runner.platforms import Platform, choose_platform
-from cosyserve.runner.vocoder import VocoderRunner
-from cosyserve.runner.wave import WaveRunner
+from cosyserve.runner.platforms import choose_platform
 from cosyserve.scheduler.plans import Limits
-from cosyserve.scheduler.scheduler import Scheduler
 from cosyserve.scheduler.stats import Counters
 from cosyserve.threads import on_passing_thread
-from cosyserve.voices.folders import cache_folder
 
 logger = logging.getLogger(__name__)
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
-MIN_FLOW_PAGES = 8  # a voice and a short sentence
-MIN_LM_BLOCKS = 32
-GRAPH_BYTES = 2e9  # left free on a GPU for the steps' own tensors
+FIRST_VERSION = "default"  # as SGLang calls it
 
 
 @dataclass(frozen=True)
-class Update:
-    """New weights that have passed their checks."""
+class Weights:
+    """A model's weights, and all that goes with them."""
 
     frontend: Frontend
-    networks: Networks
-    stamps: list[tuple[int, int]]
+    checkpoint: Checkpoint  # the front end's, unless an update has brought the LM alone
+    stamps: list[tuple[int, int] | None]
+    networks: Networks | None  # None while they are released
+    version: str = FIRST_VERSION
+    scrambled: frozenset[str] = frozenset()  # the tensors' names
 
 
-def why_unavailable(released: Set[str], scrambled: bool) -> str:
+def why_unavailable(released: Set[str], scrambled: bool, paused: bool) -> str:
     """Empty where nothing keeps an engine from speaking."""
     if released:
         return f"The engine's memory is released ({', '.join(sorted(released))}). It speaks again once that is resumed."
-    return "The weights are scrambled. The engine speaks again after an update." if scrambled else ""
+    if scrambled:
+        return "The weights are scrambled. The engine speaks again after an update."
+    return "Generation is paused. The engine speaks again once it is told to continue." if paused else ""
 
 
 def _on_device(method: Callable[Concatenate["Lifecycle", P], T]) -> Callable[Concatenate["Lifecycle", P], T]:
@@ -80,6 +71,7 @@ def _on_device(method: Callable[Concatenate["Lifecycle", P], T]) -> Callable[Con
 
     @functools.wraps(method)
     def run(self: "Lifecycle", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        self.home.check()
         try:
             return on_passing_thread(lambda: method(self, *args, **kwargs))
         except torch.OutOfMemoryError as error:
@@ -90,63 +82,86 @@ def _on_device(method: Callable[Concatenate["Lifecycle", P], T]) -> Callable[Con
 
 
 class Lifecycle:
-    """Owns the front end, the networks and the worker, and replaces them. Changes take turns."""
+    """Owns the weights and the worker, and replaces them. Changes take turns."""
 
     def __init__(self, options: EngineOptions) -> None:
         self._options, self._counters, self._lock = options, Counters(), threading.RLock()
+        self.home = HomeProcess()
         self._released: set[str] = set()
-        self._scrambled = False
+        self._paused = False
+        self.changing = False  # from the start of a drain until what it was for is done
         self._warmer: PromptWarmer | None = None
         self.snapshot: dict[str, str] | None = None  # the checksums that "compare" compares with
         self.platform = choose_platform(options.device, options.dtype, options.eager, options.fuse)
-        self.frontend = Frontend.open(options.model, options.voice_aliases, options.trim_prompt)
-        logger.info("Loading %s. %s", options.model, self.frontend.checkpoint.config.notice)
-        self._stamps = _stamps(self.frontend.checkpoint)
-        self._networks: Networks | None
+        frontend = Frontend.open(options.model, options.voice_aliases, options.trim_prompt)
+        logger.info("Loading %s. %s", options.model, frontend.checkpoint.config.notice)
         # The limits are kept for good: the cut of a text into segments, and so its sound, depends on the caches' size.
-        self._networks, self.limits, self.worker = self._first_load()
+        self.weights, self.limits, self.worker = self._first_load(frontend)
         self._place_enrolment()
 
     @_on_device
-    def _first_load(self) -> tuple[Networks, Limits, Worker]:
-        networks = load_networks(self.frontend.checkpoint, self.platform, self._options)
+    def _first_load(self, frontend: Frontend) -> tuple[Weights, Limits, Worker]:
+        checkpoint, stamps = frontend.checkpoint, frontend.checkpoint.stamps()
+        networks = load_networks(checkpoint, self.platform, self._options)
         limits = choose_limits(networks, self.platform, self._options.cache_gb)
-        return networks, limits, self._start(networks, limits)
+        weights = Weights(frontend, checkpoint, stamps, networks)
+        return weights, limits, self._start(weights, limits)
+
+    @property
+    def frontend(self) -> Frontend:
+        return self.weights.frontend
 
     @_on_device
     def release(self, tags: Set[str]) -> None:
-        with self._lock:
-            self._check_open()
+        with self._turn():
             if tags:
-                self._drain(why_unavailable(self._released | tags, self._scrambled))
+                self._drain(why_unavailable(self._released | tags, False, False))
                 self._released |= tags
                 if "weights" in tags:
-                    self._networks = None
+                    self.weights = replace(self.weights, networks=None)
                 self._settle()
 
     @_on_device
     def resume(self, tags: Set[str]) -> None:
-        with self._lock:
-            self._check_open()
+        with self._turn():
             if "weights" in tags & self._released:
                 self._reload()
             self._released -= tags
             self._settle()
 
     @_on_device
-    def check_weights(self, action: str) -> dict[str, Any]:
-        with self._lock:
-            self._check_open()
-            if self._networks is None:
+    def pause(self, abort: bool) -> None:
+        with self._turn():
+            self._drain(why_unavailable(self._released, False, True), abort)
+            self._paused = True
+            self._settle()
+
+    @_on_device
+    def unpause(self) -> None:
+        with self._turn():
+            self._paused = False
+            self._settle()
+
+    @_on_device
+    def label(self, version: str) -> None:
+        with self._turn():
+            self.weights, self.worker.version = replace(self.weights, version=version), version
+
+    @_on_device
+    def check_weights(self, action: str, skip: Collection[str] = ()) -> dict[str, Any]:
+        with self._turn():
+            if (networks := self.weights.networks) is None:
                 raise EngineUnavailableError("The weights are released, so they can't be checked. Resume them first.")
             if action == "compare" and self.snapshot is None:
                 raise InvalidRequestError("There is no snapshot to compare with. Take one first.", "action")
+            if not (names := {name for name, _ in networks.tensors(skip)}):
+                raise InvalidRequestError("skip_tensor_list leaves no tensor.", "skip_tensor_list")
             if action == "reset_tensors":
-                self._drain(why_unavailable(self._released, True))
-                self._scrambled = True
-                scramble(self._networks)
+                self._drain(why_unavailable(self._released, True, False))
+                self.weights = replace(self.weights, scrambled=self.weights.scrambled | names)
+                scramble(networks, names)
                 self._settle()
-            sums = checksums(self._networks)
+            sums = checksums(networks, () if action == "snapshot" else skip)
             if action == "snapshot":
                 self.snapshot = sums
             elif action == "compare":
@@ -154,25 +169,27 @@ class Lifecycle:
             return {"checksum": overall_checksum(sums), "tensors": dict(sums)}
 
     @_on_device
-    def stage_update(self, model: str | os.PathLike[str]) -> Update:
-        """Reads and checks weights beside the present ones, which go on speaking."""
-        return self._load(Frontend.open(model, self._options.voice_aliases, self._options.trim_prompt))
+    def update(self, model: str | os.PathLike[str], version: str) -> None:
+        with self._turn():
+            self._commit(self._stage(model, version))
+
+    # An update in two halves, for a caller that lets no other change come between them.
 
     @_on_device
-    def commit_update(self, update: Update) -> None:
-        """If the new weights can't be started, the old ones come back."""
-        with self._lock:
-            self._drain("The weights are being updated. Try again shortly.")
-            old, before = self.frontend, (self._networks, self._stamps, self._scrambled)
-            self.frontend, self._stamps, self._scrambled = update.frontend, update.stamps, False
-            self._networks = None if "weights" in self._released else update.networks
-            try:
-                self._settle()
-            except Exception:
-                self.frontend, (self._networks, self._stamps, self._scrambled) = old, before
-                self._settle()
-                raise
-            old.voices.close()
+    def stage_update(self, model: str | os.PathLike[str], version: str) -> Weights:
+        with self._turn():
+            return self._stage(model, version)
+
+    @_on_device
+    def commit_update(self, new: Weights) -> None:
+        with self._turn():
+            self._commit(new)
+
+    @_on_device
+    def audition(self) -> None:
+        """Tries the present weights as an update's are tried, on an engine that isn't serving yet."""
+        assert self.weights.networks
+        audition(self.frontend, self.weights.networks, self.platform, self.weights.checkpoint.folder, voiced=True)
 
     def keep_prompts_warm(self) -> None:
         """From now on, voices' prompts are solved while no request has work, and again on each new loop."""
@@ -190,34 +207,45 @@ class Lifecycle:
         self.worker.close()  # which ends a drain that holds the lock
         with self._lock:
             self.worker.close()
-            self._networks = None
+            self.weights = replace(self.weights, networks=None)
         self.platform.release_memory()
         if self._warmer:
             self._warmer.join()
         self.frontend.voices.close()
 
+    @contextlib.contextmanager
+    def _turn(self) -> Iterator[None]:
+        with self._lock:
+            self._check_open()
+            try:
+                yield
+            finally:
+                self.changing = False
+
     def _check_open(self) -> None:
         if self.worker.stopped:
             raise EngineClosedError(self.worker.stopped)
 
-    def _drain(self, reason: str) -> None:
-        self.worker.drain(reason, self._options.drain_timeout or math.inf)
+    def _drain(self, reason: str, abort: bool = False) -> None:
+        self.changing = True
+        self.worker.drain(reason, self._options.drain_timeout or math.inf, abort)
         self._check_open()
 
     def _settle(self) -> None:
         """Frees what was dropped, and speaks again if nothing stands in the way."""
         self.platform.release_memory()
-        if reason := why_unavailable(self._released, self._scrambled):
+        if reason := why_unavailable(self._released, bool(self.weights.scrambled), self._paused):
             self.worker.refusal = reason
-        elif self.worker.refusal and self._networks and not self.worker.stopped:
+        elif self.worker.refusal and self.weights.networks and not self.worker.stopped:
             with self._capturing():
-                self.worker = self._start(self._networks, self.limits)
+                self.worker = self._start(self.weights, self.limits)
             self.warm_prompts(self.frontend.voices.likeliest())
         self._place_enrolment()
 
-    def _start(self, networks: Networks, limits: Limits) -> Worker:
-        loop = assemble_loop(self.frontend.checkpoint.config, networks, self.platform, limits, self._counters)
-        return Worker(loop, self._options.step_timeout)
+    def _start(self, weights: Weights, limits: Limits) -> Worker:
+        assert weights.networks
+        loop = assemble_loop(weights.checkpoint.config, weights.networks, self.platform, limits, self._counters)
+        return Worker(loop, self._options.step_timeout, weights.version)
 
     def _place_enrolment(self) -> None:
         """It may use the device only while the engine does."""
@@ -232,111 +260,66 @@ class Lifecycle:
             self.worker.close(f"The engine has stopped. {error}")
             raise
 
-    def _load(self, frontend: Frontend) -> Update:
-        self._check_open()
-        checkpoint = frontend.checkpoint
+    def _stage(self, model: str | os.PathLike[str], version: str) -> Weights:
+        """Reads and checks weights beside the present ones, which go on speaking."""
+        old = self.weights
+        if lm_file := lm_alone(model):
+            logger.info("%s holds the LM alone, so the other networks stay.", model)
+            sound = all(name.startswith("lm.") for name in old.scrambled)
+            checkpoint = replace(old.checkpoint, lm_file=str(lm_file))
+            return self._load(old.frontend, checkpoint, version, old.networks if sound else None)
+        frontend = Frontend.open(model, self._options.voice_aliases, self._options.trim_prompt)
+        try:
+            return self._load(frontend, frontend.checkpoint, version)
+        except Exception:
+            frontend.voices.close()
+            raise
+
+    def _commit(self, new: Weights) -> None:
+        """If the new weights can't be started, the old ones come back."""
+        self._drain("The weights are being updated. Try again shortly.")
+        old, self.weights = self.weights, replace(new, networks=None) if "weights" in self._released else new
+        try:
+            self._settle()
+        except Exception:
+            self.weights = old
+            self._settle()
+            raise
+        if old.frontend is not new.frontend:
+            old.frontend.voices.close()
+
+    def _load(self, frontend: Frontend, checkpoint: Checkpoint, version: str, kept: Networks | None = None) -> Weights:
+        """With `kept`, only the LM is read."""
+        origin = checkpoint.source(checkpoint.lm_file) if kept else checkpoint.folder
         for name in ("lm", "flow", "vocoder"):
-            if getattr(checkpoint.config, name) != getattr(self.frontend.checkpoint.config, name):
+            if getattr(checkpoint.config, name) != getattr(self.weights.checkpoint.config, name):
                 raise CheckpointError(
-                    f"The {name} in {checkpoint.folder} has other sizes or settings than the loaded one. "
+                    f"The {name} in {origin} has other sizes or settings than the loaded one. "
                     "An update changes only weights; restart to change the model."
                 )
+        before = checkpoint.stamps()
         with self._capturing():  # a back end is timed in graphs
-            stamps, networks = _stamps(checkpoint), load_networks(checkpoint, self.platform, self._options)
+            if kept:
+                networks = replace(kept, lm=load_lm(checkpoint, self.platform))
+            else:
+                networks = load_networks(checkpoint, self.platform, self._options)
+        read = slice(1 if kept else None)
+        if any(now not in (None, then) for then, now in zip(before[read], checkpoint.stamps(), strict=False)):
+            raise CheckpointError(f"{origin} changed while it was being read. Try again once it is whole.")
         if broken := not_finite(networks):
-            raise CheckpointError(f"The weights in {checkpoint.folder} hold NaN or infinity: {', '.join(broken[:8])}.")
-        return Update(frontend, networks, stamps)
+            raise CheckpointError(f"The weights in {origin} hold NaN or infinity: {', '.join(broken[:8])}.")
+        if checkpoint is not self.weights.checkpoint or before != self.weights.stamps:  # or they have spoken before
+            audition(frontend, networks, self.platform, origin, voiced=not kept)  # kept networks are in use
+        stamps = before[:1] + self.weights.stamps[1:] if kept else before
+        return Weights(frontend, checkpoint, stamps, networks, version)
 
     def _reload(self) -> None:
-        loaded, folder = self._load(self.frontend), self.frontend.checkpoint.folder
-        if loaded.stamps != self._stamps:
-            logger.warning("The files in %s changed during the release, so these are new weights.", folder)
-        if self._scrambled:  # only an update may undo that, or a later `compare` would prove nothing
-            scramble(loaded.networks)
-        self._networks, self._stamps = loaded.networks, loaded.stamps
-
-
-def _stamps(checkpoint: Checkpoint) -> list[tuple[int, int]]:
-    return [(file.stat().st_size, file.stat().st_mtime_ns) for file in sorted(checkpoint.folder.glob("*.pt"))]
-
-
-def plan_folder() -> Path:
-    """Where TensorRT's plans and ONNX Runtime's graphs are kept."""
-    return Path(os.environ.get("COSYSERVE_PLAN_DIR") or cache_folder() / "plans").expanduser()
-
-
-def trial_folder() -> Path:
-    """Where the verdicts on 8-bit weights are kept."""
-    return cache_folder() / "trials"
-
-
-def choose_backends(options: EngineOptions, platform: Platform) -> tuple[Choice, Choice]:
-    """What the vocoder and the flow will be tried on, without loading anything."""
-    return choose("vocoder", options.vocoder_backend, platform), choose("flow", options.flow_backend, platform)
-
-
-def choose_limits(networks: Networks, platform: Platform, cache_gb: float | None) -> Limits:
-    """A CPU commits most of a cache's memory only as it is used."""
-    slots, wave_batch = (96, 32) if platform.is_gpu else (16, 8)
-    free = platform.free_memory()
-    budget = min(0.8 * free, free - GRAPH_BYTES) if platform.is_gpu else 0.6 * free
-    if cache_gb is not None:
-        budget = cache_gb * 1e9
-        if budget > free:
-            raise ConfigurationError(
-                f"--cache-gb is {cache_gb:g}, and only {free / 1e9:.1f} GB is free for the caches."
+        old = self.weights
+        new = self._load(old.frontend, old.checkpoint, old.version)
+        if new.stamps != old.stamps:
+            logger.warning(
+                "The files in %s changed during the release, so these are new weights.", old.checkpoint.folder
             )
-    block, page = (
-        block_bytes(networks.lm.config, platform.dtype),
-        page_bytes(networks.solver.config, platform.page_dtype, networks.int8_pages),
-    )
-    blocks = min(slots * 32, max(MIN_LM_BLOCKS, int(budget / 20 / block)))
-    pages = min(slots * 32, int((budget - blocks * block) / page) - 1)  # one is the runner's scratch
-    if pages < MIN_FLOW_PAGES:
-        needed = (MIN_LM_BLOCKS * block + (MIN_FLOW_PAGES + 1) * page) * 1.06
-        raise ConfigurationError(
-            f"The caches need at least {needed / 1e9:.2g} GB, and have {max(0, budget) / 1e9:.2g} GB. "
-            "Free some memory, or set --cache-gb higher."
-        )
-    return Limits(slots, blocks, BLOCK_SIZE, 512, pages, wave_batch, paced=True)
-
-
-@torch.inference_mode()
-def load_networks(checkpoint: Checkpoint, platform: Platform, options: EngineOptions) -> Networks:
-    config, device = checkpoint.config, platform.device
-    config = replace(config, flow=replace(config.flow, steps=options.flow_steps or config.flow.steps))
-    checkpoint = replace(checkpoint, config=config)
-    for_vocoder, for_flow = choose_backends(options, platform)
-    # Smallest first, so that a bad file is reported before gigabytes are read.
-    for_vocoder, binding = start(for_vocoder, checkpoint, platform, plan_folder())
-    hift = checkpoint.load_vocoder(device, platform.pitch_dtype)
-    vocoder = VocoderRunner(hift, platform, binding)
-    for_flow, binding = start(for_flow, checkpoint, platform, plan_folder())
-    native = NativeLoader(platform, trial_folder()) if platform.native else None
-    flow = native.load_flow(checkpoint) if native else checkpoint.load_flow(device, platform.dtype)
-    solver = FlowSolver(flow, platform, options.guided_steps, options.guidance_every)
-    del flow  # and with it the modulator, nearly half of the weights
-    platform.release_memory()
-    lm = native.load_lm(checkpoint) if native else checkpoint.load_lm(device, platform.dtype)
-    pack_linears(lm.layers, platform)
-    return Networks(lm, solver, binding, vocoder, (for_vocoder, for_flow), options.flow_cache == "int8")
-
-
-def assemble_loop(
-    config: ModelConfig, networks: Networks, platform: Platform, limits: Limits, counters: Counters
-) -> Loop:
-    """Allocates the caches and captures the graphs."""
-    with torch.inference_mode():
-        lm = LmRunner(networks.lm, platform, limits.lm_slots, limits.lm_blocks, limits.step_tokens)
-        flow = FlowRunner(
-            networks.solver, platform, limits.flow_pages, limits.wave_batch, networks.flow_binding, networks.int8_pages
-        )
-        wave = WaveRunner(flow, networks.vocoder.with_new_graphs(), platform, networks.backends)
-    logger.info("Running on %s. The flow's cache holds %d seconds of audio.", platform.describe(), limits.flow_pages)
-    platform.wait()  # the lanes don't wait for the stream that loaded the weights
-    if platform.graph_type:
-        lm.warm_up()
-        wave.warm_up()
-        steppers = lm.stepper, flow.stepper, wave.vocoder.stepper
-        logger.info("Captured. %s.", "; ".join(stepper.describe() for stepper in steppers))
-    return Loop(config, Scheduler(limits, time.monotonic, counters), lm, wave, platform)
+        assert new.networks
+        scramble(new.networks, old.scrambled)  # only an update may undo that, or a later `compare` would prove nothing
+        self.weights = replace(new, scrambled=old.scrambled)

@@ -36,8 +36,8 @@ JOIN_SECONDS = 30  # the garbage collector may close an engine on the very threa
 
 
 class Worker:
-    def __init__(self, loop: Loop, step_timeout: float | None = None) -> None:
-        self.loop, self.scheduler = loop, loop.scheduler
+    def __init__(self, loop: Loop, step_timeout: float | None = None, version: str = "") -> None:
+        self.loop, self.scheduler, self.version = loop, loop.scheduler, version  # the last is its weights'
         self._inbox: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._lock = threading.Lock()
         self._requests: set[ActiveRequest] = set()  # those that have a reader
@@ -115,10 +115,20 @@ class Worker:
             chore, self._chore = self._chore, None
             self._answers.put(not (self.stopped or self.refusal) and chore(self.loop))
 
-    def drain(self, reason: str, seconds: float) -> None:
+    def command(self, action: Callable[[Loop], None]) -> None:
+        """Returns once the loop's thread has done it, between two steps, or has ended."""
+        done = threading.Event()
+        self._inbox.put(lambda: action(self.loop))
+        self._inbox.put(done.set)
+        while not (self._ended.is_set() or done.wait(DRAIN_POLL_SECONDS)):
+            pass
+
+    def drain(self, reason: str, seconds: float, abort: bool = False) -> None:
         """Refuses new requests, gives those under way so long to finish, and ends. The engine lives on."""
         with self._lock:
             self.refusal = reason
+        if abort:
+            self.command(Loop.abort)
         deadline = time.monotonic() + seconds
         while not self._ended.is_set() and time.monotonic() < deadline:
             if all(active.over for active in self._requests.copy()):
@@ -162,8 +172,12 @@ class Worker:
         self._ended.set()
 
     def _watch(self, seconds: float) -> None:
-        while not self._ended.wait(min(1, seconds / 4)):
-            if (since := self._busy_since) is not None and time.monotonic() > since + seconds:
+        """It counts its own looks, not the clock, so a stall of the whole process counts as one look."""
+        pause, seen, looks = min(1, seconds / 4), None, 0
+        while not self._ended.wait(pause):
+            since = self._busy_since
+            seen, looks = since, looks + 1 if since is not None and since == seen else 0
+            if looks * pause >= seconds:
                 logger.error("A step has taken over %g s, so the engine counts as stuck.", seconds)
                 self._die(f"The engine is stuck: a step has taken over {seconds:g} s. Restart it.")
                 self._inbox.put(None)

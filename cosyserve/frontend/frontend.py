@@ -6,9 +6,8 @@ import math
 import operator
 import os
 import weakref
-from collections.abc import AsyncIterable, Callable, Iterable, Mapping
+from collections.abc import AsyncIterable, Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, Self, get_args
 
 from cosyserve.audio.shape import Shaper
@@ -29,9 +28,10 @@ from cosyserve.frontend.options import (
 )
 from cosyserve.frontend.producer import Producer
 from cosyserve.frontend.request import Request, Segment
+from cosyserve.frontend.rollouts import MAX_TAKE_CHARACTERS, check_takes, spoken_tokens
 from cosyserve.frontend.segmenter import Segmenter, ids_that_fit, ids_under_load
 from cosyserve.frontend.streamed_text import StreamedText
-from cosyserve.models.checkpoint import Checkpoint, open_checkpoint
+from cosyserve.models.checkpoint import Checkpoint, local_path, open_checkpoint
 from cosyserve.models.config import CHUNK_TOKENS, SAMPLE_RATE, SpeechRules
 from cosyserve.models.prompt import Prompt
 from cosyserve.text import MAX_CHARACTERS
@@ -44,6 +44,23 @@ from cosyserve.voices.voice import Voice
 logger = logging.getLogger(__name__)
 
 _REMEDY = "Leave it out, or use a model that has it, such as cosyvoice3."
+
+
+def _reading(values: dict[str, Any]) -> dict[str, Any]:
+    """The options that say how text is read."""
+    return {name: values[name] for name in values.keys() & {"instructions", "language", "normalize"}}
+
+
+def _fixed(segment: Segment, values: dict[str, Any]) -> Segment:
+    tokens = operator.index(values.get("fixed_tokens", 0))
+    return replace(segment, min_tokens=tokens, max_tokens=tokens) if tokens else segment
+
+
+def _saying(request: Request, pieces: Iterable[tuple[int, ...]], flow_pages: int) -> Request:
+    """With supplied tokens, cut where they would outgrow the flow's cache."""
+    room = max(CHUNK_TOKENS, CHUNK_TOKENS * flow_pages - len(request.prompt.tokens))
+    segments = [Segment(tokens=piece[at : at + room]) for piece in pieces for at in range(0, len(piece), room)]
+    return replace(request, segments=segments)
 
 
 class Frontend:
@@ -70,8 +87,8 @@ class Frontend:
     @classmethod
     def open(cls, model: str | os.PathLike[str], aliases: Mapping[str, str] | None, trim_prompt: bool) -> Self:
         checkpoint = open_checkpoint(model)
-        folder = checkpoint.folder  # of a path, the name is only the last part: servers show it
-        name = folder.resolve().name if folder == Path(model).expanduser() else os.fspath(model)
+        path = local_path(model)  # of a path, the name is only the last part: servers show it
+        name = path.resolve().name if path else os.fspath(model)
         return cls(checkpoint, name, aliases, trim_prompt)
 
     def speech_request(
@@ -97,15 +114,15 @@ class Frontend:
         if not (in_pieces and text_mode) and not check_string(text, "text", MAX_CHARACTERS, "The text"):
             raise InvalidRequestError("The text is empty.", "text")
         found, request = self._without_segments(voice, values, check_wanted, live, full_attention)
-        chosen = {name: values[name] for name in values.keys() & {"instructions", "language", "normalize"}}
+        chosen = _reading(values)
         if "seed" not in values and request.sampling.temperature > 0:  # others' tokens must not depend on the load
             chosen["page_share"] = page_share
         segmenter = self.segmenter(found, flow_pages, **chosen)
         if isinstance(text, str) and text_mode != "token":
             segments = segmenter.whole(text)
             first = list(itertools.islice(segments, 1))
-            if tokens := operator.index(values.get("fixed_tokens", 0)):
-                return replace(request, segments=[replace(one, min_tokens=tokens, max_tokens=tokens) for one in first])
+            if values.get("fixed_tokens"):
+                return replace(request, segments=[_fixed(one, values) for one in first])
             return replace(request, segments=first, producer=Producer(segments))
         streamed = StreamedText([text] if isinstance(text, str) else text)
         segments = segmenter.by_token(streamed) if text_mode == "token" else segmenter.by_sentence(streamed)
@@ -121,10 +138,30 @@ class Frontend:
         live: bool,
     ) -> Request:
         _, request = self._without_segments(voice, given(options, SoundOptions), check_wanted, live, False)
-        room = max(CHUNK_TOKENS, CHUNK_TOKENS * flow_pages - len(request.prompt.tokens))
-        pieces = self.voices.tokens_of(clip_bytes(audio, "audio"), check_wanted)
-        segments = [Segment(tokens=piece[at : at + room]) for piece in pieces for at in range(0, len(piece), room)]
-        return replace(request, segments=segments)
+        return _saying(request, self.voices.tokens_of(clip_bytes(audio, "audio"), check_wanted), flow_pages)
+
+    def rendering_request(
+        self,
+        tokens: Sequence[int],
+        voice: str | Voice | None,
+        options: SoundOptions,
+        check_wanted: CheckWanted,
+        flow_pages: int,
+    ) -> Request:
+        values, spoken = given(options, SoundOptions), spoken_tokens(tokens, self._config)
+        return _saying(self._without_segments(voice, values, check_wanted, False, False)[1], [spoken], flow_pages)
+
+    def rollout_request(
+        self, text: str, voice: str | Voice | None, options: Options, check_wanted: CheckWanted, n: int, audio: bool
+    ) -> Request:
+        """The text is one segment, since a trainer wants one sequence a take."""
+        values = given(options, Options)
+        check_takes(n, audio)
+        check_string(text, "text", MAX_TAKE_CHARACTERS, "The text")
+        found, request = self._without_segments(voice, values, check_wanted, False, False)
+        take = self.segmenter(found, **_reading(values)).in_one(text)
+        take = _fixed(replace(take, prefix=len(take.lm_input) - 1), values)
+        return replace(request, segments=[take] * n, rollout=True, voiced=audio)
 
     def _without_segments(
         self, voice: str | Voice | None, values: dict[str, Any], check_wanted: CheckWanted, live: bool, full: bool

@@ -4,14 +4,17 @@ import bisect
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
+from cosyserve.errors import InvalidRequestError
 from cosyserve.frontend.layout import PAUSES, Layout
 from cosyserve.frontend.request import Segment
 from cosyserve.frontend.token_mode import TokenMode
 from cosyserve.models.config import CHUNK_TOKENS, SpeechRules
+from cosyserve.text.boundaries import close
 from cosyserve.text.cutter import SegmentText, cut_text
 from cosyserve.text.streamed import StreamCutter, WordWriter
 
 MIN_IDS = 12
+UNCUT = 1 << 20  # a cap at which only paragraphs end a segment
 MOST_SHORTENING = 3  # under load; any shorter, and most sentences would be cut in the middle
 
 
@@ -39,6 +42,16 @@ class Segmenter:
         return self._segments(
             cut_text(text, self._count, self.max_ids, language=self.language, normalize=self.normalize)
         )
+
+    def in_one(self, text: str) -> Segment:
+        """A whole text that isn't cut."""
+        texts = list(cut_text(text, self._count, UNCUT, language=self.language, normalize=self.normalize))
+        if not texts:
+            raise InvalidRequestError("The text has no words.", "text")
+        ids = self.encode(close(" ".join(text.spoken for text in texts)))
+        if len(ids) > (most := self.max_ids()):
+            raise InvalidRequestError(f"A take is one segment, of {most} ids at most; the text has {len(ids)}.", "text")
+        return self.layout.one_shot(ids, " ".join(text.source for text in texts), 0)
 
     def by_sentence(self, fragments: Iterable[str]) -> Iterator[Segment]:
         writer = StreamCutter(self._count, self.max_ids, language=self.language, normalize=self.normalize)

@@ -24,7 +24,7 @@ def missing_files(folder: Path, files: list[str]) -> list[str]:
 
 
 def is_hub_id(name: str) -> bool:
-    return re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name) is not None
+    return re.fullmatch(r"\w[\w.-]{0,95}/\w[\w.-]{0,95}", name) is not None
 
 
 def download(repo: str, files: list[str]) -> Path:

@@ -1,13 +1,10 @@
 """Reading upstream's `.pt` files as plain tensors, and filling a network from them."""
 
-import ctypes
-import mmap
 import pickle
-import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, BinaryIO, Generic, TypeVar
 
 import torch
 from torch import Tensor
@@ -17,6 +14,7 @@ from cosyserve.blame import rule_out_library, rule_out_shortage
 from cosyserve.errors import CheckpointError, ConfigurationError
 from cosyserve.models.flow import Flow
 from cosyserve.models.lm import Lm
+from cosyserve.models.open_file import OpenFile
 from cosyserve.models.tensor_names import Part, parts
 from cosyserve.models.vocoder import Vocoder
 
@@ -28,25 +26,48 @@ _WEIGHT_NORM = (
 )
 
 
-def load_plain(path: Path, mmap: bool) -> Any:
+def load_plain(path: Path, file: BinaryIO | None = None, device: str = "cpu") -> Any:
     """Runs nothing in the file. Any error but a ConfigurationError is the file's fault."""
-    load = partial(torch.load, map_location="cpu", weights_only=True, mmap=mmap)
+    load = partial(torch.load, map_location=device, weights_only=True, mmap=False)
     try:
-        return load(path)
+        return load(file or path)
     except Exception as error:
         rule_out_shortage(error, path)
         rule_out_library(lambda: load(ASSETS / "starter" / "hift.pt"), "torch")
         raise
 
 
-def read_tensors(path: Path) -> dict[str, Tensor]:
-    """The tensors of a state dict, mapped rather than read. Nothing in the file is run."""
+class FileTensors(Mapping[str, Tensor]):
+    """Each is read when it is asked for, so that a whole file is never in memory."""
+
+    def __init__(self, file: OpenFile, on_meta: dict[str, Tensor]) -> None:
+        self._file, self._on_meta = file, on_meta
+
+    def __getitem__(self, name: str) -> Tensor:
+        like = self._on_meta[name]
+        span = 1 + sum((size - 1) * step for size, step in zip(like.shape, like.stride(), strict=True))
+        values = torch.empty(span if like.numel() else 0, dtype=like.dtype)
+        start = like.untyped_storage()._checkpoint_offset + like.storage_offset() * like.itemsize  # type: ignore
+        self._file.read_into(values.view(torch.uint8).numpy().data, int(start))
+        return values.as_strided(like.shape, like.stride())
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._on_meta
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._on_meta)
+
+    def __len__(self) -> int:
+        return len(self._on_meta)
+
+
+def read_tensors(path: Path) -> FileTensors:
+    """The tensors of a state dict. Nothing in the file is run."""
+    opened = OpenFile(path)
     try:
-        stored = load_plain(path, mmap=True)
+        stored = load_plain(path, opened.file, "meta")
     except ConfigurationError:
         raise
-    except PermissionError as error:
-        raise CheckpointError(f"{path} can't be read: {error.strerror}.") from error
     except pickle.UnpicklingError as error:
         raise CheckpointError(
             f"{path} is not a plain state dict: it holds code or other objects. "
@@ -58,7 +79,10 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
         ) from error
     if not isinstance(stored, Mapping):
         raise CheckpointError(f"{path} holds a {type(stored).__name__}, not a state dict.")
-    return {str(name).removeprefix("generator."): value for name, value in stored.items() if isinstance(value, Tensor)}
+    found = {str(name).removeprefix("generator."): value for name, value in stored.items() if isinstance(value, Tensor)}
+    if any(tensor.untyped_storage()._checkpoint_offset is None for tensor in found.values()):
+        raise CheckpointError(f"{path} holds no values, or is in the format of torch 1.5. Save its tensors again.")
+    return FileTensors(opened, found)
 
 
 def _read(tensors: Mapping[str, Tensor], part: Part, origin: str) -> Tensor:
@@ -82,9 +106,9 @@ def _read(tensors: Mapping[str, Tensor], part: Part, origin: str) -> Tensor:
 class StoredNetwork(Generic[N]):
     """A network on the meta device, and the tensors that fill it. `origin` names their file in errors."""
 
-    def __init__(self, network: N, tensors: Mapping[str, Tensor], origin: str, mapped: bool = False) -> None:
+    def __init__(self, network: N, tensors: Mapping[str, Tensor], origin: str) -> None:
         self.network: N = network
-        self._tensors, self._origin, self._mapped = tensors, origin, mapped
+        self._tensors, self._origin = tensors, origin
         self._layout = parts(network)
         _refuse_extra_layers(tensors, {part.name for found in self._layout.values() for part in found}, origin)
 
@@ -94,8 +118,6 @@ class StoredNetwork(Generic[N]):
         whole = torch.empty(sum(sizes), *self._layout[name][0].shape[1:], dtype=dtype, device=device)
         for part, rows in zip(self._layout[name], whole.split(sizes), strict=True):
             rows.copy_(_read(self._tensors, part, self._origin))
-            if self._mapped and part.name in self._tensors:
-                _forget(self._tensors[part.name])
         return whole
 
     def fill(self, device: torch.device, dtype_of: Callable[[str], torch.dtype | None]) -> N:
@@ -103,15 +125,6 @@ class StoredNetwork(Generic[N]):
         state = {name: self.read(name, device, dtype) for name in self._layout if (dtype := dtype_of(name))}
         self.network.load_state_dict(state, strict=False, assign=True)
         return self.network.requires_grad_(False).eval()
-
-
-def _forget(mapped: Tensor) -> None:
-    """Unmaps its pages until they are read again. Or the whole file would come to count as this process's memory."""
-    if sys.platform == "linux":
-        storage, page = mapped.untyped_storage(), mmap.PAGESIZE
-        start = -(-storage.data_ptr() // page) * page
-        size = max(0, storage.data_ptr() + storage.nbytes() - start) // page * page
-        ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(size), mmap.MADV_DONTNEED)
 
 
 def _refuse_extra_layers(tensors: Mapping[str, Tensor], wanted: set[str], origin: str) -> None:

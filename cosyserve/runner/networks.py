@@ -1,7 +1,7 @@
 """The loaded weights, in the form that the steps read: their checksums, and spoiling them on purpose."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 import torch
@@ -26,7 +26,11 @@ class Networks:
     backends: tuple[Choice, ...]
     int8_pages: bool
 
-    def tensors(self) -> Iterator[tuple[str, Tensor]]:
+    def tensors(self, skip: Collection[str] = ()) -> Iterator[tuple[str, Tensor]]:
+        """But for those whose name holds any of `skip`."""
+        return ((name, tensor) for name, tensor in self._all() if not any(part in name for part in skip))
+
+    def _all(self) -> Iterator[tuple[str, Tensor]]:
         solver = self.solver
         modules = {"lm": self.lm, "flow": solver.conditioner, "flow.dit": solver.dit, "vocoder": self.vocoder.vocoder}
         for prefix, module in modules.items():
@@ -40,10 +44,10 @@ def _plain(tensor: Tensor) -> Tensor:
 
 
 @torch.inference_mode()
-def checksums(networks: Networks) -> dict[str, str]:
+def checksums(networks: Networks, skip: Collection[str] = ()) -> dict[str, str]:
     return {
         name: hashlib.sha256(_plain(tensor).cpu().contiguous().flatten().view(torch.uint8).numpy().data).hexdigest()
-        for name, tensor in networks.tensors()
+        for name, tensor in networks.tensors(skip)
     }
 
 
@@ -65,8 +69,8 @@ def not_finite(networks: Networks) -> list[str]:
 
 
 @torch.inference_mode()
-def scramble(networks: Networks) -> None:
+def scramble(networks: Networks, names: Collection[str]) -> None:
     generator = torch.Generator()
-    for _, tensor in networks.tensors():
+    for tensor in (tensor for name, tensor in networks.tensors() if name in names):
         row = torch.randint(-100, 100, tensor.shape[-1:], generator=generator).to(tensor.dtype)
         tensor.copy_(row.expand(tensor.shape).contiguous().to_mkldnn() if tensor.is_mkldnn else row)

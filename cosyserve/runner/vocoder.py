@@ -78,9 +78,10 @@ class VocoderRunner:
         )
         self.stepper = self._new_stepper()
 
-    def with_new_graphs(self) -> Self:
+    def with_new_graphs(self, platform: Platform) -> Self:
         """The same weights with graphs of its own, which go when it does."""
         runner = copy.copy(self)
+        runner._platform = platform
         runner.stepper = runner._new_stepper()
         return runner
 

@@ -21,7 +21,7 @@ class ForeignOriginError(CosyserveError):
 
 def check_key(settings: ServerSettings, given: str, admin: bool = False) -> None:
     """The admin key opens everything, and nothing else opens what is `admin`. With no API key, all the rest is open."""
-    if not (admin or settings.api_key):
+    if settings.open_admin if admin else not settings.api_key:
         return
     keys = (settings.admin_key,) if admin else (settings.api_key, settings.admin_key)
     if not sum(hmac.compare_digest(_digest(given), _digest(key)) for key in keys if key):

@@ -11,8 +11,8 @@ from starlette.middleware.cors import CORSMiddleware
 from cosyserve.engine.interface import BaseEngine
 from cosyserve.errors import CosyserveError
 from cosyserve.server.access import check_origin
-from cosyserve.server.protocols import cosyvoice, deepgram, openai
-from cosyserve.server.routes import admin, conversion, metrics, page, status, voices
+from cosyserve.server.protocols import cosyvoice, deepgram, openai, sglang
+from cosyserve.server.routes import conversion, metrics, page, rollouts, status, voices
 from cosyserve.server.settings import ServerSettings
 from cosyserve.server.web.errors import ErrorBody, handle_error
 from cosyserve.server.web.layers import BodyLimit, Check, Linger, Recorder, key_check
@@ -23,8 +23,8 @@ EXPOSED_HEADERS = ("x-request-id", "retry-after", "x-should-retry")
 
 
 def create_app(engine: BaseEngine, settings: ServerSettings) -> FastAPI:
-    """The admin routes exist only with an admin key, and take no other."""
-    admin_router = admin.routes(engine) if settings.admin_key else APIRouter()
+    """The admin routes exist only with an admin key, and take no other, or where the operator has opened them."""
+    admin_router = sglang.admin_routes(engine) if settings.admin_key or settings.open_admin else APIRouter()
     finders = [protocol.find_key for protocol in PROTOCOLS if hasattr(protocol, "find_key")]
     cors: dict[str, Any] = {"allow_methods": ["*"], "allow_headers": ["*"], "expose_headers": EXPOSED_HEADERS}
     layers = [  # outermost first; inside them, a route that makes work is admitted by web/admission.py
@@ -41,7 +41,7 @@ def create_app(engine: BaseEngine, settings: ServerSettings) -> FastAPI:
         app.add_exception_handler(kind, handle_error)
     for protocol in PROTOCOLS:
         app.include_router(protocol.routes(engine, settings))
-    for ours in (conversion, voices, status, metrics):
+    for ours in (conversion, rollouts, voices, status, metrics):
         app.include_router(ours.routes(engine))
     app.include_router(page.routes())
     app.include_router(admin_router)

@@ -9,6 +9,7 @@ import contextlib
 import enum
 import itertools
 import logging
+import time
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -22,6 +23,9 @@ from cosyserve.server.record import Record
 from cosyserve.server.settings import ServerSettings
 
 logger = logging.getLogger(__name__)
+
+LOOK_SECONDS = 0.2  # between looks at whether the engine is draining; a turn that is quiet for as long then ends
+GRACE_LOOKS = 10  # after which it ends though its text is still coming
 
 
 class Control(enum.Enum):
@@ -127,6 +131,7 @@ class Conversation:
         self._encoder_type = ENCODERS[audio_format]
         self._options: dict[str, Any] = {"sample_rate": self._encoder_type.usual_rate} | options
         self._turns, self._closed, self._heard = _Turns(), False, asyncio.Event()
+        self._speaking: _Turn | None = None
         self._flushes, self._clears = itertools.count(), itertools.count()
         # JavaScript cuts strings by UTF-16 unit, so a fragment may end in half a character.
         self._halves = codecs.getincrementaldecoder("utf-16-le")()
@@ -192,18 +197,25 @@ class Conversation:
             self._heard.set()
 
     async def _end_forgotten_turns(self) -> None:
-        """An open turn holds a place in the queue or memory on the device, so it can't stay open for ever."""
-        seconds = self._settings.stall_timeout
+        """An open turn holds a place in the queue or memory on the device, and keeps a drain from ending."""
+        seconds, heard_at, draining = self._settings.stall_timeout, 0.0, 0
         while True:
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(seconds if self._turns.open else None):
-                    await self._heard.wait()
-            if self._heard.is_set():
+            if not self._turns.open:
+                await self._heard.wait()
+            if heard := self._heard.is_set():
                 self._heard.clear()
-            elif self._turns.open:
-                self._turns.end()
-                message = f"No Flush came for {seconds:g} s, so what is pending is spoken."
-                await self._send(Notice("flush_timeout", message))
+                heard_at = time.monotonic()
+            in_the_way = self._turns.open is self._speaking and (self._engine.changing or self._engine.winding_down)
+            draining = draining + 1 if in_the_way else 0
+            if self._turns.open and draining > (GRACE_LOOKS if heard else 0):
+                await self._end_turn("turn_ended", "The engine is draining")
+            elif self._turns.open and time.monotonic() >= heard_at + seconds:
+                await self._end_turn("flush_timeout", f"No Flush came for {seconds:g} s")
+            await asyncio.sleep(LOOK_SECONDS)
+
+    async def _end_turn(self, code: str, cause: str) -> None:
+        self._turns.end()
+        await self._send(Notice(code, f"{cause}, so what is pending is spoken."))
 
     async def _speak_turns(self) -> None:
         while turn := await self._next_turn():
@@ -224,6 +236,9 @@ class Conversation:
 
     async def _speak(self, turn: _Turn) -> None:
         """Turns are spoken one at a time, so a conversation holds one place at most, from a turn's first text."""
+        while self._engine.changing:  # after an update, the conversation goes on
+            await asyncio.sleep(LOOK_SECONDS)
+        self._speaking = turn
         with self._engine.admit() as ticket:
             chunks = self._engine.astream(turn.text(), self._voice, ticket=ticket, **self._options)
             encoder = self._encoder_type(self._options["sample_rate"])

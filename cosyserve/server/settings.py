@@ -19,6 +19,7 @@ ORIGINS = Rule(
 class ServerSettings:
     api_key: str | None = secret("COSYSERVE_API_KEY", "needed for speech and for changes to voices", KEY)
     admin_key: str | None = secret("COSYSERVE_ADMIN_KEY", "needed for the admin routes", KEY)
+    open_admin: bool = option(False, "anyone who can reach the server may use the admin routes, with no key")
     private_listings: bool = option(False, "the lists of voices and models need the API key too")
     allow_origins: Sequence[str] = option(
         (),
@@ -44,5 +45,7 @@ class ServerSettings:
 
     def __post_init__(self) -> None:
         check_options(self, name_flags=True)
+        if self.open_admin and self.admin_key:
+            raise ConfigurationError("--open-admin asks for no key. Leave it out, or unset the admin key.")
         if self.private_listings and self.api_key is None:
             raise ConfigurationError("--private-listings needs --api-key.")

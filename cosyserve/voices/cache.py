@@ -1,5 +1,6 @@
 """Enrolled voices on disk. All can be made again, so a bad entry is replaced, not repaired."""
 
+import contextlib
 import hashlib
 import logging
 from collections.abc import Sequence
@@ -16,11 +17,11 @@ from cosyserve.voices.folders import cache_folder
 logger = logging.getLogger(__name__)
 
 FORMAT = 1  # part of the key
+MOST_KEPT = 8  # for one voice; every checkpoint of a training run makes another
 
 
-def prompt_path(owner: str, clip: bytes, networks: Sequence[Path]) -> Path:
-    """Another path once the clip or a network's file changes. `owner` is the voice's id."""
-    stamps = [(str(file.resolve()), file.stat().st_size, file.stat().st_mtime_ns) for file in networks]
+def prompt_path(owner: str, clip: bytes, stamps: Sequence[object]) -> Path:
+    """Another path for another clip or other networks. `owner` is the voice's id."""
     key = hashlib.sha256(repr((FORMAT, stamps)).encode() + clip).hexdigest()
     return cache_folder() / "voices" / owner / f"{key}.safetensors"
 
@@ -43,4 +44,7 @@ def write_prompt(path: Path, prompt: Prompt) -> Prompt:
             file.write(save({"tokens": torch.tensor(prompt.tokens), "mel": prompt.mel, "speaker": prompt.speaker}))
     except OSError as error:
         logger.warning("The voice can't be cached, so it is enrolled at each start. Set XDG_CACHE_HOME. (%s)", error)
+    with contextlib.suppress(OSError):  # another process is doing the same
+        for old in sorted(path.parent.glob("*.safetensors"), key=lambda kept: -kept.stat().st_mtime_ns)[MOST_KEPT:]:
+            old.unlink()
     return prompt

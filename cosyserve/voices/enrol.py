@@ -1,10 +1,12 @@
 """From a clip to a prompt, through the checkpoint's ONNX speech tokenizer and speaker encoder."""
 
 import contextlib
+import hashlib
 import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -21,6 +23,7 @@ from cosyserve.errors import CheckpointError, InvalidRequestError
 from cosyserve.models.checkpoint import Checkpoint
 from cosyserve.models.config import FRAMES_PER_TOKEN, SAMPLE_RATE
 from cosyserve.models.hub import SPEAKER_ENCODER_FILE, SPEECH_TOKENIZER_FILE
+from cosyserve.models.open_file import OpenFile
 from cosyserve.models.prompt import Prompt
 from cosyserve.threads import on_passing_thread
 from cosyserve.voices.sessions import GpuSession, first_output, open_session
@@ -50,12 +53,22 @@ def in_turn(lock: "threading.RLock", check_wanted: CheckWanted) -> Iterator[None
         lock.release()
 
 
+def _digest(file: OpenFile) -> bytes:
+    return hashlib.sha256(file.sample()).digest()
+
+
 class Enroller:
-    """One clip at a time, on a few threads that yield to the engine's. The networks stay loaded while clips come."""
+    """One clip at a time, on a few threads that yield to the engine's. The networks stay loaded while clips come.
+
+    Their files are held open, so that they can be loaded after a trainer has deleted the model's folder.
+    """
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         self._checkpoint = checkpoint
         self.files = checkpoint.folder / SPEECH_TOKENIZER_FILE, checkpoint.folder / SPEAKER_ENCODER_FILE
+        self._held = {} if checkpoint.seeded else {path: OpenFile(path) for path in self.files}
+        self._digests = {path: _digest(file) for path, file in self._held.items()}
+        self.identity = [file.identity for file in self._held.values()]
         self._sessions: dict[Path, Any] = {}
         self._gpu: GpuSession | None = None
         self._timer: threading.Timer | None = None
@@ -86,7 +99,7 @@ class Enroller:
         if old:
             old.close()
         if device and device.type == "cuda" and not torch.version.hip:
-            self._gpu = GpuSession(self.files[0], device.index or 0, lock or threading.RLock())
+            self._gpu = GpuSession(partial(self._location, self.files[0]), device.index or 0, lock or threading.RLock())
 
     def release(self) -> None:
         """Frees the networks. The next clip loads them again, on the CPU."""
@@ -137,14 +150,21 @@ class Enroller:
         mel = mel[: FRAMES_PER_TOKEN * len(tokens)].contiguous()
         return Prompt(tokens, mel, torch.tensor(speaker, dtype=torch.float32))
 
+    def _location(self, path: Path) -> Path:
+        if _digest(self._held[path]) != self._digests[path]:
+            raise CheckpointError(f"{path} was overwritten after the model was loaded. Update the weights, or restart.")
+        return self._held[path].location
+
     def _run(self, path: Path, *inputs: NDArray[Any]) -> NDArray[Any]:
         onnxruntime = need_onnxruntime("Enrolling a voice")
         gpu = self._gpu if path == self.files[0] else None  # the speaker encoder is small
         if gpu and (output := gpu.run(onnxruntime, inputs)) is not None:
             return output
+        session = self._sessions.get(path)
+        location = path if session else self._location(path)
         try:
-            if (session := self._sessions.get(path)) is None:
-                session = self._sessions[path] = open_session(onnxruntime, path)
+            if session is None:
+                session = self._sessions[path] = open_session(onnxruntime, location)
             return first_output(session, inputs)
         except Exception as error:  # ONNX Runtime's errors share no base
             rule_out_shortage(error, path)

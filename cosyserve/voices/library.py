@@ -7,7 +7,6 @@ import os
 import threading
 import time
 from collections.abc import Iterator, Mapping
-from functools import cached_property
 from pathlib import Path
 
 from cosyserve.assets import ASSETS
@@ -49,6 +48,7 @@ class VoiceLibrary:
         self._store, self._enroller = VoiceStore(), Enroller(checkpoint)
         self.enrol_on, self._converting = self._enroller.move, threading.RLock()
         self._references, self._loaded = LoadedVoices(MAX_REFERENCES), LoadedVoices(MAX_LOADED)
+        self._fingerprint = upstream.fingerprint(checkpoint)  # now, while the files are there
         self.names = self._names.builtin
         self._builtin: dict[str, Voice] = {}
         self._builtin_infos = {info.name: info for info in builtin_infos()}
@@ -123,7 +123,7 @@ class VoiceLibrary:
         seconds = round(clip.seconds, 2)
         info = VoiceInfo(voice_id(name), name, False, transcript, seconds, int(time.time()), clip.warnings)
         self._store.put([Entry(info, content, consent)])
-        write_prompt(prompt_path(info.id, content, self._enroller.files), prompt)
+        write_prompt(prompt_path(info.id, content, self._enroller.identity), prompt)
         return info
 
     def import_upstream(self, path: str | os.PathLike[str]) -> builtins.list[VoiceInfo]:
@@ -156,10 +156,6 @@ class VoiceLibrary:
 
     def close(self) -> None:
         self._enroller.release()
-
-    @cached_property
-    def _fingerprint(self) -> str:
-        return upstream.fingerprint(self._checkpoint)
 
     def _may_import_as(self, name: str) -> bool:
         """Only an earlier import is replaced: a clip can't be made again from the file."""
@@ -194,7 +190,7 @@ class VoiceLibrary:
         return Voice(prompt, None, ids)
 
     def _enrolled(self, owner: str, wav: bytes, check_wanted: CheckWanted) -> Prompt:
-        path = prompt_path(owner, wav, self._enroller.files)
+        path = prompt_path(owner, wav, self._enroller.identity)
         if prompt := read_prompt(path):
             return prompt
         with in_turn(self._enroller.turn, check_wanted):  # another request may be enrolling this very voice

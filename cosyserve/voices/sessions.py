@@ -1,7 +1,7 @@
 """An enrolment network under ONNX Runtime: on the CPU, or on a GPU for as long as that works."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
@@ -44,8 +44,8 @@ class GpuSession:
     ONNX Runtime waits for the whole device as it loads or frees a session, which spoils a capture in any mode.
     """
 
-    def __init__(self, path: Path, index: int, lock: AbstractContextManager[object]) -> None:
-        self._path, self._index, self._lock = path, index, lock
+    def __init__(self, locate: Callable[[], Path], index: int, lock: AbstractContextManager[object]) -> None:
+        self._locate, self._index, self._lock = locate, index, lock
         self._session: Any = None
         self._usable = True
 
@@ -67,7 +67,8 @@ class GpuSession:
             return None
 
     def _load(self, onnxruntime: Any) -> Any:
-        session = open_session(onnxruntime, self._path, [(CUDA, {"device_id": str(self._index), **_CUDA_OPTIONS}), CPU])
+        providers = [(CUDA, {"device_id": str(self._index), **_CUDA_OPTIONS}), CPU]
+        session = open_session(onnxruntime, self._locate(), providers)
         if CUDA not in session.get_providers():  # it raises nothing for that
             raise RuntimeError("ONNX Runtime can't load its CUDA libraries. Is it built for torch's release of CUDA?")
         return session

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import pickle
 from collections.abc import Mapping
 from functools import partial
@@ -19,12 +18,11 @@ from cosyserve.errors import ConfigurationError, InvalidRequestError
 from cosyserve.models.checkpoint import Checkpoint
 from cosyserve.models.config import FRAMES_PER_TOKEN, MEL_BINS, TOKENS_PER_SECOND, ModelConfig
 from cosyserve.models.hub import SPEAKER_ENCODER_FILE, SPEECH_TOKENIZER_FILE
+from cosyserve.models.open_file import OpenFile
 from cosyserve.models.prompt import Prompt
 from cosyserve.models.weights import load_plain
 from cosyserve.voices.condition import MAX_SECONDS
 from cosyserve.voices.info import END_OF_PROMPT, MAX_TRANSCRIPT
-
-BLOCK, BLOCKS = 1 << 18, 16
 
 
 def fingerprint(checkpoint: Checkpoint) -> str:
@@ -35,12 +33,7 @@ def fingerprint(checkpoint: Checkpoint) -> str:
     names = [checkpoint.lm_file, "flow.pt", SPEECH_TOKENIZER_FILE, SPEAKER_ENCODER_FILE]
     digest = hashlib.sha256()
     for name in ["tensors.tsv"] if checkpoint.seeded else names:
-        with (checkpoint.folder / name).open("rb") as file:
-            size = file.seek(0, os.SEEK_END)
-            digest.update(str(size).encode())
-            for block in range(BLOCKS):
-                file.seek(max(0, size - BLOCK) * block // (BLOCKS - 1))
-                digest.update(file.read(BLOCK))
+        digest.update(OpenFile(checkpoint.folder / name).sample())
     return digest.hexdigest()
 
 
@@ -58,7 +51,7 @@ def unpack(content: bytes) -> tuple[Prompt, tuple[int, ...]]:
 def read_speakers(path: Path, checkpoint: Checkpoint) -> dict[str, tuple[Prompt, tuple[int, ...]]]:
     """Each name's prompt and transcript ids. Nothing in the file is run."""
     try:
-        stored = load_plain(path, mmap=False)
+        stored = load_plain(path)
     except ConfigurationError:
         raise
     except OSError as error:
@@ -71,7 +64,8 @@ def read_speakers(path: Path, checkpoint: Checkpoint) -> dict[str, tuple[Prompt,
     if not isinstance(stored, Mapping) or not stored:
         raise InvalidRequestError(f"{path} holds no voices: a spk2info.pt maps names to tensors.", "path")
     added = (ASSETS / "special_tokens.txt").read_text(encoding="utf-8").split()
-    marker = len(json.loads((checkpoint.text_folder / "vocab.json").read_bytes())) + added.index(END_OF_PROMPT)
+    vocabulary = OpenFile(checkpoint.text_folder / "vocab.json")
+    marker = len(json.load(vocabulary.file)) + added.index(END_OF_PROMPT)
     speakers = {}
     for name, fields in stored.items():
         try:

@@ -42,7 +42,7 @@ def cells(*engines):
     [
         ("offload", {"tags": None}, "release_memory_occupation"),
         ("onload", {"tags": ["weights"]}, "resume_memory_occupation"),
-        ("check_weights", {"action": "snapshot"}, "check_weights"),
+        ("check_weights", {"action": "snapshot", "skip": ["flow"]}, "check_weights"),
     ],
 )
 def test_allocated_cells_are_called_at_once_and_each_gives_a_result(method, argument, forwarded):
@@ -59,13 +59,13 @@ def test_a_group_that_needs_no_offload_still_checks_weights():
     engine = Handle()
     group = Group(cells(engine), needs_offload=False)
     assert asyncio.run(group.offload(None)) == asyncio.run(group.onload(None)) == engine.calls == []
-    assert len(asyncio.run(group.check_weights("checksum"))) == 1
+    assert len(asyncio.run(group.check_weights("checksum", ()))) == 1
     assert asyncio.run(group.cells[0].offload(None))[0] == "release_memory_occupation", "the gate isn't the cell's"
 
 
 def test_one_cells_error_hides_no_other_result():
     error = InvalidRequestError("no snapshot")
-    results = asyncio.run(Group(cells(Handle(error=error), Handle()), True).check_weights("compare"))
+    results = asyncio.run(Group(cells(Handle(error=error), Handle()), True).check_weights("compare", ()))
     assert [(result.cell, result.error, bool(result.value)) for result in results] == [
         (0, error, False),
         (1, None, True),

@@ -7,6 +7,7 @@ import secrets
 import signal
 import subprocess
 import sys
+from base64 import b64decode
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -99,3 +100,23 @@ def test_a_killed_cell_loses_only_what_was_playing_and_comes_back_with_the_curre
     wait_until(lambda: operator.metrics("cosyserve_up") == [1, 1])
     assert int(processes(front)["0"]) != victim
     assert len(operator.admin("/weights_checker", action="compare").json()["cells"]) == 2
+
+
+def test_an_lm_alone_brings_back_a_group_that_died_scrambled(front, operator, tmp_path):
+    lm = changed_starter(tmp_path, "llm.pt", lambda tensor: tensor * 1.01) / "llm.pt"
+    assert operator.admin("/weights_checker", action="reset_tensors").status_code == 200
+    for pid in processes(front).values():
+        os.kill(int(pid), signal.SIGKILL)
+    wait_until(lambda: operator.client.get("/health").status_code == 503)
+    assert operator.admin("/update_weights_from_disk", model_path=str(lm), weight_version="9").status_code == 200
+    wait_until(lambda: operator.metrics("cosyserve_up") == [1, 1])
+    ranks = operator.admin("/weights_checker", action="checksum").json()["ranks"]
+    assert [rank["parallelism_info"] for rank in ranks] == [[{"rank": 0}], [{"rank": 1}]]
+    assert ranks[0]["checksums"] == ranks[1]["checksums"]
+    assert operator.admin("/pause_generation").status_code == operator.admin("/flush_cache").status_code == 200
+    assert operator.speak().status_code == 503
+    assert operator.admin("/continue_generation").status_code == 200
+    takes = operator.client.post("/v1/audio/rollouts", json=operator.body(n=2)).json()["takes"]
+    assert [take["weight_version"] for take in takes] == ["9", "9"]
+    body = {"tokens": takes[0]["tokens"], "response_format": "pcm"}
+    assert same_sound(operator.client.post("/v1/audio/renderings", json=body).content, b64decode(takes[0]["audio"]))

@@ -53,14 +53,51 @@ def supervised(monkeypatch):
         supervisor.close()
 
 
-def test_with_no_cell_and_no_place_for_one_a_release_counts_and_an_update_fails(supervised):
-    supervisor = supervised([first := Actor(), Actor(pid=...)])
+def test_with_no_cell_and_no_place_for_one_a_release_counts_and_an_update_fails(supervised, monkeypatch):
+    monkeypatch.setattr("cosyserve.cluster.cell.PLACE_SECONDS", 0.2)
+    supervisor = supervised([first := Actor(), Actor(pid=...), Actor(pid=...)])
     first.answers["stats"] = None
     wait_until(lambda: not supervisor.group.allocated)
     with pytest.raises(EngineUnavailableError):
         supervisor.run(supervisor.update("unchecked"))
     assert supervisor.run(supervisor.release(None)) == {"cells": []}
     assert "released" in supervisor.refusal
+
+
+@pytest.mark.parametrize("released", [False, True])
+def test_an_update_brings_back_a_group_whose_last_cell_died_scrambled(supervised, released):
+    supervisor = supervised([first := Actor(), Actor()])
+    supervisor.run(supervisor.check_weights("reset_tensors"))
+    supervisor.run(supervisor.release(["kv_cache"] if released else []))
+    first.answers["stats"] = None
+    wait_until(lambda: not supervisor.group.allocated)
+    assert supervisor.run(supervisor.update("new", "7")) == {"cells": [] if released else [{"cell": 0}]}
+    supervisor.run(supervisor.resume(None))
+    wait_until(lambda: supervisor.group.allocated)
+    assert (supervisor.refusal, supervisor.recipe.options.model, supervisor.recipe.version) == ("", "new", "7")
+
+
+@pytest.mark.parametrize("moment", ["once it is chosen", "once it is asked"])
+def test_a_request_moves_from_a_cell_that_is_lost_as_it_is_handed_over(monkeypatch, moment):
+    """The lost cell's calls never end."""
+    monkeypatch.setattr("ray.kill", lambda _: None)
+    monkeypatch.setattr("cosyserve.cluster.relay.LOOK_SECONDS", 0.01)
+    bad, good = Cell(0, None), Cell(1, None)
+    bad.primary_engine, good.primary_engine = Actor(read=...), Actor()
+
+    def choose_and_lose(cells, _):
+        if moment == "once it is chosen":
+            bad.lose(bad.primary_engine, "it is gone.")
+        asyncio.get_running_loop().call_later(0.02, bad.lose, bad.primary_engine, "it is gone.")
+        return cells[0]
+
+    async def hear():
+        async with asyncio.timeout(30):
+            return [c async for c in relay(Group([bad, good], True), RemoteRequest("Hi.", "", None, {}), None)]
+
+    monkeypatch.setattr("cosyserve.cluster.relay.choose", choose_and_lose)
+    assert asyncio.run(hear()) == [LAST]
+    assert (bad.load, good.load) == (0, 0)
 
 
 def test_a_replacement_with_other_weights_stays_out(supervised, caplog):

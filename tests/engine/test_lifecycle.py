@@ -19,7 +19,7 @@ from cosyserve import (
 )
 from cosyserve.assets import ASSETS
 from cosyserve.engine import lifecycle
-from cosyserve.engine.lifecycle import load_networks
+from cosyserve.engine.assembly import load_networks
 from cosyserve.options import EngineOptions
 from cosyserve.runner import linear
 from cosyserve.runner.networks import checksums, not_finite, scramble
@@ -119,7 +119,7 @@ def test_packed_copies_are_checked_and_scrambled_too(small, monkeypatch):
     assert any(tensor.is_mkldnn for _, tensor in networks.tensors())
     before = checksums(networks)
     assert not_finite(networks) == []
-    scramble(networks)
+    scramble(networks, before)
     assert not before.items() & checksums(networks).items()
 
 

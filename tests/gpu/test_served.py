@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from cosyserve.engine.lifecycle import load_networks
+from cosyserve.engine.assembly import load_networks
 from cosyserve.options import EngineOptions
 from cosyserve.runner.flow import FlowRow, FlowRunner
 from cosyserve.runner.flow_pages import FlowPages
@@ -107,7 +107,7 @@ def test_the_vocoder_in_a_batch(sides, roomy, noted):
 
     def sound(platform, networks, which):
         """Two chunks: a first of any length, and a steady or a last one."""
-        runner = networks.vocoder.with_new_graphs()
+        runner = networks.vocoder.with_new_graphs(platform)
         states, parts = [runner.start] * len(which), []
         with Lane(platform).active():
             for turn in range(2):

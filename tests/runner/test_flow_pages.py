@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from cosyserve import ConfigurationError, Engine
-from cosyserve.engine.lifecycle import choose_limits, load_networks
+from cosyserve.engine.assembly import choose_limits, load_networks
 from cosyserve.models.config import FlowConfig
 from cosyserve.options import EngineOptions
 from cosyserve.runner.flow_pages import FlowPages, page_bytes

@@ -60,7 +60,7 @@ def advice(platform: "Platform") -> Iterator[str]:
 def run(args: argparse.Namespace) -> None:
     import torch
 
-    from cosyserve.engine.lifecycle import choose_backends, plan_folder, trial_folder
+    from cosyserve.engine.assembly import choose_backends, plan_folder, trial_folder
     from cosyserve.runner.kernels.native import verdicts
     from cosyserve.runner.platforms import choose_platform
     from cosyserve.threads import usable_threads

@@ -18,7 +18,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from cosyserve.engine.lifecycle import plan_folder
+    from cosyserve.engine.assembly import plan_folder
     from cosyserve.models.checkpoint import open_checkpoint
     from cosyserve.runner.backends.choose import NETWORKS
     from cosyserve.runner.trt.ahead import build_plans, choose_builder

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from benchmarks.gpu_check.rehearsal import RecordedGraph
-from cosyserve.engine.lifecycle import choose_backends, load_networks
+from cosyserve.engine.assembly import choose_backends, load_networks
 from cosyserve.options import EngineOptions
 from cosyserve.runner.backends import timing
 from cosyserve.runner.graphs import CaptureError
@@ -56,12 +56,12 @@ def test_each_shape_has_a_context_on_one_scratch_and_a_replay_calls_nothing(stan
     stand_in.calls.clear()
     chunk(runner, 1)
     assert stand_in.calls == []
-    chunk(runner.with_new_graphs(), 1)
+    chunk(runner.with_new_graphs(GRAPHS), 1)
     assert "create_execution_context" not in stand_in.methods() and "execute_async_v3" in stand_in.methods()
 
 
 def test_the_engine_outlives_its_graphs_and_their_replays(stand_in, small, alive, monkeypatch):
-    runner = load_networks(small, GRAPHS, NAMED).vocoder.with_new_graphs()
+    runner = load_networks(small, GRAPHS, NAMED).vocoder.with_new_graphs(GRAPHS)
     chunk(runner, 1)
     assert len(alive) == 1
     left = record_calls(monkeypatch, IExecutionContext, "__del__", lambda _: len(alive))

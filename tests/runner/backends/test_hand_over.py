@@ -12,7 +12,7 @@ import pytest
 import torch
 
 from cosyserve import ConfigurationError, GenerationError
-from cosyserve.engine.lifecycle import choose_backends
+from cosyserve.engine.assembly import choose_backends
 from cosyserve.options import EngineOptions
 from cosyserve.runner.backends.binding import Binding
 from cosyserve.runner.backends.errors import BackendError

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from cosyserve import ConfigurationError, InvalidAudioError
-from cosyserve.engine.lifecycle import plan_folder
+from cosyserve.engine.assembly import plan_folder
 from cosyserve.options import EngineOptions
 from cosyserve.runner.backends import onnx_runtime
 from cosyserve.runner.backends.binding import Binding

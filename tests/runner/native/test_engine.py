@@ -236,7 +236,7 @@ def test_the_full_size_model_s_files_load_within_the_memory_target(native, tmp_p
 import sys, torch
 from dataclasses import replace
 from pathlib import Path
-from cosyserve.engine.lifecycle import load_networks
+from cosyserve.engine.assembly import load_networks
 from cosyserve.options import EngineOptions
 from cosyserve.models.checkpoint import open_checkpoint
 from cosyserve.models.seeded import SeededTensors
