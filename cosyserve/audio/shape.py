@@ -9,6 +9,7 @@ import numpy as np
 
 from cosyserve.audio.clips import Samples
 from cosyserve.audio.packages import need
+from cosyserve.echo import shown
 from cosyserve.errors import InvalidRequestError
 
 SOURCE_RATE = 24000
@@ -40,14 +41,14 @@ class Shaper:
 
 def _checked_speed(speed: Any) -> float:
     if isinstance(speed, bool) or not isinstance(speed, _NUMBER) or not MIN_SPEED <= speed <= MAX_SPEED:
-        raise InvalidRequestError(f"speed must be from {MIN_SPEED} to {MAX_SPEED:g}, not {speed!r:.40}.", "speed")
+        raise InvalidRequestError(f"speed must be from {MIN_SPEED} to {MAX_SPEED:g}, not {shown(speed)}.", "speed")
     return float(speed)
 
 
 def checked_rate(rate: Any) -> int:
     if not isinstance(rate, _NUMBER) or not MIN_RATE <= rate <= MAX_RATE or rate != int(rate):
         raise InvalidRequestError(
-            f"sample_rate must be a whole number of Hz from {MIN_RATE} to {MAX_RATE}, not {rate!r:.40}.", "sample_rate"
+            f"sample_rate must be a whole number of Hz from {MIN_RATE} to {MAX_RATE}, not {shown(rate)}.", "sample_rate"
         )
     return int(rate)
 

@@ -7,6 +7,7 @@ import struct
 from dataclasses import dataclass
 from enum import IntEnum
 
+from cosyserve.echo import shown
 from cosyserve.errors import InvalidRequestError
 
 MAX_WINDOW = 64
@@ -33,7 +34,7 @@ def _check(name: str, value: object, kind: type, low: float, high: float, above:
     if not (right_kind and low <= value <= high) or (above and value == low):  # type: ignore[operator]
         noun = "an integer" if kind is numbers.Integral else "a number"
         span = f"above {low} and at most {high}" if above else f"from {low} to {high}"
-        raise InvalidRequestError(f"{name} must be {noun} {span}, not {value!r}.", name)
+        raise InvalidRequestError(f"{name} must be {noun} {span}, not {shown(value)}.", name)
 
 
 @dataclass(frozen=True)

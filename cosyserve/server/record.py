@@ -41,8 +41,8 @@ def recorded(method: str, path: str, client: str | None) -> Iterator[Record]:
     except* StalledError:
         record.outcome = "stalled"
     finally:
-        line = f"{method} {quote(path[:100], errors='replace')} {record.status or '-'} id={record.id}"
-        line += f" client={quote(client or '-', ':')} seconds={time.perf_counter() - record.began:.3f}"
+        line = f"{method[:20]} {quote(path[:100], errors='replace')} {record.status or '-'} id={record.id}"
+        line += f" client={quote((client or '-')[:100], ':')} seconds={time.perf_counter() - record.began:.3f}"
         if record.first_audio is not None:
             line += f" first_audio={record.first_audio:.3f} audio_seconds={record.audio_seconds:.2f}"
         logger.info("%s outcome=%s", line, record.outcome or "hung_up")

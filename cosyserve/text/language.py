@@ -3,11 +3,13 @@
 import re
 from typing import Literal
 
+from cosyserve.echo import shown
 from cosyserve.errors import InvalidRequestError
 from cosyserve.text.characters import HAN, KANA
 from cosyserve.text.quantities import RAISED, UNIT, VULGAR
 
 Language = Literal["en", "zh", "ja", "other"]
+MAX_CODE = 100  # characters
 
 
 def _words(text: str) -> frozenset[str]:
@@ -64,13 +66,15 @@ def resolve(language: str | None) -> Language | None:
     """What a request's `language` means. None asks for a guess."""
     if language is None:
         return None
+    if isinstance(language, str) and len(language) > MAX_CODE:
+        raise InvalidRequestError(f"language has {len(language):,} characters; the limit is {MAX_CODE}.", "language")
     match = isinstance(language, str) and re.fullmatch(r"([a-z]+)(?:[-_][a-z0-9]{2,8}){0,3}", language.strip().lower())
     if match and match[1] == "auto":
         return None
     if match and (match[1] in _NAMED or match[1] in _OTHERS):
         return _NAMED.get(match[1], "other")
     raise InvalidRequestError(
-        f"The language {language!r:.40} isn't known. Give a code such as en, zh or de-DE, or auto.", "language"
+        f"The language {shown(language)} isn't known. Give a code such as en, zh or de-DE, or auto.", "language"
     )
 
 

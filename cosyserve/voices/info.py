@@ -12,6 +12,7 @@ from cosyserve.errors import InvalidRequestError
 
 SYNTHETIC = "synthetic"
 MAX_NAME = 100
+MAX_SPELLING = 5 * MAX_NAME  # of a name that is looked up: a letter may come as four characters, and with spaces around
 MAX_TRANSCRIPT = 2000
 MAX_CONSENT = 2000
 END_OF_PROMPT = "<|endofprompt|>"
@@ -39,8 +40,14 @@ def reserved_names() -> set[str]:
 
 
 def folded(name: str) -> str:
-    """Names that differ only in case, outer spaces or Unicode's spelling are one name."""
-    return unicodedata.normalize("NFC", unicodedata.normalize("NFD", name.strip()).casefold())
+    """Names that differ only in case, outer spaces, byte-order marks or Unicode's spelling are one name."""
+    if len(name) > MAX_SPELLING:  # normalising a run of accents takes the square of its length
+        raise InvalidRequestError(f"The voice's name has {len(name):,} characters; the limit is {MAX_NAME}.", "voice")
+    return unicodedata.normalize("NFC", unicodedata.normalize("NFD", _bare(name)).casefold())
+
+
+def _bare(text: str) -> str:
+    return text.replace("\ufeff", "").strip()
 
 
 def voice_id(name: str) -> str:
@@ -59,7 +66,7 @@ def checked_text(text: str | None, param: str, limit: int) -> str | None:
         raise InvalidRequestError(f"{param} has {len(text):,} characters; the limit is {limit:,}.", param)
     if re.search("[\ud800-\udfff]", text):
         raise InvalidRequestError(f"{param} isn't valid Unicode.", param)
-    return text.replace("\ufeff", "").strip() or None
+    return _bare(text) or None
 
 
 def checked_name(name: str) -> str:

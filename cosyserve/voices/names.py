@@ -4,8 +4,9 @@ from collections.abc import Mapping
 
 from cosyserve.assets import ASSETS
 from cosyserve.audio.clips import read_bundled_clip
+from cosyserve.echo import shown
 from cosyserve.errors import ConfigurationError, InvalidRequestError, VoiceNotFoundError
-from cosyserve.voices.info import SYNTHETIC, VoiceInfo, bundled, checked_name, folded, reserved_names
+from cosyserve.voices.info import MAX_SPELLING, SYNTHETIC, VoiceInfo, bundled, checked_name, folded, reserved_names
 
 
 def builtin_infos() -> list[VoiceInfo]:
@@ -27,8 +28,13 @@ class Names:
         if not isinstance(aliases, Mapping):
             raise ConfigurationError(f"Voice aliases must map names to names, not be a {type(aliases).__name__}.")
         for alias, target in aliases.items():
-            if not all(isinstance(name, str) and name.strip() for name in (alias, target)):
-                raise ConfigurationError(f"A voice alias maps a name to a name, not {alias!r} to {target!r}.")
+            if not all(
+                isinstance(name, str) and len(name) <= MAX_SPELLING and name.strip() for name in (alias, target)
+            ):
+                raise ConfigurationError(
+                    f"A voice alias maps a name to a name, each of 1 to {MAX_SPELLING} characters, "
+                    f"not {shown(alias)} to {shown(target)}."
+                )
             if folded(alias) in self.builtin:
                 raise ConfigurationError(f"{alias!r} is a built-in voice, so it can't be an alias.")
             self._aliases[folded(alias)] = target
@@ -55,6 +61,7 @@ class Names:
 
     def unknown(self, name: object) -> VoiceNotFoundError:
         target = self._aliases.get(folded(name)) if isinstance(name, str) else None
-        missing = f"{target!r}, which {name!r:.80} is an alias of" if target else f"{name!r:.80}"
+        given = f"{name!r:.80}" if isinstance(name, str) else shown(name)
+        missing = f"{target!r}, which {given} is an alias of" if target else given
         choices = f"{' or '.join(self.builtin)}, a stored voice, or one of OpenAI's names, such as alloy"
         return VoiceNotFoundError(f"There is no voice {missing}. Use {choices}.", "voice")

@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import time
+import unicodedata
 import zipfile
 
 import pytest
@@ -20,6 +21,7 @@ from cosyserve.voices.info import VoiceInfo, voice_id
 from cosyserve.voices.library import VoiceLibrary
 from cosyserve.voices.store import Entry, VoiceStore
 from cosyserve.voices.upstream import unpack
+from tests.serving import CLIP
 from tests.support import DATA, ROOT
 
 WRITER = """
@@ -78,6 +80,20 @@ def test_names_are_data_never_paths(store, tmp_path):
         store.remove(name)
     with pytest.raises(VoiceNotFoundError):
         store.remove("lock")
+
+
+@pytest.mark.parametrize("name", ["\ufeffAda", "\ufeff Ada", "A\ufeffda"])
+def test_a_name_with_a_byte_order_mark_is_found_as_it_was_given(voices, name):
+    added = voices.add(name, CLIP)
+    assert (added.id, added.name) == ("voice_fdee430d40bd57deeac186cd", "Ada"), "as the first release stored it"
+    assert voices.info(name) == voices.info("Ada") == added
+    voices.remove(name)
+    assert added not in voices.list()
+
+
+def test_a_name_of_full_length_is_found_in_its_longest_spelling(store):
+    store.put([entry(name := "\u1f82" * 100)])
+    assert store.find(f" {unicodedata.normalize('NFD', name)} ").info.name == name
 
 
 def test_a_damaged_entry_is_reported_hides_no_other_and_can_be_removed(store, caplog):
