@@ -10,7 +10,7 @@ import torch
 
 from cosyserve import CheckpointError, ConfigurationError, InvalidRequestError
 from cosyserve.assets import ASSETS
-from cosyserve.audio.decode import decode
+from cosyserve.audio.decode import decode, read_clip
 from cosyserve.models.checkpoint import open_checkpoint
 from cosyserve.models.settings import read_config
 from cosyserve.models.weights import read_tensors
@@ -90,6 +90,30 @@ def test_a_shortage_is_named(model, monkeypatch, reader, error):
     monkeypatch.setattr(call, failing(error))
     with pytest.raises(ConfigurationError, match="too little memory, or too few open files"):
         read(model)
+
+
+@pytest.mark.parametrize(
+    ("reader", "error", "named"),
+    [
+        ("weights", OSError(errno.EIO, os.strerror(errno.EIO)), "disk failed"),
+        ("settings", OSError(errno.ESTALE, os.strerror(errno.ESTALE)), "disk failed"),
+        ("loading onnx", RuntimeError("Load model from campplus.onnx failed:system error number 5"), "disk failed"),
+        ("loading onnx", RuntimeError("Load model from campplus.onnx failed:system error number 24"), "too few open"),
+    ],
+)
+def test_the_systems_failure_is_named(model, monkeypatch, reader, error, named):
+    call, _, read = READERS[reader]
+    monkeypatch.setattr(call, failing(error))
+    with pytest.raises(ConfigurationError, match=named):
+        read(model)
+
+
+def test_a_clips_path_is_not_blamed_for_the_disk(monkeypatch):
+    with pytest.raises(InvalidRequestError, match="No such file"):
+        read_clip("Too many open files.wav")
+    with monkeypatch.context() as patch, pytest.raises(ConfigurationError, match="disk failed"):
+        patch.setattr("pathlib.Path.open", failing(OSError(errno.EIO, os.strerror(errno.EIO))))
+        read_clip("clip.wav")
 
 
 def test_a_stored_voice_is_not_called_damaged_for_want_of_files_or_rights(monkeypatch):

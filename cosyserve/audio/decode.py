@@ -41,6 +41,7 @@ def read_clip(path: str | os.PathLike[str], param: str = "audio") -> bytes:
         with Path(path).expanduser().open("rb") as file:
             return file.read(MAX_BYTES + 1)
     except (OSError, ValueError) as error:
+        rule_out_shortage(error, f"the clip {os.fspath(path)!r:.200}")
         cause = getattr(error, "strerror", None) or error
         raise InvalidRequestError(f"The clip {os.fspath(path)!r:.200} can't be read: {cause}.", param) from error
 

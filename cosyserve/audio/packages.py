@@ -4,6 +4,7 @@ import importlib
 import os
 from typing import Any
 
+from cosyserve.blame import rule_out_shortage
 from cosyserve.errors import ConfigurationError
 
 
@@ -11,6 +12,7 @@ def need(package: str, purpose: str) -> Any:
     try:
         return importlib.import_module(package)
     except ImportError as error:
+        rule_out_shortage(error, f"the package {package}")
         if isinstance(error, ModuleNotFoundError) and error.name == package:
             raise ConfigurationError(f"{purpose} needs {package}: pip install {package}") from error
         raise ConfigurationError(

@@ -65,6 +65,7 @@ class VoiceStore:
         except (FileNotFoundError, NotADirectoryError):
             return []
         except OSError as error:
+            rule_out_shortage(error, "the stored voices")
             raise ConfigurationError(f"The voices in {self.folder} can't be read: {error}") from error
 
     def find(self, name: str) -> Entry | None:
@@ -85,6 +86,8 @@ class VoiceStore:
             except FileNotFoundError:  # removed meanwhile
                 pass
             except (InvalidRequestError, OSError) as error:
+                if isinstance(error, OSError):  # a list that left it out would say that the voice is gone
+                    rule_out_shortage(error, "the stored voices")
                 logger.warning("%s: %s", path, error)
         self._checked = checked
         return sorted(checked.values(), key=lambda info: folded(info.name))
