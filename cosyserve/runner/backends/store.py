@@ -1,11 +1,13 @@
 """Plans and exported graphs on disk, shared between processes. Everything here can be made again.
 
 A file is NAME-KEY-CHECKSUM.SUFFIX, in its tool's own format. With the checksum in the name, one rename publishes both.
+What an engine made for itself is NAME-KEY-auto_CHECKSUM.SUFFIX, and only that is ever evicted.
 """
 
 import contextlib
 import hashlib
 import logging
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,10 +15,16 @@ from typing import TypeVar
 
 from cosyserve.files import replacing
 from cosyserve.runner.backends.errors import BackendError
+from cosyserve.runner.eviction import least_used, mark_used
 
 logger = logging.getLogger(__name__)
 
 FORMAT = 1  # part of the key
+MAX_BYTES = 8 << 30  # of a folder's evictable files: the full-size plans of sixteen sets of weights
+AUTO = "auto_"
+_EVICTABLE = re.compile(
+    rf"(?P<stem>.+-[0-9a-f]{{16}})(?:-{AUTO}[0-9a-f]{{16}}\.\w+|\.tmp)"
+)  # with killed builds' drafts
 T = TypeVar("T")
 
 
@@ -59,15 +67,17 @@ class Entry:
         return use(data)
 
     def build(self, make: Callable[[], bytes], force: bool = False) -> tuple[Path, bool]:
-        """The stored file, and whether this call made it."""
+        """The stored file, which is never evicted from now on, and whether this call made it."""
         rejected: set[tuple[Path, int]] = set()
         for path, _ in () if force else self._usable(len, rejected):
-            return path, False
+            if pinned := self._pinned(path):
+                return pinned, False
         try:
             with self._locked():
                 for path, _ in () if force else self._usable(len, rejected):
-                    return path, False
-                return self._publish(make()), True
+                    if pinned := self._pinned(path):
+                        return pinned, False
+                return self._publish(make(), mark=""), True
         except OSError as error:
             raise BackendError(
                 f"Can't write to {self.folder} ({error.strerror or error}). Make room there, or choose another --out."
@@ -108,7 +118,16 @@ class Entry:
                 rejected.add(version)
                 logger.warning("%s can't be used, so it is built again: %s", path, str(error))
             else:
+                mark_used(path)
                 yield path, result
+
+    def _pinned(self, path: Path) -> Path | None:
+        try:
+            return path.replace(path.with_name(path.name.replace(f"-{AUTO}", "-")))
+        except FileNotFoundError:  # evicted just now
+            return None
+        except OSError:  # a read-only folder evicts nothing
+            return path
 
     @contextlib.contextmanager
     def _locked(self, wait: bool = True) -> Iterator[None]:
@@ -129,14 +148,31 @@ class Entry:
         finally:
             lock.release()
 
-    def _publish(self, data: bytes) -> Path:
+    def _publish(self, data: bytes, mark: str = AUTO) -> Path:
         """Call it under the lock, which is why one name will do for the draft, and for what a killed build left."""
-        path = self.folder / f"{self.stem}-{_checksum(data)}{self.suffix}"
+        path = self.folder / f"{self.stem}-{mark}{_checksum(data)}{self.suffix}"
         with replacing(path, f"{self.stem}.tmp") as file:
             file.write(data)
         for old in set(self._files()) - {path}:
             old.unlink(missing_ok=True)
+        try:
+            self._evict()
+        except OSError as error:
+            logger.warning("Old files in %s can't be evicted, so it may keep growing: %s", self.folder, error)
         return path
+
+    def _evict(self) -> None:
+        """Other entries' files. A reader takes a file whole before it uses it, so losing one costs only a build."""
+        from filelock import FileLock, Timeout
+
+        stems = {path: match["stem"] for path in self.folder.iterdir() if (match := _EVICTABLE.fullmatch(path.name))}
+        for path in least_used(stems, MAX_BYTES, lambda status: status.st_size):
+            lock = self.folder / f"{stems[path]}.lock"
+            with contextlib.suppress(Timeout), FileLock(lock, timeout=0):  # held for what is being built, as this is
+                path.unlink(missing_ok=True)
+                logger.info("Evicted %s, which was used least recently.", path)
+                with contextlib.suppress(OSError):  # Windows removes it at its release
+                    lock.unlink()
 
     def _warn_unsaved(self, error: OSError) -> None:
         logger.warning(

@@ -10,6 +10,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from cosyserve.files import replacing
+from cosyserve.runner.eviction import least_used, mark_used
 from cosyserve.runner.kernels.native.build import fingerprint
 from cosyserve.runner.kernels.native.layers import Bits
 from cosyserve.runner.kernels.native.trial import Verdict
@@ -17,6 +18,7 @@ from cosyserve.runner.kernels.native.trial import Verdict
 logger = logging.getLogger(__name__)
 
 FORMAT = 1  # of the file, and of the probes and limits that led to it
+MAX_FILES = 256  # each folder of weights adds two
 _UNREADABLE = OSError, ValueError, LookupError, TypeError, AttributeError
 _WORDS = {Bits.W8_X8: "in 8 bits", Bits.W8_X16: "with 8-bit weights and 16-bit inputs", Bits.W16_X16: "in 16 bits"}
 
@@ -38,6 +40,7 @@ class Record:
             if kept["stamp"] == self._stamp:
                 bits = {name: Bits[kept["bits"][name]] for name in layers}
                 self._report(verdict := Verdict(bits, kept["error"], kept["limit"]))
+                mark_used(self._path)
                 return verdict
         logger.info("Comparing the %s in 8 bits with float32. The verdict is kept for later starts.", self._network)
         return None
@@ -52,6 +55,16 @@ class Record:
                     file.write(json.dumps(kept | {"error": verdict.error, "limit": verdict.limit}).encode())
             except OSError as error:
                 logger.warning("That can't be cached, so it is done at each start. Set XDG_CACHE_HOME. (%s)", error)
+            else:
+                self._evict()
+
+    def _evict(self) -> None:
+        """With the drafts that killed processes left."""
+        try:
+            for path in least_used(self._path.parent.iterdir(), MAX_FILES, lambda _: 1):
+                path.unlink(missing_ok=True)
+        except OSError as error:
+            logger.warning("Old verdicts can't be evicted, so their folder may keep growing: %s", error)
 
     def _report(self, verdict: Verdict) -> str:
         counts = ", ".join(f"{count} {_WORDS[bits]}" for bits, count in sorted(Counter(verdict.bits.values()).items()))
@@ -64,7 +77,7 @@ class Record:
 
 
 def latest(folder: Path, count: int = 4) -> list[str]:
-    """The newest verdicts, in words."""
+    """The verdicts that were used last, in words."""
     found = []
     for path in folder.glob("*.json"):
         with contextlib.suppress(*_UNREADABLE):
