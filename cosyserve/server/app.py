@@ -15,7 +15,7 @@ from cosyserve.server.protocols import cosyvoice, deepgram, openai
 from cosyserve.server.routes import admin, conversion, metrics, page, status, voices
 from cosyserve.server.settings import ServerSettings
 from cosyserve.server.web.errors import ErrorBody, handle_error
-from cosyserve.server.web.layers import BodyLimit, Check, Linger, Recorder, key_check
+from cosyserve.server.web.layers import BodyLimit, Check, Linger, Recorder, Unavailable, key_check
 
 PROTOCOLS = (openai, deepgram, cosyvoice)
 ERRORS: dict[int | str, dict[str, Any]] = {"4XX": {"model": ErrorBody}, "5XX": {"model": ErrorBody}}
@@ -25,6 +25,12 @@ EXPOSED_HEADERS = ("x-request-id", "retry-after", "x-should-retry")
 def create_app(engine: BaseEngine, settings: ServerSettings) -> FastAPI:
     """The admin routes exist only with an admin key, and take no other."""
     admin_router = admin.routes(engine) if settings.admin_key else APIRouter()
+    routers = [
+        *(protocol.routes(engine, settings) for protocol in PROTOCOLS),
+        *(ours.routes(engine) for ours in (conversion, voices, status, metrics)),
+        page.routes(),
+        admin_router,
+    ]
     finders = [protocol.find_key for protocol in PROTOCOLS if hasattr(protocol, "find_key")]
     cors: dict[str, Any] = {"allow_methods": ["*"], "allow_headers": ["*"], "expose_headers": EXPOSED_HEADERS}
     layers = [  # outermost first; inside them, a route that makes work is admitted by web/admission.py
@@ -32,19 +38,16 @@ def create_app(engine: BaseEngine, settings: ServerSettings) -> FastAPI:
         Middleware(Linger),
         Middleware(Check, lambda asking: check_origin(settings, asking.headers, asking.scope["type"] == "websocket")),
         Middleware(CORSMiddleware, allow_origins=settings.allow_origins, **cors),  # a preflight carries no key
+        Middleware(Unavailable),
         Middleware(Check, key_check(settings, admin_router.routes, finders)),
-        Middleware(BodyLimit, settings),
+        Middleware(BodyLimit, settings, [route for router in routers for route in router.routes]),
     ]
     app = FastAPI(title="cosyserve", redoc_url=None, middleware=layers, responses=ERRORS)
     app.state.engine = engine
     for kind in (CosyserveError, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, handle_error)
-    for protocol in PROTOCOLS:
-        app.include_router(protocol.routes(engine, settings))
-    for ours in (conversion, voices, status, metrics):
-        app.include_router(ours.routes(engine))
-    app.include_router(page.routes())
-    app.include_router(admin_router)
+    for router in routers:
+        app.include_router(router)
     if settings.api_key or settings.admin_key:  # gives /docs its Authorize button
         schema = app.openapi()
         schema["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}

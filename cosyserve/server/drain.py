@@ -1,6 +1,7 @@
 """Ending gently. uvicorn alone would cut every WebSocket at once, in mid-sentence."""
 
 import asyncio
+import contextlib
 import logging
 import socket
 import time
@@ -10,36 +11,43 @@ import uvicorn
 from starlette.types import Receive, Scope, Send
 
 from cosyserve.errors import EngineUnavailableError
+from cosyserve.server.connections import BoundedServer
+from cosyserve.server.settings import ServerSettings
 from cosyserve.server.web.errors import error_response
+from cosyserve.server.web.layers import record_of
 
 logger = logging.getLogger(__name__)
 
 QUIET_SECONDS = 0.3  # with nothing under way; a WebSocket's next turn begins sooner than this
+LAST_WORDS_SECONDS = 1  # for a client that is broken off in mid-upload to read its answer
 
 
-class DrainingServer(uvicorn.Server):
-    def __init__(self, config: uvicorn.Config, speaking: Callable[[], int], seconds: float) -> None:
-        super().__init__(config)
-        self._speaking, self._seconds, self._responses = speaking, seconds, 0
+class DrainingServer(BoundedServer):
+    def __init__(self, config: uvicorn.Config, speaking: Callable[[], int], settings: ServerSettings) -> None:
+        super().__init__(config, settings)
+        self._speaking, self._seconds = speaking, settings.drain_timeout
+        self._scopes: dict[asyncio.Task[None], Scope] = {}  # of the requests and WebSockets under way
         self._app, config.app, config.interface = config.app, self._unless_ending, "asgi3"
 
     async def _unless_ending(self, scope: Scope, receive: Receive, send: Send) -> None:
         app = self._app
         if self.should_exit:  # on a connection that was kept alive
             app = error_response(EngineUnavailableError("The server is shutting down."))
-        self._responses += scope["type"] == "http"
+        task = asyncio.current_task()
+        assert task
+        self._scopes[task] = scope
         try:
-            await app(scope, receive, send)  # type: ignore[operator, call-arg, arg-type, misc]
+            with contextlib.suppress(asyncio.CancelledError):  # by the shutdown; uvicorn would log a traceback
+                await app(scope, receive, send)  # type: ignore[operator, call-arg, arg-type, misc]
         finally:
-            self._responses -= scope["type"] == "http"
+            del self._scopes[task]
 
     def _under_way(self) -> int:
         """The engine knows of a WebSocket's turn, but not of an admin call or of audio that is still being sent."""
-        return max(self._responses, self._speaking())
+        return max(sum(scope["type"] == "http" for scope in self._scopes.values()), self._speaking())
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        for server in self.servers:
-            server.close()
+        await self.stop_listening(sockets)
         if count := self._under_way():
             logger.info("Letting %d requests finish, for up to %g s.", count, self._seconds)
         began = busy = time.monotonic()
@@ -48,7 +56,15 @@ class DrainingServer(uvicorn.Server):
             if self._under_way():
                 busy = time.monotonic()
                 if busy > began + self._seconds:
-                    logger.warning("Breaking off %d requests that didn't finish in time.", self._under_way())
-                    self.config.timeout_graceful_shutdown = 0
+                    await self._break_off()
                     break
         await super().shutdown(sockets)
+
+    async def _break_off(self) -> None:
+        """What has no answer yet gets a 503. An open WebSocket is left to uvicorn, which closes it with 1012."""
+        logger.warning("Breaking off %d requests that didn't finish in time.", self._under_way())
+        self.config.timeout_graceful_shutdown = 0
+        for task, scope in self._scopes.items():
+            if scope["type"] == "http" or record_of(scope).status is None:
+                task.cancel()
+        await asyncio.sleep(LAST_WORDS_SECONDS)

@@ -4,11 +4,12 @@ import asyncio
 from collections.abc import Awaitable
 
 MAX_BODY_BYTES = 16 << 20  # 30 s of 48 kHz stereo floats, in base64
-MAX_UPLOAD_BYTES = 128 << 20  # multipart: ten minutes of 48 kHz stereo WAV
+MAX_UPLOAD_BYTES = 128 << 20  # multipart, to a route that takes a file: ten minutes of 48 kHz stereo WAV
 MAX_HELD_BYTES = 512 << 20  # of all large bodies together
 SMALL_BODY_BYTES = 1 << 20  # up to this a body isn't counted, so that uploads can't shut speech out
 MIN_BODY_BYTES_PER_SECOND = 8000  # on average; a body that trickles in would keep its place in the queue for good
 MAX_MESSAGE_BYTES = 4 << 20  # the longest text, with every character escaped
+MAX_JSON_MARKS = 250_000  # the longest text may be nothing else
 MAX_WAITING_CHARACTERS = 200_000  # in one conversation
 MAX_WAITING_TURNS = 10_000
 
@@ -19,6 +20,11 @@ class HungUpError(Exception):
 
 class StalledError(Exception):
     """The client has stopped reading. Until this is raised, the engine only waits for it."""
+
+
+def json_marks(data: bytes) -> int:
+    """A bound on the values in it, without parsing. Millions of them would hold the event loop for seconds."""
+    return sum(map(data.count, b"[{,"))
 
 
 async def unless_stalled(sending: Awaitable[None], seconds: float) -> None:

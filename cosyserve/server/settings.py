@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cosyserve.errors import ConfigurationError
-from cosyserve.flags import POSITIVE, Rule, check_options, option, secret
+from cosyserve.flags import POSITIVE, Rule, check_options, integer, option, secret
 
 # An empty variable must not open the server.
 KEY = Rule("printable ASCII, with no spaces, and not empty", lambda key: bool(re.fullmatch(r"[!-~]+", key)))
@@ -41,6 +41,12 @@ class ServerSettings:
         metavar="SECONDS",
     )
     drain_timeout: float = 120  # the engine's option of that name
+    header_timeout: float = option(
+        30, "how long to wait for a request's headers (%(default)s)", POSITIVE, metavar="SECONDS"
+    )
+    max_connections: int | None = option(
+        None, "open at once, with WebSockets (half of ulimit -n, and at most 10000)", integer(1), metavar="N"
+    )
 
     def __post_init__(self) -> None:
         check_options(self, name_flags=True)

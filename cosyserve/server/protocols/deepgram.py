@@ -18,12 +18,14 @@ from cosyserve.engine.interface import BaseEngine
 from cosyserve.errors import CosyserveError, InvalidRequestError, VoiceNotFoundError
 from cosyserve.server.conversation import Cleared, Command, Control, Conversation, Ended, Event, Flushed, Notice
 from cosyserve.server.encoding import EncodedChunk
+from cosyserve.server.limits import MAX_JSON_MARKS, json_marks
 from cosyserve.server.settings import ServerSettings
 from cosyserve.server.web.admission import Admitted, AdmittedRoute
 from cosyserve.server.web.errors import close_with, describe, error_response
 from cosyserve.server.web.layers import authorization, record_of
 from cosyserve.server.web.schemas import SpeechFields
 from cosyserve.server.web.streaming import AudioResponse, audio_answer
+from cosyserve.voices.info import MAX_SPELLING
 
 logger = logging.getLogger(__name__)
 
@@ -43,7 +45,7 @@ class SpeakQuery(SpeechFields):
     model: str | None = Field(None, description="The voice. Deepgram's own, aura-…, mean the default one.")
 
     async def voice(self, engine: BaseEngine) -> str | None:
-        if self.model and self.model.startswith("aura-"):  # the clients' defaults
+        if self.model and len(self.model) <= MAX_SPELLING and self.model.startswith("aura-"):  # the clients' defaults
             try:
                 await to_thread.run_sync(engine.get_voice, self.model)
             except VoiceNotFoundError:
@@ -80,6 +82,8 @@ class SpeakBody(BaseModel):
 
 
 def _command(text: str) -> Command:
+    if json_marks(text.encode()) > MAX_JSON_MARKS:
+        return Notice("invalid_message", f"A message may have {MAX_JSON_MARKS:,} commas and opening brackets at most.")
     with contextlib.suppress(ValueError, RecursionError):
         match json.loads(text):
             case {"type": "Speak", "text": str(fragment)}:

@@ -1,9 +1,12 @@
 """Errors as HTTP answers, in OpenAI's shape, and as a WebSocket's close."""
 
+import logging
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from http import HTTPStatus
 
+import fastapi
 from fastapi import WebSocket, status
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
@@ -12,7 +15,10 @@ from starlette.exceptions import HTTPException
 from starlette.requests import HTTPConnection
 
 from cosyserve import errors
+from cosyserve.blame import ResourceError, system_fault
 from cosyserve.server.access import ForeignOriginError, WrongKeyError
+
+logger = logging.getLogger(__name__)
 
 NO_RETRY = {"x-should-retry": "false"}  # OpenAI's SDKs retry every 5xx unless they are told not to
 
@@ -44,6 +50,7 @@ _ANSWERS: dict[type, Answer] = {  # an error takes that of its nearest class
     errors.CapacityError: Answer(500, "capacity_exceeded", NO_RETRY),
     errors.EngineClosedError: Answer(503, "engine_closed", {"retry-after": "1"}),
     errors.EngineUnavailableError: Answer(503, "engine_unavailable", {"retry-after": "5"}),
+    ResourceError: Answer(503, "out_of_resources", {"retry-after": "1"}),
     errors.OverloadedError: Answer(429, "overloaded"),
     errors.WeightsMismatchError: Answer(400, "weights_differ"),
     WrongKeyError: Answer(401, "invalid_api_key", {"www-authenticate": "Bearer"}),
@@ -68,10 +75,25 @@ class Refusal(HTTPException):
         self.code = code
 
 
+def as_resource_error(error: Exception) -> ResourceError | None:
+    """If it is the machine that failed, whatever the error calls itself."""
+    if isinstance(error, ResourceError):
+        return error
+    # FastAPI makes a 400 of whatever goes wrong while it reads a body, or writes an upload to a temporary file.
+    cause = error.__cause__ if type(error) in (HTTPException, fastapi.HTTPException) else None
+    if fault := system_fault(error) or (cause if isinstance(cause, OSError) else None):
+        return ResourceError(f"The server can't read or write a file: {fault.strerror}. Try again shortly.")
+    if isinstance(cause or error, MemoryError):
+        return ResourceError("The server is out of memory. Try again shortly.")
+    return None
+
+
 def describe(error: Exception, fields: Mapping[str, str] | None = None) -> tuple[Answer, Problem]:
     """`fields` gives a route's own names for the engine's arguments."""
+    error = as_resource_error(error) or error
     answer = next(_ANSWERS[kind] for kind in type(error).__mro__ if kind in _ANSWERS)
-    message, param = str(error), None
+    # Only ours are written out: a validation error's words would hold the whole body, several times over.
+    message, param = str(error) if isinstance(error, errors.CosyserveError) else "", None
     if isinstance(error, errors.InvalidRequestError):
         param = (fields or {}).get(error.param or "", error.param)
     elif isinstance(error, errors.OverloadedError):
@@ -92,8 +114,18 @@ def describe(error: Exception, fields: Mapping[str, str] | None = None) -> tuple
 
 
 def error_response(error: Exception, fields: Mapping[str, str] | None = None) -> JSONResponse:
+    if fault := as_resource_error(error):  # the operator has to know, and needs no traceback
+        logger.warning("%s", error if isinstance(error, errors.CosyserveError | OSError) else fault)
     answer, problem = describe(error, fields)
     return JSONResponse(ErrorBody(error=problem).model_dump(), answer.status, answer.headers)
+
+
+def raw_response(refusal: Refusal) -> bytes:
+    """For a connection that has made no request, and is about to be closed."""
+    response = error_response(refusal)
+    lines = [f"HTTP/1.1 {refusal.status_code} {HTTPStatus(refusal.status_code).phrase}", "connection: close"]
+    lines += [f"{name}: {value}" for name, value in response.headers.items()]
+    return "\r\n".join([*lines, "", ""]).encode() + response.body
 
 
 async def handle_error(_connection: HTTPConnection, error: Exception) -> JSONResponse:

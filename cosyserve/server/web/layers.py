@@ -7,17 +7,19 @@ import time
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from fastapi import params
+from fastapi.routing import APIRoute
 from starlette.datastructures import Headers
 from starlette.requests import HTTPConnection
 from starlette.routing import BaseRoute, Match
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from cosyserve.errors import CosyserveError
+from cosyserve.errors import CosyserveError, EngineUnavailableError
 from cosyserve.server import limits
 from cosyserve.server.access import check_key
 from cosyserve.server.record import Record, recorded
 from cosyserve.server.settings import ServerSettings
-from cosyserve.server.web.errors import Refusal, error_response
+from cosyserve.server.web.errors import Refusal, as_resource_error, error_response
 
 logger = logging.getLogger(__name__)
 
@@ -35,12 +37,16 @@ def record_of(scope: Scope) -> Record:
     return scope["cosyserve.record"]
 
 
+def _ends_answer(message: Message) -> bool:
+    return message["type"] in _BODIES and not message.get("more_body")
+
+
 def when_answered(send: Send, release: Callable[[], None]) -> Send:
     """A route tidies up after its answer, by which time the client's next request may need what this one held."""
 
     async def sending(message: Message) -> None:
         await send(message)
-        if message["type"] in _BODIES and not message.get("more_body"):
+        if _ends_answer(message):
             release()
 
     return sending
@@ -61,8 +67,11 @@ class Recorder:
                 await limits.unless_stalled(send(message), self._settings.stall_timeout)
             except OSError:  # ASGI's word for a closed connection
                 raise limits.HungUpError from None
-            if message["type"] in _BODIES and not message.get("more_body"):
+            if _ends_answer(message):
                 record.outcome = record.outcome or "complete"
+            elif message["type"] == "websocket.accept":
+                # uvicorn drops this message if the connection is closing, and would call the next one out of order.
+                await asyncio.sleep(0)  # by now it knows that the client has gone, and says so instead
 
         client = scope["client"][0] if scope.get("client") else None
         with recorded(scope.get("method", "WebSocket"), scope["path"], client) as record:
@@ -102,7 +111,7 @@ class Linger:
         async def sending(message: Message) -> None:
             nonlocal held_open
             refused = (record_of(scope).status or 0) >= 400 and not record_of(scope).outcome  # and has not stalled
-            held_open = unread and refused and message["type"] in _BODIES and not message.get("more_body")
+            held_open = unread and refused and _ends_answer(message)
             await send({**message, "more_body": True} if held_open else message)
 
         await self._app(scope, reading, sending)
@@ -114,6 +123,30 @@ class Linger:
                         await asyncio.wait_for(reading(), LINGER_SILENCE_SECONDS)
             await send({"type": "http.response.body"})
         return None
+
+
+class Unavailable:
+    """Answers 503, with no traceback, where the machine fails a request or the server's end breaks it off."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def answer(error: Exception) -> None:
+            if (record := record_of(scope)).status is None:
+                await error_response(error)(scope, receive, send)
+            elif not record.outcome:
+                record.outcome = "failed"
+                logger.error("Breaking off %s in mid-stream: %s", record.id, error)
+
+        try:
+            await self._app(scope, receive, send)
+        except* asyncio.CancelledError:  # only the server's end cancels a request's own task
+            await answer(EngineUnavailableError("The server is shutting down, and this request didn't finish in time."))
+        except* Exception as errors:
+            if not as_resource_error(errors.exceptions[0]):
+                raise
+            await answer(errors.exceptions[0])
 
 
 class Check:
@@ -152,22 +185,30 @@ def key_check(
     return check
 
 
+def _takes_a_file(route: BaseRoute) -> bool:
+    body = route.body_field if isinstance(route, APIRoute) else None
+    return body is not None and isinstance(body.field_info, params.File)
+
+
 class BodyLimit:
     """Refuses a body that is too large, alone or beside the others, and one that stops coming or only trickles."""
 
-    def __init__(self, app: ASGIApp, settings: ServerSettings) -> None:
+    def __init__(self, app: ASGIApp, settings: ServerSettings, routes: Sequence[BaseRoute]) -> None:
+        """Of `routes`, those that take a file get the limit for uploads."""
         self._app, self._seconds, self._uploads = app, settings.stall_timeout, limits.Uploads()
+        self._file_routes = list(filter(_takes_a_file, routes))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
         headers, record = Headers(scope=scope), record_of(scope)
-        upload = headers.get("content-type", "").lower().startswith("multipart/form-data")
+        multipart = headers.get("content-type", "").lower().startswith("multipart/form-data")
+        upload = multipart and any(route.matches(scope)[0] == Match.FULL for route in self._file_routes)
         limit = limits.MAX_UPLOAD_BYTES if upload else limits.MAX_BODY_BYTES
-        size, more = 0, True
+        size, marks, more = 0, 0, True
 
         async def counted() -> Message:
-            nonlocal size, more
+            nonlocal size, marks, more
             behind = time.perf_counter() - record.began - size / limits.MIN_BODY_BYTES_PER_SECOND
             try:
                 async with asyncio.timeout(self._seconds - max(0, behind) if more else None):
@@ -178,6 +219,9 @@ class BodyLimit:
                 raise Refusal(408, complaint, "body_timeout", {"connection": "close"}) from None
             size, more = size + len(message.get("body", b"")), message.get("more_body", False)
             self._make_room(record, size, limit)
+            if not multipart and (marks := marks + limits.json_marks(message.get("body", b""))) > limits.MAX_JSON_MARKS:
+                complaint = f"The body is over the limit of {limits.MAX_JSON_MARKS:,} commas and opening brackets."
+                raise Refusal(413, complaint, "body_too_large")
             return message
 
         try:
