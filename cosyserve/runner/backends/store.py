@@ -22,9 +22,8 @@ logger = logging.getLogger(__name__)
 FORMAT = 1  # part of the key
 MAX_BYTES = 8 << 30  # of a folder's evictable files: the full-size plans of sixteen sets of weights
 AUTO = "auto_"
-_EVICTABLE = re.compile(
-    rf"(?P<stem>.+-[0-9a-f]{{16}})(?:-{AUTO}[0-9a-f]{{16}}\.\w+|\.tmp)"
-)  # with killed builds' drafts
+# With the drafts that killed builds left.
+_EVICTABLE = re.compile(rf"(?P<stem>.+-[0-9a-f]{{16}})(?:-{AUTO}[0-9a-f]{{16}}\.\w+|\.tmp)")
 T = TypeVar("T")
 
 
