@@ -50,7 +50,7 @@ class OverloadedError(CosyserveError):
 
 
 class EngineUnavailableError(CosyserveError):
-    """The engine takes no requests for now: its memory is released, or its weights are scrambled or being updated."""
+    """The engine takes no requests for now: it is paused, released, scrambled or being updated."""
 
 
 class WeightsMismatchError(CosyserveError):
@@ -62,4 +62,4 @@ class WeightsMismatchError(CosyserveError):
 
 
 class EngineClosedError(CosyserveError):
-    """The engine was closed, or its loop has died."""
+    """The engine was closed, its loop has died, or this process was forked from the one that has it."""

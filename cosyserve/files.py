@@ -1,4 +1,4 @@
-"""Writing a file so that a failure leaves the old one, and no reader sees half of the new one.
+"""Users' paths, and writing a file so that a failure leaves the old one, and no reader sees half of the new one.
 
 The standard library has no call for this, and the engine must run on a machine with no other package for it.
 """
@@ -15,6 +15,11 @@ from typing import BinaryIO
 
 # Python lets these end the process with no `finally` run. Windows has no SIGHUP.
 _ENDINGS = tuple(getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name))
+
+
+def expanded(path: str | os.PathLike[str]) -> Path:
+    """As a shell does it: `~nobody` stays as it is, where pathlib would raise."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
 @contextlib.contextmanager

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from cosyserve.audio.encode import ENCODERS
+from cosyserve.audio.encode import ENCODERS, encode_whole
 from cosyserve.audio.plot import plot_samples
 from cosyserve.errors import InvalidRequestError
-from cosyserve.files import replacing
+from cosyserve.files import expanded, replacing
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -54,10 +54,10 @@ class Speech:
         if name not in ENCODERS:
             raise InvalidRequestError(f"{path} must end in one of {', '.join(f'.{n}' for n in ENCODERS)}.", "path")
         try:
-            with replacing(Path(path).expanduser()) as file:
+            with replacing(expanded(path)) as file:
                 file.write(self._encode(name))
         except OSError as error:  # name the caller's file, not the draft
-            raise OSError(error.errno, error.strerror, str(Path(path).expanduser())) from error
+            raise OSError(error.errno, error.strerror, str(expanded(path))) from error
 
     def plot(self) -> "Figure":
         """The waveform above the spectrogram. Needs matplotlib."""
@@ -70,8 +70,7 @@ class Speech:
         return f'<audio controls aria-label="{self.duration:.1f} seconds of speech" src="{source}"></audio>'
 
     def _encode(self, name: str) -> bytes:
-        encoder = ENCODERS[name](self.sample_rate, len(self.samples))
-        return encoder.encode(self.samples) + encoder.finish()
+        return encode_whole(name, self.samples, self.sample_rate)
 
 
 def join(chunks: Sequence[Speech]) -> Speech:

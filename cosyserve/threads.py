@@ -49,5 +49,6 @@ def on_passing_thread(work: Callable[[], T], threads: int | None = None) -> T:
     Every thread that computes keeps a pool of them. Once the pools outnumber the cores, GNU OpenMP
     sleeps between operators instead of spinning, and each of the loop's small operators pays to wake it.
     """
-    with ThreadPoolExecutor(1, initializer=lambda: limit_torch(threads or usable_threads())) as pool:
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(lambda: limit_torch(threads or usable_threads())).result()  # an initializer's error would be lost
         return pool.submit(work).result()

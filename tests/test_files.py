@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from cosyserve import InvalidRequestError
 from cosyserve.files import replacing
 from tests.serving import FLAGS, LONG
 from tests.support import ROOT, wait_until
@@ -61,3 +62,11 @@ def test_a_programs_own_handling_of_signals_is_left_as_it_is(tmp_path):
         signal.signal(signal.SIGTERM, before)
     assert heard == [signal.SIGTERM]
     assert contents(tmp_path) == dict.fromkeys(("plain", "on a thread", "handled", "ignored"), b"new")
+
+
+def test_an_unknown_users_home_is_a_path_that_isnt_there(engine):
+    for call in (engine.convert, engine.import_voices):
+        with pytest.raises(InvalidRequestError, match="No such file"):
+            call("~nouser/x.wav")
+    with pytest.raises(FileNotFoundError):
+        engine.speak("Hi.").save("~nouser/x.wav")

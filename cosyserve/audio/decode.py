@@ -6,7 +6,6 @@ import logging
 import os
 import wave
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from cosyserve.audio.clips import Samples
 from cosyserve.audio.packages import need
 from cosyserve.blame import rule_out_library, rule_out_shortage
 from cosyserve.errors import InvalidRequestError
+from cosyserve.files import expanded
 
 logger = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ _OPTIONS = {
 def read_clip(path: str | os.PathLike[str], param: str = "audio") -> bytes:
     """A file's bytes, or enough of them for `decode` to see that they are too many."""
     try:
-        with Path(path).expanduser().open("rb") as file:
+        with expanded(path).open("rb") as file:
             return file.read(MAX_BYTES + 1)
     except (OSError, ValueError) as error:
         rule_out_shortage(error, f"the clip {os.fspath(path)!r:.200}")

@@ -183,3 +183,9 @@ ENCODERS: dict[str, type[Encoder]] = {
     "mulaw": MulawEncoder,
     "alaw": AlawEncoder,
 }
+
+
+def encode_whole(name: str, samples: Samples, sample_rate: int) -> bytes:
+    """A file of that format, whose header has its true length."""
+    encoder = ENCODERS[name](sample_rate, len(samples))
+    return encoder.encode(samples) + encoder.finish()

@@ -36,6 +36,7 @@ from cosyserve.models.config import CHUNK_TOKENS, SAMPLE_RATE, SpeechRules
 from cosyserve.models.prompt import Prompt
 from cosyserve.text import MAX_CHARACTERS
 from cosyserve.text.cutter import cut_text
+from cosyserve.text.language import resolve
 from cosyserve.text.tokenizer import END_OF_PROMPT, TextTokenizer
 from cosyserve.voices.enrol import CheckWanted
 from cosyserve.voices.library import VoiceLibrary
@@ -167,6 +168,8 @@ class Frontend:
         self, voice: str | Voice | None, values: dict[str, Any], check_wanted: CheckWanted, live: bool, full: bool
     ) -> tuple[Voice, Request]:
         """The quick checks come before the voice, which may have to be enrolled."""
+        check_string(values.get("instructions", ""), "instructions", MAX_INSTRUCTIONS, "The text of the instructions")
+        resolve(values.get("language"))
         sampling = choose_sampling(self._sampling, values)
         shaper = Shaper(values.get("speed", 1.0), values.get("sample_rate", SAMPLE_RATE))
         if "ref_audio" in values:
@@ -204,7 +207,6 @@ class Frontend:
 
     def _layout(self, voice: Voice, instructions: str) -> Layout:
         rules, encode, marker = self._config.rules, self._tokenizer.encode, self._tokenizer.end_of_prompt
-        check_string(instructions, "instructions", MAX_INSTRUCTIONS, "The text of the instructions")
         if instructions := self._without_system(instructions.replace(END_OF_PROMPT, " ")):
             if "instructions" not in self.modes:
                 raise InvalidRequestError(f"This model has no mode for instructions. {_REMEDY}", "instructions")

@@ -11,6 +11,7 @@ import torch
 from cosyserve.assets import ASSETS
 from cosyserve.blame import rule_out_shortage
 from cosyserve.errors import CheckpointError
+from cosyserve.files import expanded
 from cosyserve.models import hub
 from cosyserve.models.config import ModelConfig
 from cosyserve.models.flow import Flow
@@ -85,7 +86,7 @@ def _looking_for(model: str | os.PathLike[str]) -> Iterator[Path]:
     if not isinstance(model, str | os.PathLike):
         raise CheckpointError(f"A model is a name or a path, not {type(model).__name__}.")
     try:
-        yield Path(os.path.expanduser(model))  # noqa: PTH111 (pathlib's raises for an unknown user)
+        yield expanded(model)
     except (OSError, ValueError) as error:
         rule_out_shortage(error, "the model")
         cause = getattr(error, "strerror", None) or error

@@ -9,6 +9,7 @@ import contextlib
 import enum
 import itertools
 import logging
+import math
 import time
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass, field
@@ -26,6 +27,7 @@ logger = logging.getLogger(__name__)
 
 LOOK_SECONDS = 0.2  # between looks at whether the engine is draining; a turn that is quiet for as long then ends
 GRACE_LOOKS = 10  # after which it ends though its text is still coming
+LAST_WAIT_SECONDS = 5  # for an open turn's next text, once the server is shutting down and no later turn can follow
 
 
 class Control(enum.Enum):
@@ -198,15 +200,16 @@ class Conversation:
 
     async def _end_forgotten_turns(self) -> None:
         """An open turn holds a place in the queue or memory on the device, and keeps a drain from ending."""
-        seconds, heard_at, draining = self._settings.stall_timeout, 0.0, 0
+        heard_at, draining = 0.0, 0
         while True:
             if not self._turns.open:
                 await self._heard.wait()
             if heard := self._heard.is_set():
                 self._heard.clear()
                 heard_at = time.monotonic()
-            in_the_way = self._turns.open is self._speaking and (self._engine.changing or self._engine.winding_down)
+            in_the_way = self._turns.open is self._speaking and self._engine.changing
             draining = draining + 1 if in_the_way else 0
+            seconds = min(self._settings.stall_timeout, LAST_WAIT_SECONDS if self._engine.winding_down else math.inf)
             if self._turns.open and draining > (GRACE_LOOKS if heard else 0):
                 await self._end_turn("turn_ended", "The engine is draining")
             elif self._turns.open and time.monotonic() >= heard_at + seconds:

@@ -5,11 +5,11 @@ import contextlib
 import logging
 import socket
 import time
-from collections.abc import Callable
 
 import uvicorn
 from starlette.types import Receive, Scope, Send
 
+from cosyserve.engine.interface import BaseEngine
 from cosyserve.errors import EngineUnavailableError
 from cosyserve.server.connections import BoundedServer
 from cosyserve.server.settings import ServerSettings
@@ -23,9 +23,9 @@ LAST_WORDS_SECONDS = 1  # for a client that is broken off in mid-upload to read 
 
 
 class DrainingServer(BoundedServer):
-    def __init__(self, config: uvicorn.Config, speaking: Callable[[], int], settings: ServerSettings) -> None:
+    def __init__(self, config: uvicorn.Config, engine: BaseEngine, settings: ServerSettings) -> None:
         super().__init__(config, settings)
-        self._speaking, self._seconds = speaking, settings.drain_timeout
+        self._engine, self._seconds = engine, settings.drain_timeout
         self._scopes: dict[asyncio.Task[None], Scope] = {}  # of the requests and WebSockets under way
         self._app, config.app, config.interface = config.app, self._unless_ending, "asgi3"
 
@@ -44,10 +44,12 @@ class DrainingServer(BoundedServer):
 
     def _under_way(self) -> int:
         """The engine knows of a WebSocket's turn, but not of an admin call or of audio that is still being sent."""
-        return max(sum(scope["type"] == "http" for scope in self._scopes.values()), self._speaking())
+        speaking = sum(stats.requests for stats in self._engine.stats())
+        return max(sum(scope["type"] == "http" for scope in self._scopes.values()), speaking)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         await self.stop_listening(sockets)
+        self._engine.winding_down = True
         if count := self._under_way():
             logger.info("Letting %d requests finish, for up to %g s.", count, self._seconds)
         began = busy = time.monotonic()
@@ -59,6 +61,7 @@ class DrainingServer(BoundedServer):
                     await self._break_off()
                     break
         await super().shutdown(sockets)
+        self._engine.winding_down = False  # it may outlive its server
 
     async def _break_off(self) -> None:
         """What has no answer yet gets a 503. An open WebSocket is left to uvicorn, which closes it with 1012."""

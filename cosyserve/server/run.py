@@ -34,7 +34,7 @@ def create_server(engine: BaseEngine, listener: socket.socket, settings: ServerS
         ws_per_message_deflate=False,  # audio hardly shrinks, and the event loop would pay
         ws_ping_timeout=None,  # a connection in LiveKit's pool answers no pings
     )
-    return DrainingServer(config, lambda: sum(stats.requests for stats in engine.stats()), settings)
+    return DrainingServer(config, engine, settings)
 
 
 def _tune(listener: socket.socket, stall_timeout: float) -> None:

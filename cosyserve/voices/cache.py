@@ -10,6 +10,7 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load, save
 
+from cosyserve.blame import rule_out_shortage
 from cosyserve.files import replacing
 from cosyserve.models.prompt import Prompt
 from cosyserve.voices.folders import cache_folder
@@ -33,6 +34,7 @@ def read_prompt(path: Path) -> Prompt | None:
     except (FileNotFoundError, NotADirectoryError):
         return None
     except (OSError, SafetensorError, KeyError) as error:
+        rule_out_shortage(error, "a cached voice")
         logger.warning("The cached voice %s can't be read, so it is enrolled again: %s", path, error)
         return None
 

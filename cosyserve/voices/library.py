@@ -7,11 +7,11 @@ import os
 import threading
 import time
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 
 from cosyserve.assets import ASSETS
 from cosyserve.audio.decode import check_bytes
 from cosyserve.errors import InvalidRequestError
+from cosyserve.files import expanded
 from cosyserve.models.checkpoint import Checkpoint
 from cosyserve.models.config import TOKENS_PER_SECOND
 from cosyserve.models.prompt import Prompt
@@ -129,7 +129,7 @@ class VoiceLibrary:
     def import_upstream(self, path: str | os.PathLike[str]) -> builtins.list[VoiceInfo]:
         """Every voice of a `spk2info.pt`; none, if one of them doesn't fit."""
         entries: dict[str, Entry] = {}
-        for given, (prompt, ids) in upstream.read_speakers(Path(path).expanduser(), self._checkpoint).items():
+        for given, (prompt, ids) in upstream.read_speakers(expanded(path), self._checkpoint).items():
             name = wanted = checked_name(given)
             while voice_id(name) in entries or not self._may_import_as(name):
                 name += IMPORTED

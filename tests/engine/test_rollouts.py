@@ -32,7 +32,9 @@ def plain_logprobs(checkpoint, tensors, take):
     return logits.log_softmax(1)[range(len(take.tokens)), take.tokens].numpy()
 
 
-@pytest.mark.parametrize("options", [{"temperature": 3}, {"temperature": 1.7, "top_p": 1, "repetition_window": 64, "audio": False}])
+@pytest.mark.parametrize(
+    "options", [{"temperature": 3}, {"temperature": 1.7, "top_p": 1, "repetition_window": 64, "audio": False}]
+)
 def test_logprobs_are_those_of_a_plain_forward_pass(engine, options):
     checkpoint = engine.frontend.checkpoint
     takes = engine.rollout(TEXT, "john", n=10, seed=3, **options)

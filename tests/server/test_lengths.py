@@ -81,6 +81,12 @@ def test_a_huge_number_is_not_echoed(engine, name, digits):
     assert len(str(caught.value)) < 200
 
 
+@pytest.mark.parametrize("name", ["instructions", "language"])
+def test_a_long_option_is_refused_before_a_clip_is_read(engine, name):
+    with pytest.raises(InvalidRequestError, match="5,000 characters"):
+        engine.speak("Hi.", ref_audio=b"not audio", **{name: "a" * 5000})
+
+
 def test_a_refused_body_is_not_written_out(client, monkeypatch):
     written = record_calls(monkeypatch, RequestValidationError, "__str__")
     assert client.post(SPEECH, files={"audio": CLIP}).status_code == 400

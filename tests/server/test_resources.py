@@ -120,6 +120,7 @@ def test_a_process_with_no_descriptor_left_answers_503_quietly_and_recovers(tmp_
         assert answer == SHORT
         assert code_of(client.get(VOICES)) == code_of(client.post(VOICES, **upload)) == SHORT
         assert code_of(client.post(SPEECH, json={"input": "Hi.", "voice": "her"})) == SHORT
+        assert code_of(client.post("/v1/audio/conversions", files={"audio": CLIP})) == SHORT
         connection.close()
         for _ in range(5):
             with narrow_connection(client) as connection:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from cosyserve.cli.options import add_engine_flags, engine_arguments
 from cosyserve.errors import InvalidRequestError
+from cosyserve.files import expanded
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -26,7 +27,7 @@ def run(args: argparse.Namespace) -> None:
     from cosyserve.audio.shape import Shaper
 
     # What can be checked is, before the model loads.
-    output: Path = args.output.expanduser()
+    output: Path = expanded(args.output)
     encoder = ENCODERS.get(output.suffix.lower().removeprefix("."))
     if encoder is None:
         raise InvalidRequestError(f"{output} must end in one of {', '.join(f'.{name}' for name in ENCODERS)}.")
@@ -35,7 +36,7 @@ def run(args: argparse.Namespace) -> None:
     rate = encoder.usual_rate if args.sample_rate is None else args.sample_rate
     encoder(Shaper(args.speed, rate).sample_rate)
     audio, reference = read_clip(args.audio), args.ref_audio and read_clip(args.ref_audio, "ref_audio")
-    if output.exists() and any(path and output.samefile(path.expanduser()) for path in (args.audio, args.ref_audio)):
+    if output.exists() and any(path and output.samefile(expanded(path)) for path in (args.audio, args.ref_audio)):
         raise InvalidRequestError(f"{output} is also an input, and would be lost. Choose another file.")
 
     from cosyserve.engine.engine import Engine

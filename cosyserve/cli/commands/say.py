@@ -10,7 +10,7 @@ from pathlib import Path
 from cosyserve.cli.options import add_engine_flags, engine_arguments
 from cosyserve.cli.text_input import add_text_flags, read_text
 from cosyserve.errors import InvalidRequestError
-from cosyserve.files import replacing
+from cosyserve.files import expanded, replacing
 
 logger = logging.getLogger(__name__)
 
@@ -50,7 +50,7 @@ def run(args: argparse.Namespace) -> None:
     Shaper(1.0 if args.speed is None else args.speed, rate)
     resolve(args.language)
     encoder, text = encoder_type(rate), read_text(args)
-    inputs = [Path(path).expanduser() for path in (args.file, args.ref_audio) if path]
+    inputs = [expanded(path) for path in (args.file, args.ref_audio) if path]
     for output in filter(None, (args.output, args.subtitles)):
         if output.exists() and any(path.exists() and output.samefile(path) for path in inputs):
             raise InvalidRequestError(f"{output} is also an input, and would be lost. Choose another file.")

@@ -39,6 +39,8 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 def warn_if_exposed(address: str, settings: ServerSettings) -> None:
     if settings.api_key is None and not ipaddress.ip_address(address).is_loopback:
         logger.warning("Anyone who can reach %s can make speech and add or delete voices. Set --api-key.", address)
+    if settings.open_admin and not ipaddress.ip_address(address).is_loopback:
+        logger.warning("With --open-admin, anyone who can reach %s can stop the engine or change its weights.", address)
 
 
 def _bind(host: str, port: int) -> socket.socket:

@@ -2,63 +2,18 @@
 
 import base64
 import json
-import re
-from typing import Any, Literal
+from typing import Any
 
 from fastapi import APIRouter, Response
-from pydantic import BaseModel, ConfigDict, Field
 
 from cosyserve.engine.interface import BaseEngine
-from cosyserve.errors import CosyserveError, InvalidRequestError
+from cosyserve.errors import CosyserveError
 from cosyserve.server.encoding import EncodedChunk
 from cosyserve.server.settings import ServerSettings
 from cosyserve.server.web.admission import Admitted, AdmittedRoute
 from cosyserve.server.web.errors import describe
-from cosyserve.server.web.schemas import AudioFormat, SpeechFields, engine_options
+from cosyserve.server.web.schemas import SpeechBody
 from cosyserve.server.web.streaming import AudioResponse, audio_answer
-
-
-class VoiceReference(BaseModel):
-    id: str
-
-
-class SpeechBody(SpeechFields):
-    model_config = ConfigDict(
-        strict=True,
-        json_schema_extra={
-            "examples": [
-                {"input": "Hello there."},
-                {"input": "Your call matters.", "voice": "john", "response_format": "mulaw"},
-                {"input": "Hello there.", "response_format": "pcm", "stream_format": "sse", "speed": 1.25},
-            ]
-        },
-    )
-
-    input: str = Field(description="The text to speak.")
-    model: str | None = Field(None, description="Any value means the loaded model.")
-    voice: str | VoiceReference | None = Field(None, description="A voice's name or id, or one of OpenAI's names.")
-    response_format: AudioFormat | None = Field(None, description="mp3 by default.")
-    stream_format: Literal["audio", "sse"] | None = Field(None, description="audio by default.")
-    ref_audio: str | None = Field(None, description="A clip to clone in place of `voice`: base64 or a data URL.")
-    ref_text: str | None = Field(None, description="The words of `ref_audio`.")
-
-    def options(self, audio_format: str) -> dict[str, Any]:
-        clip = self.ref_audio and _clip(self.ref_audio)
-        return engine_options(audio_format, ref_audio=clip, ref_text=self.ref_text) | super().options(audio_format)
-
-    @property
-    def voice_name(self) -> str | None:
-        return self.voice.id if isinstance(self.voice, VoiceReference) else self.voice
-
-
-def _clip(value: str) -> bytes:
-    head = re.match(r"data:[^,]{0,200};base64,", value, re.IGNORECASE)
-    try:
-        data = value[head.end() if head else 0 :].encode("ascii")
-        return base64.b64decode(data.translate(None, b" \r\n"), validate=True)
-    except ValueError:
-        message = "ref_audio must be base64, or a data URL in base64. The server fetches no URL and opens no path."
-        raise InvalidRequestError(message, "ref_audio") from None
 
 
 class EventResponse(AudioResponse):

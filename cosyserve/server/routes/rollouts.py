@@ -8,14 +8,12 @@ from anyio import to_thread
 from fastapi import APIRouter, Response
 from pydantic import BaseModel, ConfigDict, Field
 
-from cosyserve.audio.encode import ENCODERS
+from cosyserve.audio.encode import ENCODERS, encode_whole
 from cosyserve.audio.shape import checked_rate
 from cosyserve.engine.interface import BaseEngine
 from cosyserve.errors import InvalidRequestError
-from cosyserve.server.protocols.openai import SpeechBody
-from cosyserve.server.protocols.openai import _clip as decoded_clip
 from cosyserve.server.web.admission import Admitted, AdmittedRoute
-from cosyserve.server.web.schemas import RATES, AudioFormat, engine_options
+from cosyserve.server.web.schemas import RATES, AudioFormat, SpeechBody, decoded_clip, engine_options
 from cosyserve.server.web.streaming import AudioResponse, audio_answer
 from cosyserve.take import Take, Takes
 
@@ -54,7 +52,10 @@ class TakeList(BaseModel):
 
 def _as_json(takes: list[Take], audio_format: str) -> str:
     def body(take: Take) -> TakeBody:
-        audio = take.speech and base64.b64encode(take.speech._encode(audio_format)).decode()
+        audio = (
+            take.speech
+            and base64.b64encode(encode_whole(audio_format, take.speech.samples, take.speech.sample_rate)).decode()
+        )
         return TakeBody.model_validate(vars(take) | {"audio": audio})
 
     return TakeList(takes=list(map(body, takes))).model_dump_json()

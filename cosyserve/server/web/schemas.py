@@ -1,12 +1,15 @@
-"""The fields of a speech request that are ours, and that every protocol takes."""
+"""The fields of a speech request that every protocol takes, and the JSON body that speech and rollouts share."""
 
+import base64
+import re
 from typing import Any, Literal, Self
 
 from fastapi import WebSocket
 from fastapi.exceptions import RequestValidationError
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from cosyserve.audio.encode import ENCODERS
+from cosyserve.errors import InvalidRequestError
 
 AudioFormat = Literal["mp3", "opus", "aac", "flac", "wav", "pcm", "mulaw", "alaw"]
 RATES = "From 8000 to 48000. By default 24000, or 8000 for mulaw and alaw."
@@ -43,3 +46,46 @@ def engine_options(audio_format: str, **options: Any) -> dict[str, Any]:
     """Without the nulls and empty strings that clients send for blank settings, and with the format's usual rate."""
     usual = {"sample_rate": ENCODERS[audio_format].usual_rate}
     return usual | {name: value for name, value in options.items() if value not in (None, "")}
+
+
+class VoiceReference(BaseModel):
+    id: str
+
+
+class SpeechBody(SpeechFields):
+    model_config = ConfigDict(
+        strict=True,
+        json_schema_extra={
+            "examples": [
+                {"input": "Hello there."},
+                {"input": "Your call matters.", "voice": "john", "response_format": "mulaw"},
+                {"input": "Hello there.", "response_format": "pcm", "stream_format": "sse", "speed": 1.25},
+            ]
+        },
+    )
+
+    input: str = Field(description="The text to speak.")
+    model: str | None = Field(None, description="Any value means the loaded model.")
+    voice: str | VoiceReference | None = Field(None, description="A voice's name or id, or one of OpenAI's names.")
+    response_format: AudioFormat | None = Field(None, description="mp3 by default.")
+    stream_format: Literal["audio", "sse"] | None = Field(None, description="audio by default.")
+    ref_audio: str | None = Field(None, description="A clip to clone in place of `voice`: base64 or a data URL.")
+    ref_text: str | None = Field(None, description="The words of `ref_audio`.")
+
+    def options(self, audio_format: str) -> dict[str, Any]:
+        clip = self.ref_audio and decoded_clip(self.ref_audio)
+        return engine_options(audio_format, ref_audio=clip, ref_text=self.ref_text) | super().options(audio_format)
+
+    @property
+    def voice_name(self) -> str | None:
+        return self.voice.id if isinstance(self.voice, VoiceReference) else self.voice
+
+
+def decoded_clip(value: str) -> bytes:
+    head = re.match(r"data:[^,]{0,200};base64,", value, re.IGNORECASE)
+    try:
+        data = value[head.end() if head else 0 :].encode("ascii")
+        return base64.b64decode(data.translate(None, b" \r\n"), validate=True)
+    except ValueError:
+        message = "ref_audio must be base64, or a data URL in base64. The server fetches no URL and opens no path."
+        raise InvalidRequestError(message, "ref_audio") from None
