@@ -63,7 +63,7 @@ class Replicas(BaseEngine):
 
     @property
     def changing(self) -> bool:
-        return self._supervisor.changing
+        return self._supervisor.changing or self._supervisor.paused
 
     @property
     def weight_version(self) -> str:

@@ -50,7 +50,7 @@ class Supervisor:
         self.group, self.recipe, self._warm_up = group, Recipe(options), warm_up
         self._home = HomeProcess()
         self._released: set[str] = set()
-        self._scrambled = self._paused = False
+        self._scrambled = self.paused = False
         self.changing = False  # its cells are draining, or doing what they drained for
         self._turn = asyncio.Lock()  # so that no cell starts in the midst of a change
         self._loop = asyncio.new_event_loop()
@@ -63,7 +63,7 @@ class Supervisor:
 
     @property
     def refusal(self) -> str:
-        return why_unavailable(self._released, self._scrambled, self._paused)
+        return why_unavailable(self._released, self._scrambled, self.paused)
 
     async def start(self) -> None:
         for outcome in await asyncio.gather(*map(self._start_first, self.group.cells), return_exceptions=True):
@@ -135,13 +135,13 @@ class Supervisor:
 
     async def pause(self, mode: str) -> dict[str, Any]:
         async with self._change(drains=True):
-            self._paused = True
+            self.paused = True
             return _answers(await self.group.admin("pause_generation", mode))
 
     async def unpause(self) -> dict[str, Any]:
         async with self._change():
             answers = _answers(await self.group.admin("continue_generation", None))
-            self._paused = False
+            self.paused = False
             return answers
 
     async def label(self, version: str) -> dict[str, Any]:

@@ -38,7 +38,7 @@ def audition(frontend: Frontend, networks: Networks, platform: Platform, origin:
 
 def _speak(frontend: Frontend, networks: Networks, platform: Platform, voiced: bool) -> Take:
     options: Options = {"seed": 0, "fixed_tokens": FIRST_CHUNK_TOKENS}
-    request = frontend.rollout_request(TEXT, None, options, always_wanted, 1, voiced)
+    request = frontend.rollout_request(TEXT, None, options, always_wanted, math.inf, 1, voiced)
     (segment,), whole = request.segments, request.prompt
     prompt = Prompt(whole.tokens[:PROMPT_TOKENS], whole.mel[: FRAMES_PER_TOKEN * PROMPT_TOKENS], whole.speaker)
     blocks = math.ceil((len(segment.lm_input) + segment.max_tokens) / BLOCK_SIZE)

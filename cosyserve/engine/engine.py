@@ -86,7 +86,7 @@ class Engine(BaseEngine):
 
     @property
     def changing(self) -> bool:
-        return self.lifecycle.changing
+        return self.lifecycle.changing or self.lifecycle.paused
 
     @property
     def weight_version(self) -> str:
@@ -271,7 +271,8 @@ class Engine(BaseEngine):
     def _rollout(
         self, ticket: Ticket, text: str, voice: str | Voice | None, options: Options, n: int, audio: bool
     ) -> Request:
-        return self.frontend.rollout_request(text, voice, options, ticket.check_wanted, n, audio)
+        pages = self.lifecycle.limits.flow_pages
+        return self.frontend.rollout_request(text, voice, options, ticket.check_wanted, pages, n, audio)
 
     def _rendering(
         self, ticket: Ticket, tokens: Sequence[int], voice: str | Voice | None, options: SoundOptions

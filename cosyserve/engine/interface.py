@@ -89,7 +89,7 @@ class BaseEngine(ABC):
     @property
     @abstractmethod
     def changing(self) -> bool:
-        """Whether it is draining, or doing what it drained for; not public."""
+        """Whether it is draining, doing what it drained for, or paused; not public."""
 
     @property
     @abstractmethod

@@ -88,7 +88,7 @@ class Lifecycle:
         self._options, self._counters, self._lock = options, Counters(), threading.RLock()
         self.home = HomeProcess()
         self._released: set[str] = set()
-        self._paused = False
+        self.paused = False
         self.changing = False  # from the start of a drain until what it was for is done
         self._warmer: PromptWarmer | None = None
         self.snapshot: dict[str, str] | None = None  # the checksums that "compare" compares with
@@ -133,13 +133,13 @@ class Lifecycle:
     def pause(self, abort: bool) -> None:
         with self._turn():
             self._drain(why_unavailable(self._released, False, True), abort)
-            self._paused = True
+            self.paused = True
             self._settle()
 
     @_on_device
     def unpause(self) -> None:
         with self._turn():
-            self._paused = False
+            self.changing, self.paused = self.paused, False
             self._settle()
 
     @_on_device
@@ -234,7 +234,7 @@ class Lifecycle:
     def _settle(self) -> None:
         """Frees what was dropped, and speaks again if nothing stands in the way."""
         self.platform.release_memory()
-        if reason := why_unavailable(self._released, bool(self.weights.scrambled), self._paused):
+        if reason := why_unavailable(self._released, bool(self.weights.scrambled), self.paused):
             self.worker.refusal = reason
         elif self.worker.refusal and self.weights.networks and not self.worker.stopped:
             with self._capturing():
@@ -317,9 +317,8 @@ class Lifecycle:
         old = self.weights
         new = self._load(old.frontend, old.checkpoint, old.version)
         if new.stamps != old.stamps:
-            logger.warning(
-                "The files in %s changed during the release, so these are new weights.", old.checkpoint.folder
-            )
+            new = replace(new, version=f"{old.version}+changed")
+            logger.warning("The files changed during the release, so these are new weights: %r.", new.version)
         assert new.networks
         scramble(new.networks, old.scrambled)  # only an update may undo that, or a later `compare` would prove nothing
         self.weights = replace(new, scrambled=old.scrambled)

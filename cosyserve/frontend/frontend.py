@@ -153,14 +153,21 @@ class Frontend:
         return _saying(self._without_segments(voice, values, check_wanted, False, False)[1], [spoken], flow_pages)
 
     def rollout_request(
-        self, text: str, voice: str | Voice | None, options: Options, check_wanted: CheckWanted, n: int, audio: bool
+        self,
+        text: str,
+        voice: str | Voice | None,
+        options: Options,
+        check_wanted: CheckWanted,
+        flow_pages: float,
+        n: int,
+        audio: bool,
     ) -> Request:
         """The text is one segment, since a trainer wants one sequence a take."""
         values = given(options, Options)
         check_takes(n, audio)
         check_string(text, "text", MAX_TAKE_CHARACTERS, "The text")
         found, request = self._without_segments(voice, values, check_wanted, False, False)
-        take = self.segmenter(found, **_reading(values)).in_one(text)
+        take = self.segmenter(found, flow_pages if audio else math.inf, **_reading(values)).in_one(text)
         take = _fixed(replace(take, prefix=len(take.lm_input) - 1), values)
         return replace(request, segments=[take] * n, rollout=True, voiced=audio)
 

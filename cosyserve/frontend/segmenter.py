@@ -50,7 +50,9 @@ class Segmenter:
             raise InvalidRequestError("The text has no words.", "text")
         ids = self.encode(close(" ".join(text.spoken for text in texts)))
         if len(ids) > (most := self.max_ids()):
-            raise InvalidRequestError(f"A take is one segment, of {most} ids at most; the text has {len(ids)}.", "text")
+            raise InvalidRequestError(
+                f"A take is one segment, which here holds {most} ids; the text has {len(ids)}.", "text"
+            )
         return self.layout.one_shot(ids, " ".join(text.source for text in texts), 0)
 
     def by_sentence(self, fragments: Iterable[str]) -> Iterator[Segment]:

@@ -16,8 +16,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from cosyserve.audio.encode import ENCODERS
+from cosyserve.engine.admission import Ticket
 from cosyserve.engine.interface import BaseEngine
-from cosyserve.errors import CosyserveError, InvalidRequestError, OverloadedError
+from cosyserve.errors import CosyserveError, EngineUnavailableError, InvalidRequestError, OverloadedError
 from cosyserve.server import limits
 from cosyserve.server.encoding import EncodedChunk, encoded
 from cosyserve.server.record import Record
@@ -27,6 +28,7 @@ logger = logging.getLogger(__name__)
 
 LOOK_SECONDS = 0.2  # between looks at whether the engine is draining; a turn that is quiet for as long then ends
 GRACE_LOOKS = 10  # after which it ends though its text is still coming
+TRIES = 3  # for a turn that meets a drain before any of its audio
 LAST_WAIT_SECONDS = 5  # for an open turn's next text, once the server is shutting down and no later turn can follow
 
 
@@ -73,9 +75,16 @@ class _Turn:
     characters: int = 0
     flush: int | None = None  # the number of the flush that ended it, if one did
     fragments: asyncio.Queue[str | None] = field(default_factory=asyncio.Queue)  # None is the end
+    taken: list[str | None] = field(default_factory=list)  # from `fragments`
+    heard: bool = False  # some of its audio is made
 
     async def text(self) -> AsyncIterator[str]:
-        while (fragment := await self.fragments.get()) is not None:
+        """From its start, each time."""
+        for index in itertools.count():
+            if index == len(self.taken):
+                self.taken.append(await self.fragments.get())
+            if (fragment := self.taken[index]) is None:
+                return
             yield fragment
 
 
@@ -239,14 +248,28 @@ class Conversation:
 
     async def _speak(self, turn: _Turn) -> None:
         """Turns are spoken one at a time, so a conversation holds one place at most, from a turn's first text."""
-        while self._engine.changing:  # after an update, the conversation goes on
-            await asyncio.sleep(LOOK_SECONDS)
+        for tries_left in reversed(range(TRIES)):
+            deadline = time.monotonic() + self._settings.stall_timeout
+            while self._engine.changing and not self._engine.winding_down and time.monotonic() < deadline:
+                await asyncio.sleep(LOOK_SECONDS)  # after an update or a pause, the conversation goes on
+            with self._engine.admit() as ticket:
+                try:
+                    return await self._speak_admitted(turn, ticket)
+                except EngineUnavailableError:  # a drain began just after it was admitted
+                    if turn.heard or not tries_left:
+                        raise
+        return None
+
+    async def _speak_admitted(self, turn: _Turn, ticket: Ticket) -> None:
+        chunks = self._engine.astream(turn.text(), self._voice, ticket=ticket, **self._options)
+        encoder = self._encoder_type(self._options["sample_rate"])
         self._speaking = turn
-        with self._engine.admit() as ticket:
-            chunks = self._engine.astream(turn.text(), self._voice, ticket=ticket, **self._options)
-            encoder = self._encoder_type(self._options["sample_rate"])
+        try:
             async with contextlib.aclosing(encoded(chunks, encoder)) as stream:
                 async for audio in stream:
+                    turn.heard = True
                     if audio.data:
                         self._record.count(audio.chunk)
                         await self._send(audio)
+        finally:
+            self._speaking = None

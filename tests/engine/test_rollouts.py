@@ -133,3 +133,10 @@ def test_an_abort_gives_the_takes_so_far_and_fails_the_rest(engine):
     assert (len(takes), takes[-1].finish_reason, takes[-1].tokens) == (64, "abort", [])
     assert len(takes[0].tokens) == len(takes[0].logprobs) > 0
     wait_until(lambda: is_idle(loop))
+
+
+def test_a_take_whose_audio_cant_fit_the_cache_is_refused_at_once():
+    with Engine(device="cpu", dtype="float32", cache_gb=0.012) as engine:
+        with pytest.raises(InvalidRequestError, match="one segment"):
+            engine.rollout(LONG[:126])
+        assert engine.rollout(LONG[:126], audio=False)[0].tokens

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import time
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from threading import Event
 
@@ -80,14 +81,14 @@ def test_weights_that_cant_speak_are_refused(own, tmp_path):
     assert np.array_equal(sound(own), before)
 
 
-@pytest.mark.parametrize(("reading", "written"), [("llm.pt", "llm.pt"), ("llm.pt", "hift.pt")])
+@pytest.mark.parametrize("written", ["llm.pt", "hift.pt"])
 @pytest.mark.parametrize("size", [0, None])
-def test_a_file_that_is_written_to_during_an_update_is_refused(own, copy, monkeypatch, reading, written, size):
+def test_a_file_that_is_written_to_during_an_update_is_refused(own, copy, monkeypatch, written, size):
     read = OpenFile.read_into
 
     def read_and_write(file, *arguments):
         read(file, *arguments)
-        if file.path.name == reading:
+        if file.path.name == "llm.pt":
             (copy / written).write_bytes((copy / written).read_bytes()[:size])
 
     monkeypatch.setattr(OpenFile, "read_into", read_and_write)
@@ -102,10 +103,41 @@ def test_tensors_are_read_as_torch_reads_them(tmp_path):
     views |= {"half": whole.bfloat16(), "spread": whole[1].expand(3, 10), "kept": torch.nn.Parameter(whole + 1)}
     torch.save(views, tmp_path / "views.pt")
     found = weights.read_tensors(tmp_path / "views.pt")
+    assert isinstance(found, weights.FileTensors)
     assert all(torch.equal(found[name], view) for name, view in views.items())
     torch.save(views, tmp_path / "old.pt", _use_new_zipfile_serialization=False)
     with pytest.raises(CheckpointError, match=r"old\.pt"):
         weights.read_tensors(tmp_path / "old.pt")
+
+
+@pytest.mark.parametrize("kind", ["zipped again", "deflated", "big-endian", "sparse", "meta", "negated"])
+def test_an_unusual_file_is_read_whole(tmp_path, caplog, kind):
+    plain, path = {"a": torch.arange(60.0), "b": torch.rand(7, 3)}, tmp_path / "odd.pt"
+    extra = {"sparse": torch.eye(3).to_sparse(), "meta": torch.ones(3, device="meta")}.get(kind, 0)
+    torch.save(plain | {"unused": extra} | ({"b": torch._neg_view(-plain["b"])} if kind == "negated" else {}), path)
+    if kind in ("zipped again", "deflated", "big-endian"):
+        with zipfile.ZipFile(path) as archive:
+            records = {name: archive.read(name) for name in archive.namelist()}
+        if kind == "big-endian":
+            records |= {
+                n: np.frombuffer(data, "f4").byteswap().tobytes() for n, data in records.items() if "/data/" in n
+            }
+            records["odd/byteorder"] = b"big"
+        with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED if kind == "deflated" else zipfile.ZIP_STORED) as archive:
+            for name, data in records.items():
+                archive.writestr(name, data)
+    found = weights.read_tensors(path)
+    assert found.keys() == plain.keys()
+    assert all(torch.equal(found[name], plain[name]) for name in plain)
+    assert "read whole" in caplog.text
+
+
+def test_weights_that_changed_during_a_release_have_another_version(own, copy, tmp_path):
+    own.update_weights_from_disk(copy / "llm.pt", "1")
+    own.release_memory_occupation()
+    shutil.copy(changed_starter(tmp_path, "llm.pt", lambda tensor: tensor * 1.1) / "llm.pt", copy)
+    own.resume_memory_occupation()
+    assert own.rollout("Hi.", audio=False)[0].weight_version == "1+changed"
 
 
 @pytest.mark.parametrize(

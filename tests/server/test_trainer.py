@@ -113,9 +113,11 @@ def test_a_bad_call_names_its_cause(client, route, body, status, param):
 )
 def test_an_aborted_rollout_answers_with_what_it_has(client, own, monkeypatch, route, body):
     monkeypatch.setattr(loop_of(own).scheduler, "plan", lambda *_: None)
-    with ThreadPoolExecutor(1) as pool:
+    with ThreadPoolExecutor(2) as pool:
         rolling = pool.submit(post, client, ROLLOUTS, input=TEXT, n=2)
         wait_until(lambda: loop_of(own).requests)
+        pool.submit(post, client, "/pause_generation")  # a drain, which only the abort can end
+        wait_until(lambda: own.changing)
         post(client, route, **body)
         assert [(take["finish_reason"], take["audio"]) for take in rolling.result()["takes"]] == [("abort", None)] * 2
     post(client, "/continue_generation")
@@ -146,6 +148,24 @@ def test_an_update_speaks_an_open_turn_and_the_conversation_goes_on(client, own)
     expected = pcm_of([own.speak(text, seed=1) for text in ("Good evening", "Thank you.")])
     assert same_sound(first + rest, expected)
     assert not codes
+
+
+def test_a_turn_that_a_pause_overtakes_is_spoken_after_it(client, own, monkeypatch):
+    prepare, pauses = own.frontend.speech_request, [own.pause_generation]
+
+    def overtaken(*arguments, **options):
+        if pauses:
+            pauses.pop()()
+        return prepare(*arguments, **options)
+
+    with websocket(client, "seed=1") as socket:
+        monkeypatch.setattr(own.frontend, "speech_request", overtaken)
+        for message in ({"type": "Speak", "text": TEXT}, {"type": "Flush"}):
+            socket.send(json.dumps(message))
+        wait_until(lambda: own.lifecycle.paused and not own.stats()[0].requests)
+        post(client, "/continue_generation")
+        audio, _ = until(socket, "Flushed")
+    assert same_sound(audio, pcm_of([own.speak(TEXT, seed=1)]))
 
 
 def test_sigterm_speaks_an_open_turn():

@@ -8,7 +8,7 @@ from anyio import CapacityLimiter, to_thread
 from fastapi import APIRouter, Body, Request
 from pydantic import BaseModel, Field
 
-from cosyserve.engine.interface import ACTIONS, PAUSE_MODES, TAGS, BaseEngine
+from cosyserve.engine.interface import ACTIONS, PAUSE_MODES, TAGS, BaseEngine, check_version
 from cosyserve.errors import (
     CheckpointError,
     EngineClosedError,
@@ -107,6 +107,7 @@ def admin_routes(engine: BaseEngine) -> APIRouter:
 
     @router.post("/update_weight_version")
     async def update_weight_version(body: Version) -> Answer:
+        check_version(body.new_version)
         if body.abort_all_requests:
             await done(engine.abort_requests, turn=aborts)
         return await done(engine.update_weight_version, body.new_version) | {"new_version": body.new_version}
@@ -114,7 +115,9 @@ def admin_routes(engine: BaseEngine) -> APIRouter:
     @router.post("/pause_generation")
     async def pause_generation(body: Annotated[Pause | None, Body()] = None) -> Answer:
         """Lets the requests under way finish, or aborts them. Speech gets a 503 until /continue_generation."""
-        return await done(engine.pause_generation, (body or Pause.model_validate({})).mode)
+        if (mode := body.mode if body else "retract") == "abort":  # at once, though another call may be draining
+            await done(engine.abort_requests, turn=aborts)
+        return await done(engine.pause_generation, mode)
 
     @router.post("/continue_generation")
     async def continue_generation() -> Answer:
