@@ -81,7 +81,7 @@ def test_no_hang_no_wrong_audio_and_everything_comes_back(count, growth, tmp_pat
     """
     switch, flags = tmp_path / "faults", [*ADMIN_FLAGS, "--cache-gb", "0.04"]  # so small that streams are preempted
     with (
-        server_process(flags, {"FAULTS": str(switch)}, "tests.faulty_server") as server,
+        server_process(flags, {"FAULTS": str(switch), "VICTIMS": str(count // 5)}, "tests.faulty_server") as server,
         Operator(server.url) as operator,
         ThreadPoolExecutor(12) as pool,
     ):
