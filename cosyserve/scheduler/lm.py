@@ -75,8 +75,10 @@ class LmPlanner:
         short = [segment for segment in runnable if segment.inputs + segment.planned > size * len(segment.blocks)]
         for segment in sorted(short, key=lambda segment: segment.rank):
             if self.too_long(segment):
-                return Overflow(segment, "LM")
-            if segment.status is not WAITING and not self._grow(segment):
+                if not segment.lm_steps:
+                    return Overflow(segment, "LM")
+                runnable.remove(segment)  # the token in flight may be its last
+            elif segment.status is not WAITING and not self._grow(segment):
                 # The younger ones sit out, so that their steps end and they can be preempted.
                 runnable = [other for other in runnable if other.rank < segment.rank]
                 break
