@@ -19,6 +19,7 @@ from cosyserve.scheduler.states import SegmentState
 from cosyserve.speech import FinishReason, Speech
 
 FADE = SAMPLE_RATE // 250  # 4 ms at each end of a segment, which may begin or be cut off in mid-wave
+FADE_IN, FADE_OUT = np.linspace(0, 1, FADE, dtype=np.float32), np.linspace(1, 0, FADE, dtype=np.float32)
 LEAD_IN = 2  # silent tokens that a later segment may begin with; the pause before it makes up the rest
 
 
@@ -96,9 +97,9 @@ class ActiveSegment:
     def emit(self, work: WaveWork, samples: NDArray[np.float32]) -> None:
         """Adds a chunk, faded where the segment begins or ends. The segment's last has a finish reason."""
         if not self.samples_out:
-            samples[:FADE] *= np.linspace(0, 1, FADE, dtype=np.float32)
+            samples[:FADE] *= FADE_IN
         if work.last:
-            samples[-FADE:] *= np.linspace(1, 0, FADE, dtype=np.float32)
+            samples[-FADE:] *= FADE_OUT
         self.samples_out += len(samples)
         tokens = self.spoken[self._tokens_out : (work.chunk + 1) * CHUNK_TOKENS - len(self.request.prompt.tokens)]
         self._tokens_out += len(tokens)
