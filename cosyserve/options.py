@@ -54,6 +54,9 @@ class EngineOptions:
     max_queue: int | None = option(
         None, "requests that may wait in an engine (%(default)s)", integer(1), LOAD, metavar="N"
     )
+    max_wait: float | None = option(
+        None, "refuse at once what would wait longer than this to begin (no limit)", POSITIVE, LOAD, metavar="SECONDS"
+    )
     step_timeout: float | None = option(
         None, "the time after which an engine's step counts as stuck (%(default)s)", POSITIVE, LOAD, metavar="SECONDS"
     )

@@ -32,7 +32,7 @@ class ActiveRequest:
         self, request: Request, on_begin: Callable[[], None], on_engine_thread: Callable[[Callable[[], None]], None]
     ) -> None:
         self.request = request
-        self.state = RequestState(request.live, on_begin, speed=request.shaper.speed, rollout=request.rollout)
+        self.state = RequestState(request.live, on_begin, request.shaper.speed, request.rollout, request.voiced)
         self.audio = AudioQueue(on_room=partial(on_engine_thread, self.state.resume))
         self.has_all_segments = False
         self.over = False  # its last chunk is delivered, or it was closed
@@ -80,6 +80,7 @@ class ActiveRequest:
                 chunk = replace(chunk, segments=self._end(active, self._start))
             self._put(chunk)
         if self.has_all_segments and not self._segments and not self.over:  # the text ended after its audio did
+            self._samples += 0 if self._count else NOTHING_TO_SAY
             self._put(Speech(np.zeros(0 if self._count else NOTHING_TO_SAY, np.float32), SAMPLE_RATE, []))
         return (self._samples - before) / SAMPLE_RATE / self.request.shaper.speed
 

@@ -37,13 +37,18 @@ class StepTimes:
             self._sizes[rows] = now, samples
 
     @property
+    def known(self) -> bool:
+        return bool(self._sizes)
+
+    @property
     def least(self) -> float:
         """The quickest size's time, however old: under load, only wide steps are fresh."""
         return min(statistics.median_low(times) for _, times in self._sizes.values())
 
     def typical(self) -> dict[int, float]:
-        since = max((seen for seen, _ in self._sizes.values()), default=0) - FRESH_SECONDS
-        return {rows: statistics.median_low(times) for rows, (seen, times) in self._sizes.items() if seen >= since}
+        sizes = self._sizes.copy()  # any thread may ask
+        since = max((seen for seen, _ in sizes.values()), default=0) - FRESH_SECONDS
+        return {rows: statistics.median_low(times) for rows, (seen, times) in sizes.items() if seen >= since}
 
 
 def _bound(times: dict[int, float], rows: int) -> float:
@@ -55,20 +60,23 @@ def _bound(times: dict[int, float], rows: int) -> float:
 
 
 def is_heard(request: RequestState, now: float) -> bool:
-    """Whether it needs a second of audio every second."""
+    """Whether it needs audio as fast as its listener plays it."""
     ahead = request.dry_at is not None and request.dry_at > now + FAR_AHEAD
     return request.live and request.begun and request.awaiting_since is None and not ahead
 
 
 def _buffered(request: RequestState) -> float:
-    """Its slack just after its latest chunk."""
-    return math.inf if request.dry_at is None else request.dry_at - request.served_at
+    """The chunks that it had left to play just after its latest."""
+    return math.inf if request.dry_at is None else (request.dry_at - request.served_at) * request.speed
 
 
 class Pace:
+    """The times in this file are for speed 1. The fastest listener's speed divides them."""
+
     def __init__(self, enabled: bool) -> None:
         self._enabled, self._lm, self._wave = enabled, StepTimes(), StepTimes()
         self._rooms: dict[float, int] = {}
+        self._top_speed = 0.0  # at which one listener could be fed
         self._crowded = False
 
     def add(self, plan: LmPlan | WavePlan, now: float) -> None:
@@ -77,26 +85,37 @@ class Pace:
         else:
             usual = all(work.emits and work.pages for work in plan.work) and not all(work.last for work in plan.work)
             self._wave.add(len(plan.work), plan.began, now, usual)
-            self._rooms.clear()
+            self._rooms = {}
+            if self._enabled and self._lm.known and self._wave.known:
+                self._top_speed = TOO_SLOW / (CHUNK_TOKENS * self._lm.least + self._wave.least or math.ulp(1))
 
-    @property
-    def keeps_up(self) -> bool:
+    def keeps_up(self, speed: float) -> bool:
         """Whether it is known to feed one request at least."""
-        return self.max_listeners(ROUND_SECONDS) != UNLIMITED
+        return self._paced(speed) < self._top_speed
 
-    def max_listeners(self, seconds: float) -> int:
-        """The most requests that can each get a second of audio in that time, and at least one."""
-        if seconds not in self._rooms:
+    def _paced(self, speed: float) -> float:
+        """One that is too fast even alone would only hold the others up, so it counts as no faster than usual."""
+        return speed if speed < self._top_speed else min(speed, 1.0)
+
+    def max_listeners(self, seconds: float, speed: float) -> int:
+        """The most requests that can each get a second to play at that speed in that time, and at least one."""
+        if speed >= self._top_speed:
+            return UNLIMITED
+        rooms, seconds = self._rooms, seconds / speed
+        if seconds not in rooms:
             lm, wave = self._lm.typical(), self._wave.typical()
 
             def round_time(requests: int) -> float:
                 return CHUNK_TOKENS * _bound(lm, requests) + _bound(wave, requests)
 
-            if self._enabled and lm and wave and CHUNK_TOKENS * self._lm.least + self._wave.least < TOO_SLOW:
-                self._rooms[seconds] = max(1, bisect.bisect(range(1, UNLIMITED), seconds, key=round_time))
-            else:
-                self._rooms[seconds] = UNLIMITED
-        return self._rooms[seconds]
+            rooms[seconds] = max(1, bisect.bisect(range(1, UNLIMITED), seconds, key=round_time))
+        return rooms[seconds]
+
+    def room(self, speeds: Collection[float], seconds: float = ROUND_SECONDS) -> float:
+        """For how many listeners with such a mix of speeds. The slower ones sit some rounds out. Any thread may ask."""
+        paced = [self._paced(speed) for speed in speeds]
+        fastest = max(paced)
+        return self.max_listeners(seconds, fastest) * len(paced) / math.fsum([speed / fastest for speed in paced])
 
     def holds_back(self, work: WaveWork) -> bool:
         """A first chunk plays for half a second, and in a crowd a round takes longer. So it leaves with the second.
@@ -108,17 +127,22 @@ class Pace:
         early = request.live and request.dry_at is None and segment.chunks_done <= queued
         return self._crowded and early and not (work.last or segment.awaits_text)
 
-    def can_start_another(self, heard: Collection[RequestState]) -> bool:
-        """For one more. In a crowd, not while anyone is falling behind, whatever the estimate says."""
-        if len(heard) >= self.max_listeners(ROUND_SECONDS):
+    def can_start(self, request: RequestState, heard: Collection[RequestState]) -> bool:
+        """In a crowd, not while anyone is falling behind, whatever the estimate says."""
+        speeds = [request.speed, *(other.speed for other in heard)]
+        if len(speeds) > self.room(speeds):
             return False
-        return len(heard) < self.max_listeners(SHORT_ROUND_SECONDS) or all(
-            _buffered(request) > RESERVE for request in heard
+        return all(_buffered(other) > RESERVE for other in heard) or len(speeds) <= self.room(
+            speeds, SHORT_ROUND_SECONDS
         )
 
     def narrow(self, segments: list[SegmentState], now: float) -> list[SegmentState]:
         """Those of the most urgent requests, as many as a step can hold without costing a listener its sound."""
-        few = self.max_listeners(SHORT_ROUND_SECONDS)
+        speeds = {segment.request.speed for segment in segments}
+        if speeds != {1}:
+            speeds = {segment.request.speed for segment in segments if is_heard(segment.request, now)}
+        speed = max(map(self._paced, speeds), default=1.0)
+        few = self.max_listeners(SHORT_ROUND_SECONDS, speed) if len(segments) > 1 else 1
         requests = (
             {s.request: None for s in segments if s.request.awaiting_since is None} if len(segments) > few else {}
         )
@@ -126,7 +150,7 @@ class Pace:
         if not (self._crowded and (heard := [request for request in requests if is_heard(request, now)])):
             return segments
         just_begun = any(request.deliveries == 1 and _buffered(request) < 1 for request in heard)
-        room = self.max_listeners(SHORT_ROUND_SECONDS if just_begun else ROUND_SECONDS)
-        pressed = [request for request in heard if request.dry_at is not None and request.dry_at < now + 1]
+        room = self.max_listeners(SHORT_ROUND_SECONDS if just_begun else ROUND_SECONDS, speed)
+        pressed = [request for request in heard if request.dry_at is not None and request.dry_at < now + 1 / speed]
         places = {request: place for place, request in enumerate(dict.fromkeys([*pressed, *requests])) if place < room}
         return sorted((segment for segment in segments if segment.request in places), key=lambda s: places[s.request])

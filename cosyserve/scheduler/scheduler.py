@@ -2,9 +2,10 @@
 
 import itertools
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from enum import Enum, auto
 
+from cosyserve.scheduler.forecast import Forecast
 from cosyserve.scheduler.lm import LmPlanner
 from cosyserve.scheduler.pace import Pace, is_heard
 from cosyserve.scheduler.plans import Limits, LmPlan, LmWork, Overflow, Plan, WavePlan, WaveWork
@@ -46,6 +47,7 @@ class Scheduler:
         self.lm = LmPlanner(limits, self.counters)
         self.wave = WavePlanner(limits, self.counters)
         self.pace = Pace(limits.paced)
+        self._forecast, self._under_way = Forecast(limits, self.pace), 0
         self.width = limits.wave_batch  # segments of one whole file that run at once
         self._clock = clock
         self._requests: dict[RequestState, None] = {}
@@ -108,6 +110,13 @@ class Scheduler:
         """The flow's pages for each request while they are short, and otherwise infinity. Any thread may ask."""
         return self.wave.pages.size / max(1, len(self._requests)) if self._clock() < self._short_until else math.inf
 
+    def waits(self, tickets: Sequence[float]) -> list[float]:
+        """The seconds until each that waits begins, and then a newcomer; none if unknown. Any thread may ask.
+
+        `tickets` are the times at which those that wait took their places. Some may still be on their way here.
+        """
+        return self._forecast.waits(list(self._requests), tickets, self._clock())
+
     @staticmethod
     def slack(request: RequestState, now: float) -> float:
         """Seconds until the request needs audio. Every kind falls with time, so none starves."""
@@ -121,11 +130,14 @@ class Scheduler:
 
     def plan(self, lm_free: bool = True, wave_free: bool = True) -> Plan | None:
         """Work for one of the stages that are free: the one that the most urgent request is waiting for."""
+        if not (lm_free or wave_free):
+            return None
         now = self._clock()
         segments = self._candidates(now)
         if overflow := self._start_waiting(segments, now):
             return overflow
         started = [segment for segment in segments if segment.order is not None]
+        self._under_way = len(started)
         chosen = self.pace.narrow(started, now)
         plan = self._plan_for(chosen, lm_free, wave_free, now)
         if plan is None and len(chosen) < len(started) and not any(s.lm_steps or s.wave_in_flight for s in chosen):
@@ -139,11 +151,15 @@ class Scheduler:
             first = next((s for s in segments if self.wave.can_run(s) or self.lm.can_run(s)), None)
             if first and not self.wave.can_run(first):
                 planners.reverse()
-        return next((plan for planner in planners if (plan := planner.plan(segments, now))), None)
+        for planner in planners:
+            if plan := planner.plan(segments, now):
+                return plan
+        return None
 
     def record_step(self, plan: LmPlan | WavePlan) -> None:
         """Its results are back."""
-        self.pace.add(plan, self._clock())
+        self.pace.add(plan, now := self._clock())
+        self._forecast.add_step(plan, now, self._under_way)
         (self.counters.lm_batch if isinstance(plan, LmPlan) else self.counters.wave_batch).add(len(plan.work))
 
     def _candidates(self, now: float) -> list[SegmentState]:
@@ -170,12 +186,15 @@ class Scheduler:
         if not waiting:
             return None
         started = [segment for segment in segments if segment.order is not None]
-        heard = {s.request for s in segments if is_heard(s.request, now)}
-        can_start_another = self.pace.can_start_another(heard)
+        has_time = True
         for segment in sorted(waiting, key=lambda s: s.rank):
             request = segment.request
-            if request.live and not request.begun and not can_start_another:
-                continue
+            if request.live and not request.begun:
+                has_time = has_time and self.pace.can_start(
+                    request, {s.request for s in segments if is_heard(s.request, now)}
+                )
+                if not has_time:  # nor for those behind it, or slower ones would pass it for ever
+                    continue
             if self.lm.too_long(segment):
                 return Overflow(segment, "LM")
             working = [s for s in started if s.status is not AWAITING_TEXT and (segment.spare or not s.spare)]
@@ -191,9 +210,9 @@ class Scheduler:
                 started.append(segment)
             if not request.begun:
                 request.begun = True
-                heard |= {request} if request.live else set()
-                can_start_another = self.pace.can_start_another(heard)
-                if self.pace.keeps_up:  # its wait in the queue gives it no claim on those who are playing
+                if self.pace.keeps_up(
+                    request.speed if request.live else 1
+                ):  # its wait in the queue gives it no claim on those who are playing
                     request.served_at = now
                 request.on_begin()
         return None
@@ -227,6 +246,7 @@ class Scheduler:
         self.wave.finish(work, seconds is not None)
         self.delivered(request, seconds or 0)
         if work.last and seconds is not None and segment.status is DRAINING:
+            self._forecast.add_segment(segment)
             self._finish(segment)
         self._update(request)
         self._release(segment)
@@ -234,6 +254,7 @@ class Scheduler:
     def finish_unvoiced(self, segment: SegmentState) -> None:
         """Its LM has ended, and it wants no audio."""
         segment.request.served_at = self._clock()
+        self._forecast.add_segment(segment)
         self._finish(segment)
 
     def delivered(self, request: RequestState, seconds: float) -> None:
@@ -248,7 +269,8 @@ class Scheduler:
         self.counters.audio_seconds += seconds
         request.deliveries += 1
         if request.live and request.dry_at is None:
-            self.counters.first_audio.add(now - (request.asked_at or 0))
+            if request.asked_at is not None:  # a text with no words never asks
+                self.counters.first_audio.add(now - request.asked_at)
         elif request.live and now > (request.dry_at or 0):
             self.counters.underruns += 1
 

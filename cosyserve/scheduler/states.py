@@ -63,6 +63,7 @@ class RequestState:
     on_begin: Callable[[], None] = lambda: None  # called as it leaves the queue
     speed: float = 1.0  # at which it is played
     rollout: bool = False  # its segments all have the same input
+    voiced: bool = True  # False where it wants only tokens
     segments: deque["SegmentState"] = field(default_factory=deque)  # the unfinished ones
     paused: bool = False  # its client isn't reading
     begun: bool = False  # it has left the queue
