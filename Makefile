@@ -7,7 +7,7 @@ PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile --no-lo
 # Packages are installed uncompiled, which is quick only if what gets imported is then kept.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: serve test lint test-online test-heavy test-clients test-oldest soak word-error bench gpu-check
+.PHONY: serve test lint test-online test-heavy test-clients test-oldest soak simulate word-error bench gpu-check
 
 serve: $(VENV)/.installed  # flags go in ARGS: make serve ARGS="--model cosyvoice3"
 	$(BIN)/cosyserve serve $(ARGS)
@@ -44,6 +44,9 @@ test-oldest: | $(VENV)-oldest/bin/python
 
 soak: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest -m heavy -s tests/server/test_soak.py
+
+simulate: $(VENV)/.installed  # a million requests under faults, on every core
+	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.simulation $(ARGS)
 
 word-error: $(VENV)/.installed-dev
 	$(BIN)/python -m benchmarks.word_error $(ARGS)

@@ -3,135 +3,67 @@
 The scheduler is the real one. The device is simulated, on a virtual clock, with step times estimated for an H100.
 """
 
-import copy
 import json
-import math
 import time
-from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
-import numpy as np
+from benchmarks.simulation.device import StepTimes
+from benchmarks.simulation.engine import Setup, SimulatedEngine
+from benchmarks.simulation.sizing import CONFIG, GPU, H100, Load, Speaking
+from cosyserve.scheduler.plans import Limits
 
-from cosyserve.frontend.segmenter import ids_under_load
-from cosyserve.models.config import CHUNK_TOKENS, TOKENS_PER_SECOND, SpeechRules
-from cosyserve.scheduler.plans import Limits, LmPlan, WavePlan, WaveWork
-from cosyserve.scheduler.scheduler import Outcome, Scheduler
-from cosyserve.scheduler.states import RequestState, SegmentState
-
-GPU = Limits(lm_slots=96, lm_blocks=3072, block_size=32, step_tokens=512, flow_pages=650, wave_batch=32, paced=True)
 STREAMS = 64
-PROMPT_TOKENS, INPUTS = 85, 140
-TOKENS_PER_ID = 7
 
 
-def lm_seconds(positions: int) -> float:
-    return 1.05e-3 + 4e-6 * positions
+def closed_loop(seconds: float, limits: Limits = GPU, times: StepTimes = H100, seeded: bool = True) -> Load:
+    load = Load(SimulatedEngine(Setup(limits, times, CONFIG)), Speaking([seconds], seeded=seeded))
+    load.closed(STREAMS)
+    return load
 
 
-def wave_seconds(rows: int) -> float:
-    return float(np.interp(rows, (1, 8, 32), (12.5e-3, 21e-3, 56e-3)))
+def measure(load: Load, steps: int = 3000) -> dict[str, float]:
+    engine, spent, plans = load.engine, 0.0, 0
 
+    def timed(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
+        def run(*args: Any) -> Any:
+            nonlocal spent, plans
+            began = time.perf_counter()
+            result = method(*args)
+            spent += time.perf_counter() - began
+            plans += name == "plan"
+            return result
 
-class ClosedLoop:
-    """Clients that each ask again as soon as they have all their audio. The two stages overlap, as on a GPU."""
+        return run
 
-    def __init__(
-        self, limits: Limits, tokens: int, wave_time: Callable[[int], float] = wave_seconds, seeded: bool = True
-    ) -> None:
-        """A request is one sentence of so many tokens. Unless it is `seeded`, load may cut it into equal segments."""
-        self.now, self._tokens, self._wave_time, self._seeded = 0.0, tokens, wave_time, seeded
-        self.scheduler = Scheduler(limits, lambda: self.now)
-        self._lm: deque[tuple[float, LmPlan]] = deque()  # each with when it ends
-        self._wave: deque[tuple[float, WavePlan]] = deque()
-        self._unsent: Counter[SegmentState] = Counter()  # tokens
-        self.spent = 0.0  # CPU seconds in the scheduler
-        self.calls = 0  # of plan()
-        for _ in range(STREAMS):
-            self._ask()
-
-    def _ask(self) -> None:
-        self.scheduler.open(stream := RequestState(live=True))
-        share = math.inf if self._seeded else self.scheduler.page_share()
-        count = math.ceil(self._tokens / TOKENS_PER_ID / ids_under_load(SpeechRules(), share, PROMPT_TOKENS))
-        for _ in range(count):
-            tokens = self._tokens // count
-            self.scheduler.append(SegmentState(stream, "voice", PROMPT_TOKENS, INPUTS, tokens, tokens))
-
-    def _send(self, chunk: WaveWork) -> float:
-        """The seconds that leave with this chunk."""
-        segment = chunk.segment
-        end = min((chunk.chunk + 1) * CHUNK_TOKENS - PROMPT_TOKENS, segment.spoken)
-        self._unsent[segment] += chunk.emits * (end - max(0, chunk.chunk * CHUNK_TOKENS - PROMPT_TOKENS))
-        return 0 if self.scheduler.pace.holds_back(chunk) else self._unsent.pop(segment) / TOKENS_PER_SECOND
-
-    def _deliver(self) -> None:
-        scheduler = self.scheduler
-        if self._wave and self._wave[0][0] <= self.now:
-            scheduler.record_step(batch := self._wave.popleft()[1])
-            for chunk in batch.work:
-                scheduler.finish_wave(chunk, self._send(chunk))
-                if not chunk.segment.request.segments:
-                    self._ask()
-        while self._lm and self._lm[0][0] <= self.now:
-            scheduler.record_step(step := self._lm.popleft()[1])
-            nothing, token = Outcome.NOTHING, Outcome.TOKEN
-            for work in step.work:
-                scheduler.finish_lm(work, nothing if work.position is None else token)
-
-    def tick(self) -> None:
-        """As `Loop.tick`. When there is nothing to start, the clock moves on to the next result."""
-        began = time.thread_time()
-        self._deliver()
-        plan = self.scheduler.plan(len(self._lm) < 2, not self._wave)
-        self.spent += time.thread_time() - began
-        self.calls += 1
-        if isinstance(plan, LmPlan):
-            start = self._lm[-1][0] if self._lm else self.now
-            self._lm.append((start + lm_seconds(sum(work.count for work in plan.work)), plan))
-        elif isinstance(plan, WavePlan):
-            self._wave.append((self.now + self._wave_time(len(plan.work)), plan))
-        else:
-            self.now = min(flights[0][0] for flights in (self._lm, self._wave) if flights)
-
-
-def measure(loop: ClosedLoop, steps: int = 3000) -> dict[str, float]:
-    batches = loop.scheduler.counters.lm_batch
+    scheduler, batches = engine.worker.loop.scheduler, engine.counters.lm_batch
+    for name in ("plan", "record_step", "finish_lm", "finish_wave"):
+        setattr(scheduler, name, timed(name, getattr(scheduler, name)))
     while sum(batches.counts) < steps:
-        loop.tick()
-    steps = sum(batches.counts)
-    figures = {"ms_per_lm_step": 1000 * loop.spent, "plans_per_lm_step": loop.calls, "rows_per_lm_step": batches.total}
-    return {name: round(value / steps, 3) for name, value in figures.items()}
+        engine.run(engine.clock.now + 0.01)
+    figures = {"ms_per_lm_step": 1000 * spent, "plans_per_lm_step": plans, "rows_per_lm_step": batches.total}
+    return {name: round(value / sum(batches.counts), 3) for name, value in figures.items()}
 
 
-def wait(loop: ClosedLoop, seconds: float = 60) -> dict[str, float]:
+def wait(load: Load, seconds: float = 60) -> dict[str, float]:
     """On the virtual clock, once the clients' first requests, which come all at once, are over."""
-    while loop.now < 10:
-        loop.tick()
-    counters = loop.scheduler.counters
-    before = copy.deepcopy(counters)
-    while loop.now < 10 + seconds:
-        loop.tick()
-    requests = sum(counters.first_audio.counts) - sum(before.first_audio.counts)
-    return {
-        "simulated_mean_first_audio_s": round((counters.first_audio.total - before.first_audio.total) / requests, 3),
-        "simulated_audio_s_per_s": round((counters.audio_seconds - before.audio_seconds) / seconds),
-        "simulated_underruns": counters.underruns - before.underruns,
-    }
+    load.engine.run(10 + seconds)
+    return load.figures(since=10)
 
 
 def main() -> None:
-    short, long = 5 * TOKENS_PER_SECOND, 20 * TOKENS_PER_SECOND
+    quick_flow = replace(H100, wave=H100.wave / 5, wave_row=H100.wave_row / 5)
     cases = {
-        "5 s segments": ClosedLoop(GPU, short),
-        "20 s segments, short of pages": ClosedLoop(GPU, long),
+        "5 s segments": closed_loop(5),
+        "20 s segments, short of pages": closed_loop(20),
         # The flow keeps up, so nearly every stream is in every LM step.
-        "full LM steps": ClosedLoop(replace(GPU, flow_pages=3072), long, lambda rows: wave_seconds(rows) / 5),
+        "full LM steps": closed_loop(20, replace(GPU, flow_pages=3072), quick_flow),
     }
-    for name, loop in cases.items():
-        print(json.dumps({"case": name, **measure(loop)}))
+    for name, load in cases.items():
+        print(json.dumps({"case": name, **measure(load)}))
     for name, seeded in (("20 s sentences, whole", True), ("20 s sentences, cut by load", False)):
-        print(json.dumps({"case": name, **wait(ClosedLoop(GPU, long, seeded=seeded))}))
+        print(json.dumps({"case": name, **wait(closed_loop(20, seeded=seeded))}))
 
 
 if __name__ == "__main__":
