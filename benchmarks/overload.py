@@ -1,4 +1,4 @@
-"""A server at three times its capacity: python -m benchmarks.overload [engine flags]."""
+"""A server at three times its capacity: python -m benchmarks.overload [--max-wait SECONDS] [engine flags]."""
 
 import argparse
 import asyncio
@@ -18,13 +18,17 @@ from cosyserve.cli.options import add_engine_flags, engine_arguments
 
 TEXT = "The next train to the coast leaves from the far platform, and it calls at every station on the way."
 SECONDS = 30
+RETRIES, MOST_FILLERS = 10, 400
+REFUSAL_SECONDS = 0.1  # within which a 429 comes
 
 
-async def hear(client: httpx.AsyncClient, seed: int) -> Heard | None:
-    """None if it is refused."""
+async def hear(client: httpx.AsyncClient, seed: int, told: list[int] | None = None) -> Heard | None:
+    """None if it is refused, and then `told` gains its Retry-After."""
     body, submitted = {"input": TEXT, "seed": seed, "response_format": "pcm"}, time.perf_counter()
     async with client.stream("POST", "/v1/audio/speech", json=body) as response:
         if response.status_code == 429:
+            if told is not None:
+                told.append(int(response.headers["retry-after"]))
             return None
         response.raise_for_status()
         return Heard(submitted, [(time.perf_counter(), len(data) / 48000) async for data in response.aiter_raw()])
@@ -59,14 +63,32 @@ async def flood(url: str, audio_per_second: float) -> dict[str, float]:
         "sent": len(tasks),
         "admitted": len(heard),
         "ran_dry": sum(one.underruns > 0 for one in heard),
-        **{name: summarise(heard)[name] for name in ("first_audio_s", "audio_s_per_s")},
+        **{name: summarise(heard)[name] for name in ("first_audio_s", "first_audio_p95_s", "audio_s_per_s")},
     }
+
+
+async def retries(url: str) -> dict[str, float]:
+    """Each time, requests come until one is refused. It comes back when it is told to, and nobody else comes."""
+    async with connect(url) as client:
+        tasks: list[asyncio.Task[Heard | None]] = []
+        told: list[int] = []
+        again: list[asyncio.Task[Heard | None]] = []
+        while len(again) < RETRIES and len(tasks) < MOST_FILLERS:
+            tasks.append(task := asyncio.create_task(hear(client, len(tasks), told)))
+            await asyncio.wait([task], timeout=REFUSAL_SECONDS)
+            if task.done() and task.result() is None:
+                await asyncio.sleep(told[-1])
+                again.append(task := asyncio.create_task(hear(client, len(tasks))))
+                await asyncio.wait([task], timeout=REFUSAL_SECONDS)
+        await asyncio.gather(*tasks)
+        admitted = sum(one is not None for one in await asyncio.gather(*again))
+    return {"retried": len(again), "admitted_on_retry": admitted, "longest_retry_after_s": max(told, default=0)}
 
 
 def main(flags: list[str]) -> None:
     most = capacity(flags)
     with server_process(flags) as server:
-        figures = asyncio.run(flood(server.url, 3 * most))
+        figures = asyncio.run(flood(server.url, 3 * most)) | asyncio.run(retries(server.url))
     most = (most + capacity(flags)) / 2  # before and after, since a shared machine's speed wanders
     print(json.dumps({"capacity": most, **figures, "share_of_capacity": figures["audio_s_per_s"] / most}))
 
