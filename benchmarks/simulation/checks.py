@@ -105,12 +105,15 @@ def _check_takes(takes: list[Take], expected: list[Expected], aborted: bool, con
 
 
 def _check_not_starved(client: Client, clients: Sequence[Client]) -> None:
-    """Of one that keeps nobody waiting itself: once it is out of patience, few newcomers are served before it."""
+    """Once it is out of patience, few newcomers are served before it. Time spent on its own text doesn't count."""
     script = client.script
-    if client.ended_at < client.came_at + PATIENCE or script.stall or script.text_delay or script.request.rollout:
+    if client.ended_at < client.came_at + PATIENCE or script.text_delay:
         return
     since, played = client.came_at + script.upload, 0.0
-    for until, seconds in [*client.arrivals, (client.ended_at, 0.0)]:
+    served = [*client.arrivals, (client.ended_at, 0.0)]
+    if script.stall or script.request.rollout:  # what comes after their start isn't seen as it is made
+        served = [(client.began_at if client.began_at >= 0 else client.ended_at, 0.0)]
+    for until, seconds in served:
         if until > (late := since + played + PATIENCE):
             passed = sum(
                 late < other.came_at and other.ended_at < until and other.began_at >= 0 and bool(other.arrivals)

@@ -110,7 +110,8 @@ class Mix:
         if kind == "conversion":
             return [Segment(tokens=self._ids(rng.randint(1, 70))) for _ in range(rng.choice((1, 1, 2)))], None
         if kind == "rollout":
-            return [self._sentence(prefix)] * count, None
+            take = self._sentence(prefix)
+            return [replace(take, prefix=len(take.lm_input) - 1)] * count, None
         if kind == "no words":
             return [], []
         first, *rest = (self._sentence(prefix) for _ in range(count))
