@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import math
 import time
 from collections.abc import AsyncGenerator, AsyncIterable, Sequence
 from typing import Any
@@ -128,7 +129,8 @@ async def relay(group: Group, request: RemoteRequest, text: ReplayableText | Non
         except (OverloadedError, EngineUnavailableError) as error:
             if heard:
                 raise
-            refusal = error
+            if getattr(error, "retry_after", math.inf) <= getattr(refusal, "retry_after", math.inf):
+                refusal = error  # that of the cell which will have room first
             full.add(cell)
         except CellLostError:
             deaths, patience = deaths + 1, time.monotonic() + RETRY_SECONDS

@@ -253,6 +253,9 @@ class Engine(BaseEngine):
     def _check_available(self) -> None:
         self.lifecycle.worker.check_available()
 
+    def _waits(self, tickets: Sequence[float]) -> list[float]:
+        return self.lifecycle.worker.scheduler.waits(tickets)
+
     def _voices_stored(self, infos: list[VoiceInfo]) -> None:
         self.lifecycle.warm_prompts([info.id for info in infos])
 

@@ -72,7 +72,7 @@ class BaseEngine(ABC):
         self.options = options  # not public
         self.winding_down = False  # not public: a server sets it once it is shutting down
         self._home, self._updates = HomeProcess(), itertools.count(1)
-        self._admission = Admission(max_queue)
+        self._admission = Admission(max_queue, options.max_wait)
         # A thread for each place, so that no request waits for one behind clips that wait to be enrolled.
         self._preparing = ThreadPoolExecutor(max_queue or THREADS_WITH_NO_QUEUE_LIMIT, "cosyserve-prepare")
 
@@ -116,7 +116,11 @@ class BaseEngine(ABC):
         self._home.check()
         if speaks:
             self._check_available()
-        return self._admission.admit()
+        return self._admission.admit(speaks, self._waits)
+
+    def _waits(self, tickets: Sequence[float]) -> list[float]:
+        """As `Scheduler.waits`. With replicas, only each cell knows."""
+        return []
 
     @abstractmethod
     def _check_available(self) -> None:

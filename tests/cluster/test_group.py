@@ -2,14 +2,16 @@
 
 import asyncio
 import inspect
+import pickle
 from types import SimpleNamespace
 
 import pytest
 
-from cosyserve import InvalidRequestError
+from cosyserve import InvalidRequestError, OverloadedError
+from cosyserve.cluster.actor import RemoteRequest
 from cosyserve.cluster.cell import Cell
 from cosyserve.cluster.group import CellResult, Group
-from cosyserve.cluster.relay import ReplayableText, choose
+from cosyserve.cluster.relay import ReplayableText, choose, relay
 
 
 class Handle:
@@ -98,3 +100,17 @@ def test_streamed_text_is_replayed_whole_after_an_interrupted_reading():
         return [fragment async for fragment in text.play()]
 
     assert asyncio.run(replay()) == ["a", "b"]
+
+
+def test_when_every_cell_refuses_the_caller_is_told_the_soonest_time_to_try_again(monkeypatch):
+    async def refusing(cell, *_):
+        raise pickle.loads(pickle.dumps(OverloadedError("full", (9, 3, 7)[cell.index])))  # as Ray carries it
+        yield
+
+    async def ask():
+        await anext(relay(Group(cells(Handle(), Handle(), Handle()), True), RemoteRequest("Hi.", "", None, {}), None))
+
+    monkeypatch.setattr("cosyserve.cluster.relay.from_engine", refusing)
+    with pytest.raises(OverloadedError) as refusal:
+        asyncio.run(ask())
+    assert refusal.value.retry_after == 3

@@ -240,3 +240,16 @@ def test_the_sync_methods_take_a_place_too_and_an_unread_stream_holds_none(alone
                 call()
     assert not decoded
     assert list(unread[1])[-1].finish_reason == "stop"
+
+
+def test_a_limit_on_waiting_refuses_a_burst_but_no_lone_request_and_no_enrolment():
+    with Engine(device="cpu", dtype="float32", max_wait=1e-6) as engine, contextlib.ExitStack() as stack:
+        engine.speak(LONG[:200])
+        with pytest.raises(OverloadedError, match="would wait about") as refusal:
+            for _ in range(100):
+                stack.enter_context(engine.admit())
+        assert refusal.value.retry_after >= 1
+        assert engine.stats()[0].counters.refused == 1
+        stack.enter_context(engine.admit(speaks=False))
+        stack.close()
+        assert engine.speak("Hi.").finish_reason == "stop"
