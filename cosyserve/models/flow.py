@@ -124,11 +124,26 @@ class Dit(nn.Module):
 
         `modulation` is one time's row of the Modulator, or [2·blocks + 1, 3, B, 1, width] for a time per row.
         """
+        x, delta = self.embed(inputs, context, ops)
+        return self.transform(x, Branch(delta), modulation, rotary, context, ops)
+
+    def embed(self, inputs: Tensor, context: FlowContext, ops: Ops) -> tuple[Tensor, Tensor]:
+        """The projected inputs, and what the position convolutions add to them."""
         delta = x = self.project_in(inputs)
         for index, conv in enumerate(self.convs):
             assert isinstance(conv, Conv)
             delta = ops.conv_mish(conv, context.extend(index, delta))
-        x, branch = x.float(), Branch(delta)
+        return x.float(), delta
+
+    def transform(
+        self,
+        x: Tensor,
+        branch: Branch,
+        modulation: Tensor,
+        rotary: tuple[Tensor, Tensor],
+        context: FlowContext,
+        ops: Ops,
+    ) -> Tensor:
         for index, block in enumerate(self.blocks):
             assert isinstance(block, DitBlock)
             x, qkv = ops.layer_bridge(x, branch, modulation[2 * index], block.qkv)

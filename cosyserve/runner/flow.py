@@ -35,9 +35,11 @@ from cosyserve.runner.graphs import buckets, round_up
 from cosyserve.runner.kernel_set import kernels_for, table_width
 from cosyserve.runner.linear import pack_convs, pack_linears
 from cosyserve.runner.platforms import Platform
+from cosyserve.runner.replay import ReplayedDit
 from cosyserve.threads import on_passing_thread
 
 USUAL_PAGES = 8
+FEWEST_REPLAYED_STEPS = 4  # a recording costs as much Python as a step
 TOUCHED_PAGES = 10  # a short prompt's and a short sentence's, which almost any use needs
 
 
@@ -87,7 +89,7 @@ class FlowSolver:
         speaker: Tensor,
         start: Tensor,
         context: Callable[[int, int], FlowContext],
-        bound: BoundDit | None = None,
+        bound: BoundDit | ReplayedDit | None = None,
         ops: Ops | None = None,
     ) -> tuple[Tensor, ...]:
         """Mel [B, F, 80] from frame `start` [B] on, then `mu` and the first step's velocities.
@@ -202,7 +204,10 @@ class FlowRunner:
         def context(step: int, rows: int) -> FlowContext:
             if rows not in contexts:
                 contexts[rows] = self._context(self.pages, batch.first(rows))
-            contexts[rows].step = step
+            contexts[rows].move_to(step)
             return contexts[rows]
 
-        return self.solver.solve(tokens, cond, speaker, places[:, 0] * CHUNK_FRAMES, context, self._bound, ops)
+        dit: BoundDit | ReplayedDit | None = self._bound
+        if self._platform.native and not dit and self.solver.config.steps >= FEWEST_REPLAYED_STEPS:
+            dit = ReplayedDit(self._platform.native, self.solver.dit)
+        return self.solver.solve(tokens, cond, speaker, places[:, 0] * CHUNK_FRAMES, context, dit, ops)

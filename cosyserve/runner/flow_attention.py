@@ -29,6 +29,9 @@ class PagedFlowContext:
         self.step = 0
         self._pages, self._batch = pages, batch
 
+    def move_to(self, step: int) -> None:
+        self.step = step
+
     @cached_property
     def _current(self) -> Tensor:
         return self._batch.table.gather(1, self._batch.chunks[:, None])[:, 0]

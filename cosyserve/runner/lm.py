@@ -16,8 +16,8 @@ from cosyserve.runner.kernel_set import kernels_for, table_width
 from cosyserve.runner.kernels.native.layers import PANEL
 from cosyserve.runner.lane import Lane, Pending
 from cosyserve.runner.lm_attention import BLOCK_SIZE, LmBatch
-from cosyserve.runner.lm_replay import ReplayedStep
 from cosyserve.runner.platforms import Platform
+from cosyserve.runner.replay import ReplayedStep
 from cosyserve.sampling.params import HISTORY, REDRAWN, Column
 
 LAST_TOKEN = -1  # as an id: the token that the row's previous step sampled, which the host may not have yet

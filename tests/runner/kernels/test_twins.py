@@ -81,7 +81,7 @@ def test_flow_context_over_shared_and_own_pages(platform, dtype, agree, randn, f
     def run(kernels):
         pages = copy.deepcopy(start)
         context = kernels.flow_context(pages, batch)
-        context.step = 1
+        context.move_to(1)
         results = context.attend(1, qkv.clone(), *rotary), context.extend(1, x)
         stored = pages.read(torch.arange(pages.keys_values.shape[:5].numel(), device=platform.device))
         return *results, pages.tails.nan_to_num(3), stored.nan_to_num(3)

@@ -24,6 +24,9 @@ class Replayed:
     def __init__(self, process):
         self._process = process
 
+    def output(self, *shape):
+        return torch.empty(shape)
+
     def run(self, name, *arguments):
         storages = {a.untyped_storage().data_ptr(): a.untyped_storage() for a in arguments if torch.is_tensor(a)}
         buffers = [torch.empty(0, dtype=torch.uint8).set_(storage).numpy() for storage in storages.values()]

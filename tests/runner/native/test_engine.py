@@ -22,8 +22,8 @@ from cosyserve.runner.flow import FlowSolver
 from cosyserve.runner.kernels.native import library
 from cosyserve.runner.kernels.native.layers import Bits, NativeLinear
 from cosyserve.runner.lm import LmRow, LmRunner
-from cosyserve.runner.lm_replay import ReplayedStep
 from cosyserve.runner.platforms import choose_platform
+from cosyserve.runner.replay import ReplayedDit, ReplayedStep
 from tests.crowd import crowd, run_with_mels
 from tests.folders import changed_starter
 from tests.parity import measure, measure_full
@@ -102,6 +102,29 @@ def test_a_replayed_step_gives_the_bits_of_a_plain_one(native, monkeypatch, hidd
     assert len(replays) == (60 if hidden == 48 else 0)
     monkeypatch.setattr("cosyserve.runner.lm.MOST_REPLAYED_ROWS", 0)
     assert all(map(torch.equal, ours, steps()))
+
+
+@pytest.mark.parametrize("options", [{}, {"guidance_every": 2, "flow_cache": "int8"}, {"guided_steps": 2}])
+def test_a_replayed_flow_gives_the_bits_of_a_plain_one(native, small, monkeypatch, options):
+    def mels():
+        loop = build_loop(small, native, EngineOptions(flow_steps=4, **options), ROOMY)
+        return [mel for _, mel in run_with_mels(loop, monkeypatch, *crowd(small)[:3])]
+
+    replays = record_calls(monkeypatch, ReplayedDit, "__call__", lambda *_: None)
+    ours, count = mels(), len(replays)
+    monkeypatch.setattr("cosyserve.runner.flow.FEWEST_REPLAYED_STEPS", 5)
+    assert all(map(torch.equal, ours, mels()))
+    assert len(replays) == count > 0
+
+
+def test_a_recording_reuses_memory_only_once_no_view_of_it_is_left(native):
+    def work():
+        kept = native.native.output(4, 8)[1:]
+        return kept, [native.native.output(4, 8).data_ptr() for _ in range(3)]
+
+    kept, addresses = native.native.record(work)[1]
+    assert len(set(addresses)) == 1
+    assert kept.untyped_storage().data_ptr() not in addresses
 
 
 def test_a_recording_takes_no_other_thread_s_calls(native):

@@ -229,7 +229,7 @@ def test_flow_attention_over_shared_and_own_pages_that_held_nan(agree, int8):
             streams, chunks, frames = torch.tensor(rows).T
             table = torch.tensor([tables[stream][: int(chunks[0]) + 1] for stream in streams])
             context = kernels.flow_context(pages, FlowBatch(table, chunks, frames))
-            context.step = 1
+            context.move_to(1)
             rotary = rotary_angles(50 * chunks[:, None] + torch.arange(inputs.shape[1]))
             out = context.attend(1, inputs[..., :384].contiguous(), *rotary)
             outputs += [own[:count] for own, count in zip(out, frames, strict=True)]

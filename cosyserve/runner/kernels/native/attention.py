@@ -1,7 +1,5 @@
 """The LM's and the flow's attention on the native kernels."""
 
-from functools import cached_property
-
 import torch
 from torch import Tensor
 
@@ -31,7 +29,7 @@ class NativeLmAttention:
 
 def _attend(library: Library, qkv: Tensor, cos: Tensor, sin: Tensor, heads: int, *pages: Argument) -> Tensor:
     qkv, (rows, frames, _) = floats(qkv, 3 * heads * HEAD_SIZE), qkv.shape
-    out = qkv.new_empty(rows, frames, heads * HEAD_SIZE)
+    out = library.output(rows, frames, heads * HEAD_SIZE)
     angles = floats(cos, HEAD_SIZE // 2), floats(sin, HEAD_SIZE // 2)
     library.run("flow_attend", qkv, *angles, rows, frames, heads, *pages, out)
     return out
@@ -45,16 +43,19 @@ class NativeFlowContext(PagedFlowContext):
         self._library = library
         if pages.keys_values.dtype not in (torch.int16, torch.int8):
             raise ValueError(f"The native kernels can't read pages of {pages.keys_values.dtype}.")
+        # Each step's share of a page counts as a page, so that a recorded call finds the step in this table.
+        self._table = batch.table.long().contiguous() * pages.keys_values.shape[1]
+        chunks = batch.chunks.long().contiguous()
+        self._places = self._table, self._table.shape[1], chunks, chunks * CHUNK_FRAMES + batch.frames
 
-    @cached_property
-    def _places(self) -> tuple[Argument, ...]:
-        table, chunks = self._batch.table.long().contiguous(), self._batch.chunks.long().contiguous()
-        return table, table.shape[1], chunks, chunks * CHUNK_FRAMES + self._batch.frames
+    def move_to(self, step: int) -> None:
+        self._table += step - self.step
+        super().move_to(step)
 
     def attend(self, block: int, qkv: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
         cache, scales = self._pages.keys_values, self._pages.scales
-        _, steps, blocks, _, heads, _, _ = cache.shape
-        tiles = steps * blocks * 2 * heads, (self.step * blocks + block) * 2 * heads
+        _, _, blocks, _, heads, _, _ = cache.shape
+        tiles = blocks * 2 * heads, block * 2 * heads
         return _attend(self._library, qkv, cos, sin, heads, cache, cache.itemsize, scales, *tiles, *self._places)
 
 

@@ -78,7 +78,7 @@ class NativeLinear(nn.Module):
     ) -> Tensor:
         """residual + gate·activation(linear(norm(x))). SwiGLU needs halves that are whole panels."""
         x = floats(x, self.in_features)
-        out = x.new_empty(*x.shape[:-1], self.out_features >> (activation is Activation.SWIGLU))
+        out = self._library.output(*x.shape[:-1], self.out_features >> (activation is Activation.SWIGLU))
         rows = x.numel() // self.in_features
         self._library.run("linear", *self._fixed, x, rows, *norm, activation, gate, residual, out)
         return out

@@ -4,6 +4,7 @@ import ctypes
 import struct
 import threading
 import weakref
+from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,7 +15,7 @@ from torch import Tensor
 from cosyserve.runner.kernels.native.build import INSTRUCTION_SETS, InstructionSet, library_path, this_machine
 
 Argument = Tensor | int | float | None
-Call = tuple[Any, bytes, tuple[Argument, ...]]  # a kernel, its struct, and what that points to
+Call = tuple[Any, bytes, list[Tensor]]  # a kernel, its struct, and what that points to
 T = TypeVar("T")
 
 # Each function's struct, field by field: q for a word or a pointer, d for a double.
@@ -38,6 +39,8 @@ class NoKernelsError(Exception):
 
 class _Recording(threading.local):
     calls: list[Call] | None = None
+    outputs: dict[int, Tensor]  # by address: the memory of all that `output` gave
+    spare: defaultdict[tuple[int, ...], list[Tensor]]  # by shape: that of them which nothing refers to any more
 
 
 class Library:
@@ -60,18 +63,29 @@ class Library:
         function, pack = self._functions[name]
         packed = pack(*[a.data_ptr() if isinstance(a, Tensor) else a or 0 for a in arguments])
         if (calls := self._recording.calls) is not None:
-            calls.append((function, packed, arguments))
+            tensors, outputs = (a for a in arguments if isinstance(a, Tensor)), self._recording.outputs
+            calls.append((function, packed, [outputs.get(a.untyped_storage().data_ptr(), a) for a in tensors]))
         elif function(self._pool, packed):
             raise MemoryError(f"The {name} kernel ran out of memory.")
+
+    def output(self, *shape: int) -> Tensor:
+        """For a kernel to fill. A recording keeps its memory, and so uses it again as soon as Python would free it."""
+        if self._recording.calls is None:
+            return torch.empty(shape, dtype=torch.float32, device="cpu")
+        spare = self._recording.spare[shape]
+        memory = spare.pop() if spare else torch.empty(shape, dtype=torch.float32, device="cpu")
+        self._recording.outputs[memory.data_ptr()] = memory
+        weakref.finalize(array := memory.numpy(), spare.append, memory)  # it dies with the last view of the result
+        return torch.from_numpy(array)
 
     def record(self, work: Callable[[], T]) -> tuple[Callable[[], None], T]:
         """Notes the kernels that `work` calls, and runs none. The function runs them all, on the same tensors."""
         calls: list[Call] = []
-        self._recording.calls = calls
+        self._recording.calls, self._recording.outputs, self._recording.spare = calls, {}, defaultdict(list)
         try:
             result = work()
         finally:
-            self._recording.calls = None
+            self._recording.calls, self._recording.outputs, self._recording.spare = None, {}, defaultdict(list)
         parts = (part for function, packed, _ in calls for part in (function, ctypes.c_char_p(packed)))
         addresses = [ctypes.cast(part, ctypes.c_void_p) for part in parts]
         table = (ctypes.c_void_p * (len(addresses) + 2))(*addresses)

@@ -1,11 +1,13 @@
-"""A CPU's counterpart of a GPU graph: an LM step of one token a row, as one call of the native kernels."""
+"""A CPU's counterpart of a GPU graph: native kernels' calls that are recorded once, and replayed as one."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import torch
 from torch import Tensor
 
+from cosyserve.models.flow import Dit, FlowContext
+from cosyserve.models.ops import Branch, Ops
 from cosyserve.runner.kernels.native.library import Library
 from cosyserve.runner.lm_attention import LmBatch
 from cosyserve.sampling.params import Column
@@ -13,8 +15,12 @@ from cosyserve.sampling.params import Column
 if TYPE_CHECKING:
     from cosyserve.runner.lm import LmRow
 
+ADDED = cast(Branch, None)  # the native ops take this for a branch that is already in x
+
 
 class ReplayedStep:
+    """An LM step of one token a row."""
+
     def __init__(self, library: Library, step: Callable[..., tuple[Tensor, ...]], height: int, blocks: int) -> None:
         """`step(ids, batch, integers, floats)` must compute on the native kernels alone: nothing else is recorded."""
         ids, positions, rows = torch.arange(height).repeat(3, 1)
@@ -33,3 +39,25 @@ class ReplayedStep:
             table[index, : len(row.blocks)] = row.blocks
         self._replay()
         return self._outputs
+
+
+class ReplayedDit:
+    """The DiT for one chunk's steps, which differ only in their input, their modulation and the context's step."""
+
+    def __init__(self, library: Library, dit: Dit) -> None:
+        self._library, self._dit = library, dit
+        self._recorded: dict[FlowContext, tuple[Tensor, Tensor, Callable[[], None], Tensor]] = {}
+
+    def __call__(
+        self, inputs: Tensor, modulation: Tensor, rotary: tuple[Tensor, Tensor], context: FlowContext, ops: Ops
+    ) -> Tensor:
+        x, delta = self._dit.embed(inputs, context, ops)
+        if context not in self._recorded:
+            start, now = torch.empty_like(x), torch.empty_like(modulation)
+            recording = self._library.record(lambda: self._dit.transform(start, ADDED, now, rotary, context, ops))
+            self._recorded[context] = start, now, *recording
+        start, now, replay, velocity = self._recorded[context]
+        torch.add(x, delta, out=start)  # here, since torch's operators aren't recorded
+        now.copy_(modulation)
+        replay()
+        return velocity.clone()
