@@ -210,10 +210,8 @@ class Scheduler:
                 started.append(segment)
             if not request.begun:
                 request.begun = True
-                if self.pace.keeps_up(
-                    request.speed if request.live else 1
-                ):  # its wait in the queue gives it no claim on those who are playing
-                    request.served_at = now
+                if self.pace.keeps_up(request.speed if request.live else 1):
+                    request.served_at = now  # its wait in the queue gives it no claim on those who are playing
                 request.on_begin()
         return None
 
