@@ -317,7 +317,8 @@ def test_the_start_up_check_notices_a_wrong_answer_from_any_inner_loop(library, 
         if name == kernel:
             [a for a in arguments if torch.is_tensor(a)][-1].mul_(0.9)
 
-    assert computes_correctly(library) and not computes_correctly(SimpleNamespace(run=run))
+    assert computes_correctly(library)
+    assert not computes_correctly(SimpleNamespace(run=run, output=library.output))
 
 
 def test_a_wrong_tensor_is_refused_before_the_kernel_reads_it(native):
