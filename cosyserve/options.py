@@ -28,6 +28,7 @@ class EngineOptions:
         "starter", "starter, cosyvoice3, cosyvoice3-rl, seeded, a hub id or a folder (%(default)s)"
     )
     _: KW_ONLY
+    base_model: str | os.PathLike[str] = option("cosyvoice3", "gives the rest, if --model is an LM alone (%(default)s)")
     device: str = option("auto", "auto, cpu, mps, cuda or cuda:N")
     dtype: str = option("auto", "auto, float32, bfloat16, or on a CPU int8: auto with no trial")
     eager: bool = option(False, "don't capture GPU graphs")

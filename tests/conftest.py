@@ -57,7 +57,7 @@ def engine():
 def small_engine(small):
     """The small seeded model behind the public Engine. Unlike the starter, it has the real model's modes."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("cosyserve.frontend.frontend.open_checkpoint", lambda _: small)
+        patch.setattr("cosyserve.frontend.frontend.open_checkpoint", lambda *_: small)
         engine = Engine("seeded", device="cpu", dtype="float32", flow_steps=1)
     with engine:
         yield engine

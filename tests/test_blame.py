@@ -13,7 +13,7 @@ from cosyserve.assets import ASSETS
 from cosyserve.audio.decode import decode, read_clip
 from cosyserve.models.checkpoint import open_checkpoint
 from cosyserve.models.settings import read_config
-from cosyserve.models.weights import read_tensors
+from cosyserve.models.tensor_files import read_tensors
 from cosyserve.text.tokenizer import TextTokenizer
 from cosyserve.voices.enrol import Enroller
 from cosyserve.voices.store import VoiceStore
@@ -48,7 +48,7 @@ def speakers(model):
 READERS = {  # the library's call, its package, and what makes that call
     "weights": ("torch.load", "torch", lambda model: read_tensors(model.folder / "flow.pt")),
     "settings": ("yaml.load", "PyYAML", lambda model: read_config(model.folder)),
-    "text": ("cosyserve.text.tokenizer._encoder", "tokenizers", lambda model: TextTokenizer(model.text_folder)),
+    "text": ("cosyserve.text.tokenizer._coders", "tokenizers", lambda model: TextTokenizer(model.text_folder)),
     "loading onnx": ("onnxruntime.SessionOptions", "onnxruntime", enrol),
     "running onnx": ("onnxruntime.InferenceSession.run", "onnxruntime", enrol),
     "opening a clip": ("av.open", "av", clip),
@@ -132,7 +132,7 @@ def test_a_codec_that_av_lacks_is_not_called_damage():
 
 
 def test_a_broken_hub_client_is_not_a_wrong_name(monkeypatch):
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", failing(TypeError("it has changed")))
+    monkeypatch.setattr("huggingface_hub.list_repo_files", failing(TypeError("it has changed")))
     with pytest.raises(ConfigurationError, match=r"huggingface_hub \d.*it has changed"):
         open_checkpoint("nobody/nothing")
 

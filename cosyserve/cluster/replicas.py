@@ -40,9 +40,9 @@ class Replicas(BaseEngine):
     def __init__(
         self, options: EngineOptions, count: int, address: str | None, gpus: float, needs_offload: bool
     ) -> None:
-        options = replace(options, model=_portable(options.model))
+        options = replace(options, model=_portable(options.model), base_model=_portable(options.base_model))
         super().__init__(options, options.max_queue and options.max_queue * count)
-        self._frontend = Frontend.open(options.model, options.voice_aliases, options.trim_prompt)
+        self._frontend = Frontend.open(options.model, options)
         self._keys: weakref.WeakKeyDictionary[Voice, str] = weakref.WeakKeyDictionary()
         self._relayed: set[Ticket] = set()  # of the requests that a replica counts
         with contextlib.ExitStack() as stack:
@@ -110,7 +110,7 @@ class Replicas(BaseEngine):
         model, version = _portable(model_path), self._new_version(weight_version)
         if lm_alone(model):
             return self._supervisor.run(self._supervisor.update(model, version, lm_alone=True))
-        frontend = Frontend.open(model, self.options.voice_aliases, self.options.trim_prompt)
+        frontend = Frontend.open(model, self.options)
         answers = self._supervisor.run(self._supervisor.update(model, version))
         self._frontend, old = frontend, self._frontend
         old.voices.close()

@@ -93,7 +93,7 @@ class Lifecycle:
         self._warmer: PromptWarmer | None = None
         self.snapshot: dict[str, str] | None = None  # the checksums that "compare" compares with
         self.platform = choose_platform(options.device, options.dtype, options.eager, options.fuse)
-        frontend = Frontend.open(options.model, options.voice_aliases, options.trim_prompt)
+        frontend = Frontend.open(options.model, options)
         logger.info("Loading %s. %s", options.model, frontend.checkpoint.config.notice)
         # The limits are kept for good: the cut of a text into segments, and so its sound, depends on the caches' size.
         self.weights, self.limits, self.worker = self._first_load(frontend)
@@ -268,7 +268,7 @@ class Lifecycle:
             sound = all(name.startswith("lm.") for name in old.scrambled)
             checkpoint = replace(old.checkpoint, lm_file=str(lm_file))
             return self._load(old.frontend, checkpoint, version, old.networks if sound else None)
-        frontend = Frontend.open(model, self._options.voice_aliases, self._options.trim_prompt)
+        frontend = Frontend.open(model, self._options)
         try:
             return self._load(frontend, frontend.checkpoint, version)
         except Exception:

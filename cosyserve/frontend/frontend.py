@@ -34,10 +34,12 @@ from cosyserve.frontend.streamed_text import StreamedText
 from cosyserve.models.checkpoint import Checkpoint, local_path, open_checkpoint
 from cosyserve.models.config import CHUNK_TOKENS, SAMPLE_RATE, SpeechRules
 from cosyserve.models.prompt import Prompt
+from cosyserve.options import EngineOptions
 from cosyserve.text import MAX_CHARACTERS
 from cosyserve.text.cutter import cut_text
-from cosyserve.text.language import resolve
-from cosyserve.text.tokenizer import END_OF_PROMPT, TextTokenizer
+from cosyserve.text.language import Tongue, resolve
+from cosyserve.text.tags import END_OF_PROMPT
+from cosyserve.text.tokenizer import TextTokenizer
 from cosyserve.voices.enrol import CheckWanted
 from cosyserve.voices.library import VoiceLibrary
 from cosyserve.voices.voice import Voice
@@ -49,7 +51,7 @@ _REMEDY = "Leave it out, or use a model that has it, such as cosyvoice3."
 
 def _reading(values: dict[str, Any]) -> dict[str, Any]:
     """The options that say how text is read."""
-    return {name: values[name] for name in values.keys() & {"instructions", "language", "normalize"}}
+    return {name: values[name] for name in values.keys() & {"instructions", "language", "normalize", "use_transcript"}}
 
 
 def _fixed(segment: Segment, values: dict[str, Any]) -> Segment:
@@ -86,11 +88,11 @@ class Frontend:
         self._fewest_ids, self._has_shortened = config.rules.segment_cap, False  # so that each warning comes once
 
     @classmethod
-    def open(cls, model: str | os.PathLike[str], aliases: Mapping[str, str] | None, trim_prompt: bool) -> Self:
-        checkpoint = open_checkpoint(model)
+    def open(cls, model: str | os.PathLike[str], options: EngineOptions) -> Self:
+        checkpoint = open_checkpoint(model, options.base_model)
         path = local_path(model)  # of a path, the name is only the last part: servers show it
         name = path.resolve().name if path else os.fspath(model)
-        return cls(checkpoint, name, aliases, trim_prompt)
+        return cls(checkpoint, name, options.voice_aliases, options.trim_prompt)
 
     def speech_request(
         self,
@@ -177,6 +179,9 @@ class Frontend:
         """The quick checks come before the voice, which may have to be enrolled."""
         check_string(values.get("instructions", ""), "instructions", MAX_INSTRUCTIONS, "The text of the instructions")
         resolve(values.get("language"))
+        for name in ("normalize", "use_transcript"):
+            if not isinstance(value := values.get(name, True), bool):
+                raise InvalidRequestError(f"{name} must be true or false, not {value!r:.40}.", name)
         sampling = choose_sampling(self._sampling, values)
         shaper = Shaper(values.get("speed", 1.0), values.get("sample_rate", SAMPLE_RATE))
         if "ref_audio" in values:
@@ -201,18 +206,18 @@ class Frontend:
         instructions: str = "",
         language: str | None = None,
         normalize: bool = True,
+        use_transcript: bool | None = None,
     ) -> Segmenter:
         """`flow_pages` is the cache's size, and `page_share` what one request can count on just now."""
-        if not isinstance(normalize, bool):
-            raise InvalidRequestError(f"normalize must be true or false, not {normalize!r:.40}.", "normalize")
-        layout, max_ids = self._layout(voice, instructions), self._max_ids(voice, flow_pages, page_share)
+        layout = self._layout(voice, instructions, use_transcript)
+        max_ids = self._max_ids(voice, flow_pages, page_share)
         return Segmenter(layout, self._tokenizer.encode, max_ids, language, normalize)
 
     def _without_system(self, text: str) -> str:
         """Instructions and transcripts copied from upstream's examples begin with the system prompt."""
         return text.strip().removeprefix(self._config.rules.system_prompt or SpeechRules.system_prompt).strip()
 
-    def _layout(self, voice: Voice, instructions: str) -> Layout:
+    def _layout(self, voice: Voice, instructions: str, use_transcript: bool | None) -> Layout:
         rules, encode, marker = self._config.rules, self._tokenizer.encode, self._tokenizer.end_of_prompt
         if instructions := self._without_system(instructions.replace(END_OF_PROMPT, " ")):
             if "instructions" not in self.modes:
@@ -221,9 +226,11 @@ class Frontend:
         system = [*encode(rules.system_prompt), marker] if rules.system_prompt else []
         said = self._without_system((voice.transcript or "").rpartition(END_OF_PROMPT)[2])
         transcript = voice.transcript_ids or encode(said)
-        if not (rules.prompt_in_lm and transcript and voice.prompt.tokens):  # with no speech, it would be spoken
+        usable = rules.prompt_in_lm and transcript and voice.prompt.tokens  # with no speech, it would be spoken
+        if not usable or use_transcript is False:
             return Layout(self._config, system)
-        return Layout(self._config, system, transcript, voice.prompt.tokens)
+        tongue = None if use_transcript else Tongue(self._tokenizer.decode(list(transcript)))
+        return Layout(self._config, system, transcript, voice.prompt.tokens, tongue)
 
     def _max_ids(self, voice: Voice, flow_pages: float, page_share: Callable[[], float]) -> Callable[[], int]:
         rules, prompt_tokens = self._config.rules, len(voice.prompt.tokens)

@@ -1,12 +1,13 @@
 """How a voice, an instruction and text become the LM's input: in one shot, or with the text streamed in."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from cosyserve.frontend.request import Segment
 from cosyserve.models.config import ModelConfig
 from cosyserve.models.lm import one_shot_input
+from cosyserve.text.language import Language, Tongue
 
 GROUP_IDS, GROUP_TOKENS = 5, 15
 # In tokens, from one segment's last sound to the next one's first.
@@ -21,6 +22,25 @@ class Layout:
     system: Sequence[int]  # text ids, up to and including the marker
     transcript: Sequence[int] = ()
     speech: Sequence[int] = ()  # the tokens in which the transcript was spoken
+    tongue: Tongue | None = None  # the transcript's, where each segment decides whether to have it
+
+    @property
+    def bare(self) -> "Layout":
+        return replace(self, transcript=(), speech=(), tongue=None)
+
+    @property
+    def fewest_ids(self) -> int:
+        """That a segment needs to have the transcript. Upstream warns of bad speech below half of that's length."""
+        return min(len(self.transcript), self.config.rules.segment_cap) // 2 if self.tongue else 0
+
+    @property
+    def ids_before_speech(self) -> int:
+        """In the streamed layout, the text's ids that go to fill the groups of the voice's own speech, and one more."""
+        return GROUP_IDS * (len(self.speech) // GROUP_TOKENS + 1) - len(self.transcript)
+
+    def in_language_of(self, text: str, language: Language | None, context: str) -> "Layout":
+        """Another language's transcript would carry its accent over, so it is left out, as upstream does."""
+        return self.bare if self.tongue and self.tongue.differs_from(Tongue(text, language, context)) else self
 
     def one_shot(self, ids: list[int], text: str, pause: int) -> Segment:
         lm_input = one_shot_input(self.config.lm, [*self.system, *self.transcript, *ids], list(self.speech))

@@ -43,6 +43,7 @@ class Options(Sampling, SoundOptions, total=False):
     ref_text: str | None
     language: str | None
     normalize: bool | None
+    use_transcript: bool | None
     fixed_tokens: int | None  # the benchmark's, and not public: speak only the first segment, with so many tokens
 
 

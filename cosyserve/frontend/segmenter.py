@@ -11,7 +11,9 @@ from cosyserve.frontend.token_mode import TokenMode
 from cosyserve.models.config import CHUNK_TOKENS, SpeechRules
 from cosyserve.text.boundaries import close
 from cosyserve.text.cutter import SegmentText, cut_text
+from cosyserve.text.language import resolve
 from cosyserve.text.streamed import StreamCutter, WordWriter
+from cosyserve.text.tags import Spans
 
 MIN_IDS = 12
 UNCUT = 1 << 20  # a cap at which only paragraphs end a segment
@@ -39,21 +41,22 @@ class Segmenter:
     normalize: bool
 
     def whole(self, text: str) -> Iterator[Segment]:
+        fewest = self.layout.fewest_ids
         return self._segments(
-            cut_text(text, self._count, self.max_ids, language=self.language, normalize=self.normalize)
+            cut_text(text, self._count, self.max_ids, fewest=fewest, language=self.language, normalize=self.normalize)
         )
 
     def in_one(self, text: str) -> Segment:
         """A whole text that isn't cut."""
         texts = list(cut_text(text, self._count, UNCUT, language=self.language, normalize=self.normalize))
-        if not texts:
+        if not (spoken := Spans().balanced(close(" ".join(text.spoken for text in texts)))):
             raise InvalidRequestError("The text has no words.", "text")
-        ids = self.encode(close(" ".join(text.spoken for text in texts)))
+        ids = self.encode(spoken)
         if len(ids) > (most := self.max_ids()):
             raise InvalidRequestError(
                 f"A take is one segment, which here holds {most} ids; the text has {len(ids)}.", "text"
             )
-        return self.layout.one_shot(ids, " ".join(text.source for text in texts), 0)
+        return self._layout_for(spoken, ids, "").one_shot(ids, " ".join(text.source for text in texts), 0)
 
     def by_sentence(self, fragments: Iterable[str]) -> Iterator[Segment]:
         writer = StreamCutter(self._count, self.max_ids, language=self.language, normalize=self.normalize)
@@ -73,13 +76,20 @@ class Segmenter:
                 yield from filter(None, map(writer.write, fragment))
             yield writer.close()
 
-        return TokenMode(self.layout, self.encode, self.max_ids).segments(pieces())
+        return TokenMode(self.layout, self.encode, self.max_ids, resolve(self.language)).segments(pieces())
 
     def _count(self, text: str) -> int:
         return len(self.encode(text))
 
     def _segments(self, texts: Iterable[SegmentText]) -> Iterator[Segment]:
-        pause = 0
+        pause, before, spans = 0, "", Spans()
         for text in texts:
-            yield self.layout.one_shot(self.encode(text.spoken), text.source, pause)
-            pause = PAUSES[text.pause_after]
+            if spoken := spans.balanced(text.spoken):
+                ids = self.encode(spoken)
+                yield self._layout_for(spoken, ids, before).one_shot(ids, text.source, pause)
+                pause, before = PAUSES[text.pause_after], spoken
+
+    def _layout_for(self, spoken: str, ids: list[int], before: str) -> Layout:
+        if len(ids) < self.layout.fewest_ids:
+            return self.layout.bare
+        return self.layout.in_language_of(spoken, resolve(self.language), before)

@@ -3,22 +3,30 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 
-from cosyserve.frontend.layout import PAUSES, Interleaver, Layout
+from cosyserve.frontend.layout import GROUP_IDS, PAUSES, Interleaver, Layout
 from cosyserve.frontend.request import Segment
 from cosyserve.text.boundaries import SENTENCE_END
-from cosyserve.text.characters import CLOSERS, COMMAS, HAN, STOPS
+from cosyserve.text.characters import CLOSERS, COMMAS, HAN, KANA, STOPS
+from cosyserve.text.language import Language
+from cosyserve.text.tags import Spans, has_words
 
 # Before a space, and between Chinese clauses. The model's BPE merges across neither.
 _WORD_START = re.compile(rf"(?= )|(?<=[{STOPS}{COMMAS}])(?=[{HAN}])")
 _ENDS_IN_COMMA = re.compile(rf"\w[{COMMAS}]$")
+MOST_FIRST_WAIT = 10  # text ids before a stream's first speech, beyond which its first segment has no transcript
 
 
 class TokenMode:
-    def __init__(self, layout: Layout, encode: Callable[[str], list[int]], cap: Callable[[], int]) -> None:
-        self._layout, self._encode, self._current_cap = layout, encode, cap
+    def __init__(
+        self, layout: Layout, encode: Callable[[str], list[int]], cap: Callable[[], int], language: Language | None
+    ) -> None:
+        self._layout, self._encode, self._current_cap, self._language = layout, encode, cap, language
         self._cap, self._closing = cap(), len(encode("。"))
-        self._segment: Interleaver | None = None
-        self._text = ""  # that the segment was given
+        self._next = layout.bare if layout.tongue and layout.ids_before_speech > MOST_FIRST_WAIT else layout
+        self._segment: Interleaver | None = None  # none until its speech can begin, which is when its layout is chosen
+        self._text, self._before = "", ""  # that the segment was given, and the one before it
+        self._ids: list[int] = []
+        self._spans = Spans()
         self._comma = ""  # held back: if the segment ends here, a full stop takes its place
         self._pause = 0
 
@@ -37,30 +45,47 @@ class TokenMode:
         yield from self._close("none")
 
     def _write(self, word: str) -> Iterator[Segment]:
-        if self._segment and self._segment.ids + len(self._encode(self._comma + word)) > self._room:
+        if self._text and len(self._ids) + len(self._encode(self._comma + word)) > self._room:
             ended = SENTENCE_END.search(self._text)
             yield from self._close("sentence" if ended else "clause" if self._comma else "none")
-        if self._segment is None:
-            if not any(character.isalnum() for character in word):
+        if not self._text:
+            if not has_words(word):
+                self._spans.read(word)
                 return
-            reserve = Segment((), *self._layout.config.rules.length_bounds(self._cap // 2)).expected_tokens
-            self._segment, word = Interleaver(self._layout, self._pause, reserve), word.lstrip()
+            word = self._spans.opening + word.lstrip()
         word = self._comma + word
         self._comma = word[-1] if _ENDS_IN_COMMA.search(self._text[-1:] + word) else ""
-        yield from self._give(self._segment, word.removesuffix(self._comma))
+        self._add(word.removesuffix(self._comma))
+        if len(self._ids) >= max(GROUP_IDS, self._next.ids_before_speech):
+            yield from self._give()
         # The next words aren't known, so a natural place is taken well before the cap.
-        if self._segment.ids >= self._cap / 2 and SENTENCE_END.search(self._text):
+        if len(self._ids) >= self._cap / 2 and SENTENCE_END.search(self._text):
             yield from self._close("sentence")
-        elif self._segment.ids >= self._cap * 3 / 4 and self._comma:
+        elif len(self._ids) >= self._cap * 3 / 4 and self._comma:
             yield from self._close("clause")
 
-    def _give(self, segment: Interleaver, text: str) -> Iterator[Segment]:
+    def _add(self, text: str) -> None:
         self._text += text
-        return segment.write(self._encode(text))
+        self._ids += self._encode(text)
+        self._spans.read(text)
+
+    def _give(self) -> Iterator[Segment]:
+        if self._segment is None:
+            reserve = Segment((), *self._layout.config.rules.length_bounds(self._cap // 2)).expected_tokens
+            layout = self._next.in_language_of(self._text, self._language, self._before)
+            self._segment = Interleaver(layout, self._pause, reserve)
+        return self._segment.write(self._ids[self._segment.ids :])
 
     def _close(self, pause: str) -> Iterator[Segment]:
-        if self._segment:
-            if not re.search(rf"[{STOPS}][{CLOSERS}]*$", self._text):
-                yield from self._give(self._segment, "。" if re.search(rf"[{HAN}]\W*$", self._text) else ".")
-            yield self._segment.close(self._text)
-            self._segment, self._text, self._comma, self._pause = None, "", "", PAUSES[pause]
+        if not self._text:
+            return
+        stop = "。" if re.search(rf"[{HAN}{KANA}](?:</\w+>|\W)*$", self._text) else "."
+        self._ids += self._encode(self._spans.closing)
+        self._add("" if re.search(rf"[{STOPS}][{CLOSERS}]*$", self._text) else stop)
+        if len(self._ids) < self._next.fewest_ids:
+            self._next = self._next.bare
+        yield from self._give()
+        assert self._segment
+        yield self._segment.close(self._text)
+        self._segment, self._next, self._pause = None, self._layout, PAUSES[pause]
+        self._before, self._text, self._ids, self._comma = self._text, "", [], ""

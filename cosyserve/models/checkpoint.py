@@ -1,9 +1,10 @@
 """A model's settings and files, whether it lies in a folder, on the hub, in the package or in a formula."""
 
 import contextlib
+import logging
 import os
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -14,12 +15,16 @@ from cosyserve.errors import CheckpointError
 from cosyserve.files import expanded
 from cosyserve.models import hub
 from cosyserve.models.config import ModelConfig
+from cosyserve.models.files import in_folder, missing_files, needed_files, weights_file
 from cosyserve.models.flow import Flow
 from cosyserve.models.lm import Lm
 from cosyserve.models.seeded import SeededTensors, seeded_config
 from cosyserve.models.settings import TEXT_FOLDER, read_config
+from cosyserve.models.tensor_files import read_tensors
 from cosyserve.models.vocoder import Vocoder
-from cosyserve.models.weights import N, StoredNetwork, read_tensors
+from cosyserve.models.weights import N, StoredNetwork
+
+logger = logging.getLogger(__name__)
 
 NAMES = ("starter", "seeded", "cosyvoice3", "cosyvoice3-rl")
 
@@ -30,7 +35,9 @@ class Checkpoint:
     folder: Path
     text_folder: Path
     seeded: bool = False  # its weights come by formula, and it has no networks for enrolment
-    lm_file: str = "llm.pt"  # or an absolute path, after an update of the LM alone
+    lm_file: str = "llm.pt"  # or an absolute path, where the LM came alone
+    flow_file: str = "flow.pt"
+    vocoder_file: str = "hift.pt"
 
     def source(self, file: str) -> Path:
         """What that file's weights are read or made from."""
@@ -39,7 +46,7 @@ class Checkpoint:
     def stamps(self) -> list[tuple[int, int] | None]:
         """Of the three networks' files: others once one is written to."""
         found: list[tuple[int, int] | None] = []
-        for file in (self.lm_file, "flow.pt", "hift.pt"):
+        for file in (self.lm_file, self.flow_file, self.vocoder_file):
             try:
                 stat = self.source(file).stat()
                 found.append((stat.st_size, stat.st_mtime_ns))
@@ -60,7 +67,7 @@ class Checkpoint:
         return self._open(lambda: Lm(self.config.lm), self.lm_file)
 
     def open_flow(self) -> StoredNetwork[Flow]:
-        return self._open(lambda: Flow(self.config.flow), "flow.pt")
+        return self._open(lambda: Flow(self.config.flow), self.flow_file)
 
     def load_lm(self, device: torch.device, dtype: torch.dtype) -> Lm:
         return self.open_lm().fill(device, lambda _: dtype)
@@ -71,7 +78,7 @@ class Checkpoint:
 
     def load_vocoder(self, device: torch.device, pitch_dtype: torch.dtype) -> Vocoder:
         """Never in 16 bits, whose rounding can be heard. The source's phase integrates every error in F0."""
-        stored = self._open(lambda: Vocoder(self.config.vocoder), "hift.pt")
+        stored = self._open(lambda: Vocoder(self.config.vocoder), self.vocoder_file)
         return stored.fill(device, lambda name: pitch_dtype if name.startswith("pitch") else torch.float32)
 
 
@@ -100,31 +107,51 @@ def local_path(model: str | os.PathLike[str]) -> Path | None:
 
 
 def lm_alone(model: str | os.PathLike[str]) -> Path | None:
-    """The LM's file, where the name means that file, or a folder with `llm.pt` and nothing else of a model."""
+    """The LM's file, where the name means that file, or a folder with it and nothing else of a model."""
     with _looking_for(model):
-        path, files = local_path(model), hub.needed_files("llm.pt")
-        if path and path.is_dir():
-            return path / "llm.pt" if set(files) - set(hub.missing_files(path, files)) == {"llm.pt"} else None
+        if (path := local_path(model)) and path.is_dir():
+            file, *others = needed_files(in_folder(path), "llm")
+            return None if others else path / file
         return path if path and path.is_file() else None
 
 
-def open_checkpoint(model: str | os.PathLike[str]) -> Checkpoint:
-    """`starter`, `cosyvoice3`, `cosyvoice3-rl`, `seeded`, a folder or a hub id. Reads the settings, not the weights."""
-    if model == "seeded":
-        return seeded_checkpoint(ASSETS / "seeded")
-    lm_file = "llm.rl.pt" if model == "cosyvoice3-rl" else "llm.pt"
-    files = hub.needed_files(lm_file)
+def _find(model: str | os.PathLike[str], lm: str | None) -> Path:
     with _looking_for(model) as path:
-        folder = ASSETS / "starter" if model == "starter" else path
-        if model in ("cosyvoice3", "cosyvoice3-rl"):
-            folder = hub.download(hub.COSYVOICE3, files)
-        elif isinstance(model, str) and not folder.exists() and hub.is_hub_id(model):
-            folder = hub.download(model, files)
-        elif not folder.is_dir():
+        name, at, revision = model.partition("@") if isinstance(model, str) else ("", "", "")
+        if model == "starter":
+            return ASSETS / "starter"
+        if isinstance(model, str) and not local_path(model):
+            hub_id = hub.COSYVOICE3 + at + revision if name in ("cosyvoice3", "cosyvoice3-rl") else model
+            if hub.is_hub_id(hub_id):
+                return hub.download(hub_id, lm)
+        if not (path.is_dir() or (lm and path.is_file())):
             raise CheckpointError(
                 f"The model {str(model)!r:.400} is not a folder, a hub id such as {hub.COSYVOICE3}, "
                 "or one of starter, cosyvoice3, cosyvoice3-rl and seeded."
             )
-        if missing := hub.missing_files(folder, files):
+        return path
+
+
+def _open_folder(folder: Path, lm: str | None) -> Checkpoint:
+    with _looking_for(folder):
+        if missing := missing_files(has := in_folder(folder), lm):
             raise CheckpointError(f"The model folder {folder} lacks {', '.join(missing)}.")
-    return Checkpoint(read_config(folder), folder, folder / TEXT_FOLDER, lm_file=lm_file)
+        lm_file, flow_file, vocoder_file = (weights_file(has, stem) for stem in (lm or "llm", "flow", "hift"))
+    return Checkpoint(read_config(folder), folder, folder / TEXT_FOLDER, False, lm_file, flow_file, vocoder_file)
+
+
+def _over_base(lm_file: Path, base: str | os.PathLike[str]) -> Checkpoint:
+    if "llm_decoder.weight" not in read_tensors(lm_file):  # before gigabytes are downloaded for it
+        raise CheckpointError(f"{lm_file} is not CosyVoice3's LM, which is the one file that makes a model alone.")
+    logger.info("%s is an LM alone, so the rest comes from %s. --base-model names another.", lm_file, base)
+    rest = open_checkpoint(base) if base == "seeded" else _open_folder(_find(base, None), None)
+    return replace(rest, lm_file=str(lm_file))
+
+
+def open_checkpoint(model: str | os.PathLike[str], base: str | os.PathLike[str] = "cosyvoice3") -> Checkpoint:
+    """A name, a hub id, a folder, or an LM alone, which takes the rest from `base`. Reads settings, not weights."""
+    if model == "seeded":
+        return seeded_checkpoint(ASSETS / "seeded")
+    is_tuned = isinstance(model, str) and model.partition("@")[0] == "cosyvoice3-rl" and not local_path(model)
+    path = _find(model, lm := "llm.rl" if is_tuned else "llm")
+    return _over_base(lm_file, base) if (lm_file := lm_alone(path)) else _open_folder(path, lm)

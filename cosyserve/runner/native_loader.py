@@ -65,7 +65,7 @@ class NativeLoader:
 
     def load_flow(self, checkpoint: Checkpoint) -> Flow:
         config, random = checkpoint.config.flow, torch.Generator().manual_seed(0)
-        record = Record(self._folder, "flow", checkpoint.source("flow.pt"), config)
+        record = Record(self._folder, "flow", checkpoint.source(checkpoint.flow_file), config)
         stored = checkpoint.open_flow()
         span = LOOKBACK_TOKENS + CHUNK_TOKENS + LOOKAHEAD_TOKENS
         tokens = torch.randint(config.speech_vocabulary, (1, span), generator=random)

@@ -5,6 +5,7 @@ import unicodedata
 
 from cosyserve.errors import InvalidRequestError
 from cosyserve.text.characters import EMOJI, HAN, KANA, LINE, PARAGRAPH
+from cosyserve.text.preamble import Preamble
 
 _HIDDEN = re.compile(
     "[\x00-\x08\x0e-\x1a\x7f-\x84\x86-\x9f\u00ad\u034f\u061c\u180e\u200b\u200e\u200f\u202a-\u202e\u2060-\u206f"
@@ -32,7 +33,7 @@ class Blocks:
     """Gives text whose only white space is the space, LINE and PARAGRAPH, however it was cut into fragments."""
 
     def __init__(self, clean: bool) -> None:
-        self._clean = clean
+        self._clean, self._preamble = clean, Preamble()
         self._previous = " "  # the last character that came in
         self._tail = "  "  # the last two that went out
         self._line = ""  # the start of the last line that went out
@@ -42,8 +43,14 @@ class Blocks:
         self._joined = False  # the last line went on from the one before it
 
     def write(self, fragment: str) -> str:
+        return self._lines(self._preamble.write(self._characters(fragment)))
+
+    def close(self) -> str:
+        return self._lines(self._preamble.close()) + self._end_line().rstrip(LINE + PARAGRAPH)
+
+    def _lines(self, text: str) -> str:
         out = []
-        for part in re.split("(\n)", self._characters(fragment)):
+        for part in re.split("(\n)", text):
             if part == "\n":
                 out.append(self._end_line())
             elif self._head is None:
@@ -53,9 +60,6 @@ class Blocks:
                 if len(self._head) > _MAX_HEAD or not _UNDECIDED.fullmatch(self._head.lstrip()):
                     out.append(self._begin_line(self._head))
         return "".join(out)
-
-    def close(self) -> str:
-        return self._end_line().rstrip(LINE + PARAGRAPH)
 
     def _characters(self, fragment: str) -> str:
         if not isinstance(fragment, str):

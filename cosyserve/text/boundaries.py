@@ -36,22 +36,21 @@ _ENDINGS = (
 _MAX_CHARACTERS_PER_ID = 32  # longer text is surely over the cap, and isn't tokenized to find out
 
 
-def _is_chinese(text: str) -> bool:
-    """Not Japanese, and not another language that quotes a few Han characters."""
-    han = len(re.findall(f"[{HAN}]", text))
-    return han > 0 and han > len(re.findall("[a-zA-Z]+", text)) / 2 and not re.search(f"[{KANA}]", text)
+def _is_wide(text: str) -> bool:
+    """Chinese or Japanese, and not another language that quotes a few of their characters."""
+    return len(re.findall(f"[{HAN}{KANA}]", text)) > len(re.findall("[a-zA-Z]+", text)) / 2
 
 
 def close(text: str) -> str:
     """A segment as the model expects it: on one line, and ending in closing punctuation."""
     text = " ".join(text.split())
-    chinese = _is_chinese(text)
-    if chinese:
+    wide = _is_wide(text)
+    if wide and not re.search(f"[{KANA}]", text):
         text = re.sub(rf"(?<=[{WIDE}]) | (?=[{WIDE}])", "", re.sub("[（）【】]", "", text))
         text = re.sub(rf"(?<=[{HAN}])\.(?![.\w])|(?<=[{HAN}])\.(?=[{HAN}])", "。", text)
     if text.rstrip(CLOSERS + "]").endswith(tuple(STOPS)):
         return text
-    return text.rstrip(COMMAS + " ") + ("。" if chinese else ".")
+    return text.rstrip(COMMAS + " ") + ("。" if wide else ".")
 
 
 def fits(text: str, count_ids: Callable[[str], int], cap: int) -> bool:
@@ -60,6 +59,10 @@ def fits(text: str, count_ids: Callable[[str], int], cap: int) -> bool:
 
 def clause_ends(text: str) -> list[int]:
     return [match.end() for match in re.finditer(_ENDINGS[0], text)]
+
+
+def word_ends(text: str) -> list[int]:
+    return [match.end() for match in re.finditer(rf"{_ENDINGS[1]}|[{HAN}](?=[{HAN}])", text)]
 
 
 def pack(whole: str, count_ids: Callable[[str], int], cap: int, level: int = 0) -> Iterator[str]:

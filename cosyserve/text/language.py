@@ -1,12 +1,15 @@
-"""Which language's words a number should be read in: English, Chinese, or none."""
+"""A text's language, as far as it matters: for reading numbers, and for telling it from a voice's."""
 
 import re
+import unicodedata
+from collections import Counter
 from typing import Literal
 
 from cosyserve.echo import shown
 from cosyserve.errors import InvalidRequestError
 from cosyserve.text.characters import HAN, KANA
 from cosyserve.text.quantities import RAISED, UNIT, VULGAR
+from cosyserve.text.tags import ANY
 
 Language = Literal["en", "zh", "ja", "other"]
 MAX_CODE = 100  # characters
@@ -121,3 +124,18 @@ def guess(context: str, text: str) -> Language | None:
     if language == "zh" and not re.search("[，的了是]", sentence) and _guess(context, 1) == "ja":
         return "ja"  # a Japanese date or heading may have no kana
     return language
+
+
+class Tongue:
+    """What a text's words and letters show of its language. Those that share a script, but for English, look alike."""
+
+    def __init__(self, text: str, given: Language | None = None, context: str = "") -> None:
+        text = re.sub(ANY, " ", text)
+        scripts = Counter(unicodedata.name(letter, "").partition(" ")[0] for letter in text if letter.isalpha())
+        self._script = max(scripts, key=scripts.__getitem__, default="")
+        self._language = given or guess(re.sub(ANY, " ", context) + " ", text)
+
+    def differs_from(self, other: "Tongue") -> bool:
+        if self._language and other._language and {self._language, other._language} != {"other"}:
+            return self._language != other._language
+        return bool(self._script and other._script) and self._script != other._script

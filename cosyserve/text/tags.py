@@ -4,13 +4,16 @@ import functools
 import re
 
 from cosyserve.assets import ASSETS
-from cosyserve.text.characters import HAN
+from cosyserve.text.characters import CLOSERS, HAN, STOPS
 from cosyserve.text.rules import Match, after, before
 
+END_OF_PROMPT = "<|endofprompt|>"
 SOUNDS = (
     r"\[(?:breath|quick_breath|noise|laughter|cough|clucking|accent|hissing|sigh|vocalized-noise|lipsmack|mn)\]"
     r"|</?(?:strong|laughter)>"
 )
+_SPAN = re.compile("<(/?)(strong|laughter)>")
+_EMPTY_SPAN = re.compile(r"<(strong|laughter)> ?</\1>")
 MARKER = r"<\|\w{1,16}\|>"  # stays text, and is no table's cell
 _PHONE = r"\[[a-zA-Zà-ǜ]{1,4}[0-2]?\]"
 PHONES = rf"{_PHONE}(?: ?{_PHONE})*+"
@@ -33,3 +36,39 @@ def pronunciation(match: Match) -> str:
     if _known().issuperset(tags) and (toned or word or neutral):
         return match[0]
     return " " * before(match, "[A-Za-z0-9]") + " ".join(tag[1:-1] for tag in tags)
+
+
+def has_words(text: str) -> bool:
+    """A sound's tag counts as one."""
+    return any(character.isalnum() for character in _SPAN.sub("", text))
+
+
+class Spans:
+    """`<strong>` and `<laughter>` across segments. The model sees one at a time, so each closes and opens its own."""
+
+    def __init__(self) -> None:
+        self._open: dict[str, None] = {}
+
+    def read(self, text: str) -> None:
+        for closes, name in _SPAN.findall(text):
+            if closes:
+                self._open.pop(name, None)
+            else:
+                self._open[name] = None
+
+    @property
+    def opening(self) -> str:
+        return "".join(f"<{name}>" for name in self._open)
+
+    @property
+    def closing(self) -> str:
+        return "".join(f"</{name}>" for name in reversed(self._open))
+
+    def balanced(self, segment: str) -> str:
+        """The next segment, which ends in its punctuation; or nothing, if it has only such tags."""
+        text = self.opening + segment
+        self.read(segment)
+        if not has_words(segment):
+            return ""
+        words = text.rstrip(STOPS + CLOSERS)
+        return _EMPTY_SPAN.sub("", words + self.closing + text[len(words) :]).strip()

@@ -13,8 +13,8 @@ from tokenizers import Tokenizer
 from cosyserve.assets import ASSETS
 from cosyserve.blame import rule_out_library, rule_out_shortage
 from cosyserve.errors import CheckpointError
+from cosyserve.text.tags import END_OF_PROMPT
 
-END_OF_PROMPT = "<|endofprompt|>"
 _PIECES = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
@@ -66,17 +66,19 @@ def _specification(vocabulary: dict[str, int], merges: list[tuple[str, str]], ad
                 {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": False},
             ],
         },
+        "decoder": {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": False},
         "model": {"type": "BPE", "vocab": vocabulary, "merges": merges},
     }
 
 
-def _encoder(specification: dict[str, Any]) -> Callable[..., Any]:
-    """It encodes a special token as the text that spells it."""
+def _coders(specification: dict[str, Any]) -> tuple[Callable[..., Any], Callable[[list[int]], str]]:
+    """The encoder takes a special token as the text that spells it."""
     tokenizer = Tokenizer.from_str(json.dumps(specification))
     if hasattr(tokenizer, "compile"):  # from release 1
-        return partial(tokenizer.compile().encode, encode_special_tokens=True)
+        compiled = tokenizer.compile()
+        return partial(compiled.encode, encode_special_tokens=True), compiled.decode
     tokenizer.encode_special_tokens = True
-    return tokenizer.encode
+    return tokenizer.encode, tokenizer.decode
 
 
 class TextTokenizer:
@@ -87,11 +89,11 @@ class TextTokenizer:
         added = {token: vocabulary[token] if token in vocabulary else next(fresh) for token in tokens}
         self.end_of_prompt, self.size = added[END_OF_PROMPT], max(added.values()) + 1
         try:
-            self._encode = _encoder(_specification(vocabulary, merges, added))
+            self._encode, self.decode = _coders(_specification(vocabulary, merges, added))
         except Exception as error:  # the library has no type of its own
             rule_out_shortage(error, folder)
             sound = {token: number for number, token in enumerate([*BYTE_ALPHABET, "ab"])}
-            rule_out_library(lambda: _encoder(_specification(sound, [("a", "b")], {END_OF_PROMPT: 257})), "tokenizers")
+            rule_out_library(lambda: _coders(_specification(sound, [("a", "b")], {END_OF_PROMPT: 257})), "tokenizers")
             raise CheckpointError(f"vocab.json and merges.txt in {folder} make no tokenizer: {error}") from error
 
     def encode(self, text: str) -> list[int]:

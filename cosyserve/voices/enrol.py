@@ -22,7 +22,7 @@ from cosyserve.blame import rule_out_library, rule_out_shortage
 from cosyserve.errors import CheckpointError, InvalidRequestError
 from cosyserve.models.checkpoint import Checkpoint
 from cosyserve.models.config import FRAMES_PER_TOKEN, SAMPLE_RATE
-from cosyserve.models.hub import SPEAKER_ENCODER_FILE, SPEECH_TOKENIZER_FILE
+from cosyserve.models.files import SPEAKER_ENCODER_FILE, SPEECH_TOKENIZER_FILE
 from cosyserve.models.open_file import OpenFile
 from cosyserve.models.prompt import Prompt
 from cosyserve.threads import on_passing_thread

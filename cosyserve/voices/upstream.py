@@ -17,10 +17,10 @@ from cosyserve.blame import rule_out_library
 from cosyserve.errors import ConfigurationError, InvalidRequestError
 from cosyserve.models.checkpoint import Checkpoint
 from cosyserve.models.config import FRAMES_PER_TOKEN, MEL_BINS, TOKENS_PER_SECOND, ModelConfig
-from cosyserve.models.hub import SPEAKER_ENCODER_FILE, SPEECH_TOKENIZER_FILE
+from cosyserve.models.files import SPEAKER_ENCODER_FILE, SPEECH_TOKENIZER_FILE
 from cosyserve.models.open_file import OpenFile
 from cosyserve.models.prompt import Prompt
-from cosyserve.models.weights import load_plain
+from cosyserve.models.tensor_files import load_plain
 from cosyserve.voices.condition import MAX_SECONDS
 from cosyserve.voices.info import END_OF_PROMPT, MAX_TRANSCRIPT
 
@@ -30,7 +30,7 @@ def fingerprint(checkpoint: Checkpoint) -> str:
 
     A large file is sampled, its end included: that is where a `.pt` file lists a checksum of every tensor.
     """
-    names = [checkpoint.lm_file, "flow.pt", SPEECH_TOKENIZER_FILE, SPEAKER_ENCODER_FILE]
+    names = [checkpoint.lm_file, checkpoint.flow_file, SPEECH_TOKENIZER_FILE, SPEAKER_ENCODER_FILE]
     digest = hashlib.sha256()
     for name in ["tensors.tsv"] if checkpoint.seeded else names:
         digest.update(OpenFile(checkpoint.folder / name).sample())

@@ -15,8 +15,8 @@ from torch import Tensor, nn
 
 from cosyserve.assets import ASSETS
 from cosyserve.models.config import ModelConfig
+from cosyserve.models.files import SPEAKER_ENCODER_FILE, SPEECH_TOKENIZER_FILE
 from cosyserve.models.flow import HEAD_SIZE, Flow
-from cosyserve.models.hub import SPEAKER_ENCODER_FILE, SPEECH_TOKENIZER_FILE
 from cosyserve.models.lm import Lm
 from cosyserve.models.settings import FORMAT, SETTINGS_FILE, TEXT_FOLDER
 from cosyserve.models.tensor_names import Network, parts

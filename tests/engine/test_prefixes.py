@@ -26,7 +26,7 @@ def asking(small, prompt):
     frontend, voice = Frontend(small), Voice(prompt, SAID)
 
     def request(text, mode="whole", shares=True, **how):
-        *groups, end = getattr(frontend.segmenter(voice, **how), mode)(text)
+        *groups, end = getattr(frontend.segmenter(voice, use_transcript=True, **how), mode)(text)
         most = max([0, *(group.max_tokens for group in groups)]) + 12
         segments = [*groups, replace(end, min_tokens=most, max_tokens=most)]
         return Request(

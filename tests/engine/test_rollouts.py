@@ -8,7 +8,7 @@ import torch
 from transformers import Qwen2Config, Qwen2Model
 
 from cosyserve import Engine, GenerationError, InvalidRequestError
-from cosyserve.models.weights import read_tensors
+from cosyserve.models.tensor_files import read_tensors
 from tests.support import LONG, error, is_idle, loop_of, record_calls, wait_until
 
 TEXT = "Your table will be ready in a few minutes."

@@ -16,7 +16,7 @@ import torch
 
 from cosyserve import CheckpointError, Engine, EngineUnavailableError, InvalidRequestError, WeightsMismatchError
 from cosyserve.assets import ASSETS
-from cosyserve.models import weights
+from cosyserve.models import tensor_files
 from cosyserve.models.open_file import OpenFile
 from cosyserve.voices import cache
 from tests.folders import changed_starter
@@ -102,12 +102,12 @@ def test_tensors_are_read_as_torch_reads_them(tmp_path):
     views = {"all": whole, "turned": whole.T, "part": whole[2:5, 1::3], "one": whole[3, 3], "none": whole[:0]}
     views |= {"half": whole.bfloat16(), "spread": whole[1].expand(3, 10), "kept": torch.nn.Parameter(whole + 1)}
     torch.save(views, tmp_path / "views.pt")
-    found = weights.read_tensors(tmp_path / "views.pt")
-    assert isinstance(found, weights.FileTensors)
+    found = tensor_files.read_tensors(tmp_path / "views.pt")
+    assert isinstance(found, tensor_files.FileTensors)
     assert all(torch.equal(found[name], view) for name, view in views.items())
     torch.save(views, tmp_path / "old.pt", _use_new_zipfile_serialization=False)
     with pytest.raises(CheckpointError, match=r"old\.pt"):
-        weights.read_tensors(tmp_path / "old.pt")
+        tensor_files.read_tensors(tmp_path / "old.pt")
 
 
 @pytest.mark.parametrize("kind", ["zipped again", "deflated", "big-endian", "sparse", "meta", "negated"])
@@ -126,7 +126,7 @@ def test_an_unusual_file_is_read_whole(tmp_path, caplog, kind):
         with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED if kind == "deflated" else zipfile.ZIP_STORED) as archive:
             for name, data in records.items():
                 archive.writestr(name, data)
-    found = weights.read_tensors(path)
+    found = tensor_files.read_tensors(path)
     assert found.keys() == plain.keys()
     assert all(torch.equal(found[name], plain[name]) for name in plain)
     assert "read whole" in caplog.text
@@ -157,7 +157,7 @@ def test_an_lm_alone_speaks_as_its_whole_folder_does(own, tmp_path, monkeypatch)
     shutil.copy(folder / "llm.pt", alone)
     with Engine(folder, device="cpu", dtype="float32") as fresh:
         expected, sums = sound(fresh), fresh.check_weights("checksum")
-    opened = record_calls(monkeypatch, weights, "load_plain", lambda path, *_: path.name)
+    opened = record_calls(monkeypatch, tensor_files, "load_plain", lambda path, *_: path.name)
     own.update_weights_from_disk(alone, "1")
     assert opened == ["llm.pt"]
     assert np.array_equal(sound(own), expected)

@@ -54,6 +54,40 @@ def test_marker_control_markers_in_the_text_stay_text(small, frontend, prompt, n
         assert [spelled(small, piece.lm_input) for piece in pieces] == [f"<sos>{SYSTEM}<MARKER>{text}<task>"]
 
 
+@pytest.mark.parametrize("mode", ["whole", "by_sentence", "by_token"])
+@pytest.mark.parametrize("normalize", [False, True])
+def test_marker_what_upstreams_scripts_put_in_front_of_a_text_is_dropped(frontend, voice, mode, normalize):
+    def segments(text):
+        return list(getattr(frontend.segmenter(voice, normalize=normalize), mode)(text))
+
+    for start in (SYSTEM + MARKER, f" {SYSTEM} {MARKER}\n", MARKER, "<|en|>", f"{SYSTEM}{MARKER}<|zh|> "):
+        assert segments(f"{start}Is 2 > 1?") == segments("Is 2 > 1?")
+        assert segments(start) == []
+    for text in (SYSTEM, "You are", f"{SYSTEM} Really.", "Hi <|en|> you.", f"Go.{MARKER}On.", "<|xx|>Hi."):
+        assert re.findall(r"\w+", " ".join(segment.text for segment in segments(text))) == re.findall(r"\w+", text)
+
+
+@pytest.mark.parametrize("mode", ["whole", "by_sentence", "by_token"])
+@pytest.mark.parametrize("end", ["</strong> now.", ". </strong>", ""])
+def test_each_segment_closes_and_opens_its_own_emphasis(small, frontend, prompt, mode, end):
+    opening, closing = (
+        small.config.lm.logits + frontend._tokenizer.encode(tag)[0] for tag in ("<strong>", "</strong>")
+    )
+    text = f"Listen well, all of you. <strong>{'Nobody is to leave this room. ' * 5}Stay{end}"
+    ids = [i for one in getattr(frontend.segmenter(Voice(prompt, None)), mode)(text) for i in one.lm_input]
+    whole = "".join({opening: "{", closing: "}"}.get(i) or spelled(small, [i]) for i in ids)
+    segments = re.findall("<MARKER>(.*?)<task>", whole)
+    assert len(segments) >= 3
+    assert all(re.fullmatch(r"[^{}]*(\{[^{}]*\w[^{}]*\}[^{}]*)?", segment) for segment in segments), segments
+    assert re.findall(r"\w+", " ".join(re.findall(r"\{(.*?)\}", whole))) == re.findall(r"\w+", text)[6:37]
+
+
+@pytest.mark.parametrize("mode", ["whole", "by_sentence", "by_token"])
+def test_katakana_is_closed_with_its_own_full_stop(small, frontend, prompt, mode):
+    ids = [i for one in getattr(frontend.segmenter(Voice(prompt, None)), mode)("ハイ ソウデス") for i in one.lm_input]
+    assert spelled(small, ids).encode("latin-1").decode().endswith("<MARKER>ハイ ソウデス。<task>")
+
+
 @pytest.mark.parametrize(
     "instructions", ["Say 2 fast.", f"{SYSTEM} Say 2 fast.{MARKER}", f"Say 2 fast.{MARKER}", f" Say 2{MARKER}fast.\n"]
 )
@@ -83,7 +117,9 @@ def test_each_kind_of_voice_has_its_layout_and_speaks(small, frontend, loop, tok
 def test_saved_voice_an_instruction_then_none(small, small_engine, monkeypatch):
     monkeypatch.setattr(loop_of(small_engine).scheduler.lm.prefixes, "restore", lambda *_: [])  # feed it all
     steps = record_calls(monkeypatch, loop_of(small_engine).lm, "submit", lambda rows: rows[0])
-    before, told, after = (small_engine.speak("Hi", seed=1, instructions=i) for i in (None, "Whisper.", " "))
+    before, told, after = (
+        small_engine.speak("Hi", seed=1, instructions=i, use_transcript=True) for i in (None, "Whisper.", " ")
+    )
     inputs = [spelled(small, row.ids) for row in steps if row.start == 0]
     assert inputs[1] == f"<sos>{SYSTEM} Whisper.<MARKER>Hi.<task>", "after the marker stands only the text"
     assert inputs[0] == inputs[2]

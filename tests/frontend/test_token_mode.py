@@ -63,7 +63,7 @@ def test_the_lms_input_is_the_layout_as_trained(
     small, loop, segments_of, monkeypatch, prompt_tokens, said, text, first_group
 ):
     prompt, lm = voice(small, prompt_tokens), small.config.lm
-    *groups, end = segments_of(text, Voice(prompt, said))
+    *groups, end = segments_of(text, Voice(prompt, said), use_transcript=True)
     assert (groups[0].max_tokens if groups else None) == first_group
     assert (end.min_tokens, end.max_tokens) == (2 * len(text), 20 * (len(text) + 7))
     most = max([end.min_tokens, *(group.max_tokens for group in groups)]) + 3

@@ -4,7 +4,6 @@ import os
 import shutil
 from dataclasses import replace
 
-import huggingface_hub
 import pytest
 import torch
 
@@ -129,39 +128,6 @@ def test_no_checkpoint_or_yaml_runs_code(folder, tmp_path):
     with pytest.raises(CheckpointError, match=r"cosyvoice3\.yaml"):
         open_checkpoint(folder)
     assert not target.exists()
-
-
-@pytest.mark.parametrize(
-    ("model", "lm_file"), [("cosyvoice3", "llm.pt"), ("cosyvoice3-rl", "llm.rl.pt"), ("a/b", "llm.pt")]
-)
-def test_only_the_needed_files_are_downloaded_and_only_once(folder, monkeypatch, model, lm_file):
-    downloads = []
-
-    def snapshot(repo, allow_patterns):
-        downloads.append((repo, set(allow_patterns)))
-        return folder
-
-    (folder / "llm.pt").rename(folder / lm_file)
-    monkeypatch.setattr(
-        huggingface_hub, "try_to_load_from_cache", lambda _, name: str(folder / name) if downloads else None
-    )
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda *_: None)
-    monkeypatch.setattr(huggingface_hub, "snapshot_download", snapshot)
-    open_checkpoint(model)
-    assert len(open_checkpoint(model).load_lm(CPU, FLOAT).layers) == 4
-    repo = model if "/" in model else "FunAudioLLM/Fun-CosyVoice3-0.5B-2512"
-    assert downloads == [(repo, {lm_file, *FILES[1:], f"{TEXT}/merges.txt"})]
-
-
-def test_a_failed_download_and_an_unknown_name_are_explained(monkeypatch):
-    def refuse(*_):
-        raise OSError("403 Forbidden")
-
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", refuse)
-    with pytest.raises(CheckpointError, match=r"nobody/nothing.*403 Forbidden"):
-        open_checkpoint("nobody/nothing")
-    with pytest.raises(CheckpointError, match="'startr' is not a folder"):
-        open_checkpoint("startr")
 
 
 def test_every_openai_name_resolves_for_every_model():

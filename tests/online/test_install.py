@@ -118,7 +118,9 @@ def test_the_newest_tokenizers_gives_the_ids_that_the_other_tests_check(fresh, t
     code = f"""
 import pathlib, sys
 from cosyserve.text.tokenizer import TextTokenizer
-print(list(map(TextTokenizer(pathlib.Path(sys.argv[1])).encode, {texts!a})))
+tokenizer = TextTokenizer(pathlib.Path(sys.argv[1]))
+assert tokenizer.decode(tokenizer.encode({texts[0]!a})) == {texts[0]!a}
+print(list(map(tokenizer.encode, {texts!a})))
 """
     theirs = subprocess.check_output([fresh.bin / "python", "-c", code, bpe_folder], env=fresh.env, text=True)
     assert json.loads(theirs) == list(map(TextTokenizer(bpe_folder).encode, texts))

@@ -61,7 +61,7 @@ def test_a_capture_that_fails_in_a_change_stops_the_engine_for_good(small, monke
         captures.append(None)
         raise torch.OutOfMemoryError("no room")
 
-    monkeypatch.setattr("cosyserve.frontend.frontend.open_checkpoint", lambda _: small)
+    monkeypatch.setattr("cosyserve.frontend.frontend.open_checkpoint", lambda *_: small)
     monkeypatch.setattr("cosyserve.engine.lifecycle.choose_platform", lambda *_: RECORDING)
     monkeypatch.setattr("cosyserve.engine.lifecycle.choose_limits", lambda *_: replace(FEW, lm_slots=1, wave_batch=1))
     with Engine("seeded", flow_steps=1) as engine:

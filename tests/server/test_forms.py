@@ -92,7 +92,8 @@ def test_cosyvoices_routes(client, engine, monkeypatch, method, route, form, voi
     monkeypatch.setattr(engine, "astream", recording)
     files, clip = ({}, {}) if voice else ({"prompt_wav": CLIP}, {"ref_audio": CLIP})
     response = client.request(method, f"/inference_{route}", data={"tts_text": "Hi."} | form, files=files)
-    assert calls == [(("Hi.", voice), {"sample_rate": 24000} | clip | options)]
+    text = form.get("tts_text", "Hi.").removeprefix(f"{SYSTEM}<|endofprompt|>")
+    assert calls == [((text, voice), {"sample_rate": 24000} | clip | options)]
     assert response.content == pcm_of(engine.stream("Hi.", voice, seed=1, ref_text=options.get("ref_text"), **clip))
 
 

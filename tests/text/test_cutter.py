@@ -81,7 +81,7 @@ def test_a_long_run_of_one_mark_keeps_the_words_around_it(run):
 @pytest.mark.parametrize(
     ("text", "segments"),
     [
-        ("Go. One. Two. Three is far away.", ["Go.", "One. Two.", "Three is far away."]),
+        ("Go. One. Two. Three is far away.", ["Go. One. Two.", "Three is far away."]),
         ("Hello there all. Dr. Lee paid 3.50 now.", ["Hello there all.", "Dr. Lee paid 3.50 now."]),
         ("After the long rain, the river rose fast", ["After the long rain.", "the river rose fast."]),
         ("A title\r\n\r\nThe first\r\nline.", ["A title.", "The first line."]),
@@ -95,13 +95,43 @@ def test_cuts_fall_at_the_most_natural_place(text, segments):
 
 
 def test_the_first_line_is_short_and_each_has_its_source_and_its_pause():
-    text = "When the rain had stopped, we paid **$3** for the ferry. It sank. [sigh] Oh.\n\n## Day 2\nDry"
+    text = "When the rain had stopped, we paid **$3** for the ferry. It sank. [sigh] Oh, what a day that was for us.\n\n## Day 2\nDry"
     assert list(cut_text(text, size, 100)) == [
         SegmentText("When the rain had stopped.", "When the rain had stopped,", "clause"),
         SegmentText("we paid three dollars for the ferry. It sank.", "we paid $3 for the ferry. It sank.", "sentence"),
-        SegmentText("[sigh] Oh.", "Oh.", "paragraph"),
+        SegmentText("[sigh] Oh, what a day that was for us.", "Oh, what a day that was for us.", "paragraph"),
         SegmentText("Day two. Dry.", "Day 2 Dry", "none"),
     ]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (
+            "Sure! When the rain had stopped, we paid for the ferry and left.",
+            [("Sure! When the rain had stopped,", "clause"), ("we paid for the ferry and left.", "none")],
+        ),
+        (
+            "We waited all day long.\n\nOh. When the rain had stopped, we paid for the ferry and left.",
+            [
+                ("We waited all day long.", "paragraph"),
+                ("Oh. When the rain had stopped,", "clause"),
+                ("we paid for the ferry and left.", "none"),
+            ],
+        ),
+        (
+            "We paid for the ferry and left the town on the very first calm day",
+            [("We paid for the ferry and left the town", "none"), ("on the very first calm day", "none")],
+        ),
+        (
+            "Oh. We paid for the ferry and left the town on the first day.",
+            [("Oh.", "sentence"), ("We paid for the ferry and left the town on the first day.", "none")],
+        ),
+    ],
+    ids=["first", "too long together", "a tail", "a whole sentence isn't cut at a word for it"],
+)
+def test_a_short_line_is_joined_or_the_cut_moves(text, expected):
+    assert [(line.source, line.pause_after) for line in cut_text(text, size, 60)] == expected
 
 
 def test_lines_are_made_as_they_are_asked_for():

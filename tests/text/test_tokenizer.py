@@ -42,6 +42,11 @@ def test_the_tokenizer_equals_transformers(bpe_folder, which):
         assert ours.encode(text) == theirs.encode(text)
 
 
+def test_ids_decode_to_their_text(bpe_folder):
+    tokenizer, text = TextTokenizer(bpe_folder), "你好 in the morning, Zoë[breath]"
+    assert tokenizer.decode(tokenizer.encode(text)) == text
+
+
 def test_the_bytes_are_spelt_as_the_library_spells_them():
     assert set(pre_tokenizers.ByteLevel.alphabet()) == BYTE_ALPHABET
 
@@ -73,7 +78,9 @@ def test_merges_cut_off_at_a_line_end_are_noticed(bpe_folder, tmp_path):
         ("你好，", "你好。"),
         ("你 好（啊）\n用 New York 说.", "你好啊用New York说。"),
         ("版本 2.0 很好", "版本2.0很好。"),
-        ("コンニチワ 今日 デス", "コンニチワ 今日 デス."),
+        ("コンニチワ 今日 デス", "コンニチワ 今日 デス。"),
+        ("コンニチワ セカイ、", "コンニチワ セカイ。"),
+        ("We ate the ス in town", "We ate the ス in town."),
     ],
 )
 def test_a_segment_is_closed_as_the_model_expects(text, closed):

@@ -14,7 +14,7 @@ from cosyserve.files import expanded, replacing
 
 logger = logging.getLogger(__name__)
 
-_OPTIONS = ("seed", "instructions", "ref_audio", "ref_text", "language", "normalize", "speed")
+_OPTIONS = ("seed", "instructions", "ref_audio", "ref_text", "language", "normalize", "use_transcript", "speed")
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -28,6 +28,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--ref-text", metavar="TEXT", help="what the clip says")
     add("--instructions", metavar="TEXT", help="how to speak, where the model has that mode")
     add("--no-normalize", dest="normalize", action="store_false", help="leave numbers and markup as they are written")
+    add("--use-transcript", action=argparse.BooleanOptionalAction, help="give the LM the voice's (where it helps)")
     add("--speed", type=float, help="0.25 to 4 (1)")
     add("--sample-rate", type=int, metavar="HZ", help="8000 to 48000 (24000; 8000 for .mulaw and .alaw)")
     add("--seed", type=int, help="the same seed gives the same speech")

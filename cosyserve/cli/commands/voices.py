@@ -31,17 +31,19 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     made["remove"].add_argument("name", help="a name or an id")
     made["import"].add_argument("file", type=Path, help="a spk2info.pt")
     made["import"].add_argument("--model", default="starter", help="the model that the file was made with (starter)")
+    for name in ("add", "import"):
+        made[name].add_argument("--base-model", default="cosyvoice3", help="gives the rest, if --model is an LM alone")
 
 
 def run(args: argparse.Namespace) -> None:
     args.action(args)
 
 
-def _library(model: str) -> "VoiceLibrary":
+def _library(args: argparse.Namespace) -> "VoiceLibrary":
     from cosyserve.models.checkpoint import open_checkpoint
     from cosyserve.voices.library import VoiceLibrary
 
-    return VoiceLibrary(open_checkpoint(model))
+    return VoiceLibrary(open_checkpoint(args.model, args.base_model))
 
 
 def _report(infos: Sequence[VoiceInfo]) -> None:
@@ -56,12 +58,12 @@ def _add(args: argparse.Namespace) -> None:
     from cosyserve.audio.decode import read_clip
 
     data = read_clip(args.clip)
-    _report([_library(args.model).add(args.name, data, args.transcript, args.consent)])
+    _report([_library(args).add(args.name, data, args.transcript, args.consent)])
 
 
 def _import(args: argparse.Namespace) -> None:
     """Store the voices of CosyVoice's spk2info.pt, for one model."""
-    _report(_library(args.model).import_upstream(args.file))
+    _report(_library(args).import_upstream(args.file))
 
 
 def _list(args: argparse.Namespace) -> None:

@@ -1,6 +1,5 @@
 """The form routes of CosyVoice's own server. They answer with 16-bit PCM at 24 kHz."""
 
-import re
 from typing import Annotated, Any
 
 from fastapi import APIRouter, File, Form, Response, UploadFile
@@ -30,9 +29,8 @@ def routes(engine: BaseEngine, _settings: ServerSettings) -> APIRouter:
     router = APIRouter(tags=["CosyVoice's server"], default_response_class=Response, route_class=AdmittedRoute)
 
     def answer(ticket: Ticket, text: str, voice: str | None = None, instruction: str = "", **options: Any) -> Response:
-        # Upstream has its callers write the model's prompt themselves. Here the engine does, so that part comes off.
+        # Upstream's callers may write an instruction in front of the text.
         prefix, _, text = text.rpartition(MARKER)
-        text = re.sub(r"^<\|(zh|en|ja|jp|yue|ko)\|>", "", text)  # older models' language tags
         instruction = (instruction or prefix).replace(MARKER, "").strip().removeprefix(SYSTEM).strip()
         options = engine_options("pcm", instructions=instruction, **options)
         return AudioResponse(

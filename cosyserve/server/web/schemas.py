@@ -19,8 +19,9 @@ class SpeechFields(BaseModel):
     """What every protocol passes to the engine under the same name. The engine checks the ranges."""
 
     instructions: str | None = Field(None, description="How to speak, where the model has that mode. Keep it short.")
-    language: str | None = Field(None, description="The language that numbers are read in; by default it is guessed.")
+    language: str | None = Field(None, description="The text's language, such as en or zh; by default it is guessed.")
     normalize: bool | None = Field(None, description="false passes the text on as it is.")
+    use_transcript: bool | None = Field(None, description="Whether the LM gets the voice's; by default where it helps.")
     speed: float | None = Field(None, description="From 0.25 to 4. The pitch is kept.")
     sample_rate: int | None = Field(None, strict=False, description=RATES)
     seed: int | None = Field(None, description="Random by default.")
