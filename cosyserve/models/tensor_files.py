@@ -1,5 +1,6 @@
 """Reading a `.pt` or safetensors file as plain tensors."""
 
+import contextlib
 import json
 import logging
 import operator
@@ -71,8 +72,14 @@ class FileTensors(Mapping[str, Tensor]):
 def _raw_records(file: BinaryIO) -> set[tuple[int, int]]:
     """The start and size of each of the archive's records that this machine can take as it lies."""
     found = set()
+    if file.read(1) == pickle.PROTO:  # torch's format before 1.6, which is no archive
+        return set()
     with zipfile.ZipFile(file) as archive:
-        for record in archive.infolist():
+        records = sorted(archive.infolist(), key=lambda record: record.header_offset)
+        numbers = [int(match[1]) for record in records if (match := re.search(r"/data/(\d+)$", record.filename))]
+        if numbers != sorted(numbers):  # torch would take one for another of its size
+            return set()
+        for record in records:
             if record.filename.endswith("/byteorder") and archive.read(record) != sys.byteorder.encode():
                 return set()
             if record.compress_type == zipfile.ZIP_STORED:
@@ -87,6 +94,10 @@ def _lies_raw(tensor: Tensor, records: set[tuple[int, int]]) -> bool:
     if tensor.layout != torch.strided or tensor.is_neg():
         return False
     return (tensor.untyped_storage()._checkpoint_offset, tensor.untyped_storage().nbytes()) in records
+
+
+def _has_plain_values(tensor: Tensor) -> bool:
+    return tensor.layout == torch.strided and not (tensor.is_meta or tensor.is_quantized or tensor.is_nested)
 
 
 def _place(like: Tensor) -> Place:
@@ -131,9 +142,10 @@ def read_tensors(path: Path) -> Mapping[str, Tensor]:
         if path.suffix.lower() == SAFETENSORS:
             return FileTensors(opened, _safetensors(opened))
         if records := _raw_records(opened.file):  # or even on the meta device, torch would swap bytes, and crash
-            on_meta = _state_dict(opened, "meta")
-            if all(_lies_raw(tensor, records) for tensor in on_meta.values()):
-                return FileTensors(opened, {name: _place(like) for name, like in on_meta.items()})
+            with contextlib.suppress(RuntimeError):  # a quantised or nested tensor; damage fails again below
+                on_meta = _state_dict(opened, "meta")
+                if all(_lies_raw(tensor, records) for tensor in on_meta.values()):
+                    return FileTensors(opened, {name: _place(like) for name, like in on_meta.items()})
         whole = _state_dict(opened, "cpu")
     except (CheckpointError, ConfigurationError):
         raise
@@ -148,4 +160,4 @@ def read_tensors(path: Path) -> Mapping[str, Tensor]:
             f"{path} can't be read; it may be cut off, or a Git LFS pointer. Download it again. ({error})"
         ) from error
     logger.warning("%s isn't as torch.save writes plain tensors, so it is read whole, which takes more memory.", path)
-    return {name: tensor for name, tensor in whole.items() if tensor.layout == torch.strided and not tensor.is_meta}
+    return {name: tensor for name, tensor in whole.items() if _has_plain_values(tensor)}

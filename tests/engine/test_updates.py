@@ -105,19 +105,27 @@ def test_tensors_are_read_as_torch_reads_them(tmp_path):
     found = tensor_files.read_tensors(tmp_path / "views.pt")
     assert isinstance(found, tensor_files.FileTensors)
     assert all(torch.equal(found[name], view) for name, view in views.items())
-    torch.save(views, tmp_path / "old.pt", _use_new_zipfile_serialization=False)
-    with pytest.raises(CheckpointError, match=r"old\.pt"):
-        tensor_files.read_tensors(tmp_path / "old.pt")
 
 
-@pytest.mark.parametrize("kind", ["zipped again", "deflated", "big-endian", "sparse", "meta", "negated"])
+@pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning", "ignore::DeprecationWarning")
+@pytest.mark.parametrize(
+    "kind", ["zipped again", "deflated", "big-endian", "reordered", "old", "sparse", "meta", "negated", "nested"]
+)
 def test_an_unusual_file_is_read_whole(tmp_path, caplog, kind):
-    plain, path = {"a": torch.arange(60.0), "b": torch.rand(7, 3)}, tmp_path / "odd.pt"
+    plain, path = {"a": torch.arange(60.0), "b": torch.rand(7, 3), "c": torch.rand(7, 3)}, tmp_path / "odd.pt"
     extra = {"sparse": torch.eye(3).to_sparse(), "meta": torch.ones(3, device="meta")}.get(kind, 0)
-    torch.save(plain | {"unused": extra} | ({"b": torch._neg_view(-plain["b"])} if kind == "negated" else {}), path)
-    if kind in ("zipped again", "deflated", "big-endian"):
+    extra = torch.nested.nested_tensor([torch.rand(2), torch.rand(3)]) if kind == "nested" else extra
+    stored = plain | {"unused": extra} | ({"b": torch._neg_view(-plain["b"])} if kind == "negated" else {})
+    torch.save(stored, path, _use_new_zipfile_serialization=kind != "old")
+    if kind in ("zipped again", "deflated", "big-endian", "reordered"):
         with zipfile.ZipFile(path) as archive:
             records = {name: archive.read(name) for name in archive.namelist()}
+    if kind == "reordered":
+        writer, swap = torch._C.PyTorchFileWriter(str(path)), {"odd/data/1": "odd/data/2", "odd/data/2": "odd/data/1"}
+        for name in (swap.get(name, name) for name in records if not name.endswith(("/version", "serialization_id"))):
+            writer.write_record(name.removeprefix("odd/"), records[name], len(records[name]))
+        writer.write_end_of_file()
+    elif kind in ("zipped again", "deflated", "big-endian"):
         if kind == "big-endian":
             records |= {
                 n: np.frombuffer(data, "f4").byteswap().tobytes() for n, data in records.items() if "/data/" in n
