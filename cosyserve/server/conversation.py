@@ -252,12 +252,13 @@ class Conversation:
             deadline = time.monotonic() + self._settings.stall_timeout
             while self._engine.changing and not self._engine.winding_down and time.monotonic() < deadline:
                 await asyncio.sleep(LOOK_SECONDS)  # after an update or a pause, the conversation goes on
-            with self._engine.admit() as ticket:
-                try:
+            waited_in_vain = time.monotonic() >= deadline
+            try:
+                with self._engine.admit() as ticket:
                     return await self._speak_admitted(turn, ticket)
-                except EngineUnavailableError:  # a drain began just after it was admitted
-                    if turn.heard or not tries_left:
-                        raise
+            except EngineUnavailableError:  # a drain may have begun just now
+                if turn.heard or waited_in_vain or not tries_left:
+                    raise
         return None
 
     async def _speak_admitted(self, turn: _Turn, ticket: Ticket) -> None:

@@ -150,19 +150,24 @@ def test_an_update_speaks_an_open_turn_and_the_conversation_goes_on(client, own)
     assert not codes
 
 
-def test_a_turn_that_a_pause_overtakes_is_spoken_after_it(client, own, monkeypatch):
-    prepare, pauses = own.frontend.speech_request, [own.pause_generation]
+@pytest.mark.parametrize("stage", ["admit", "speech_request"])
+def test_a_turn_that_a_pause_overtakes_is_spoken_after_it(client, own, monkeypatch, stage):
+    owner = own if stage == "admit" else own.frontend
+    prepare, pauses, passed = getattr(owner, stage), [own.pause_generation], []
 
     def overtaken(*arguments, **options):
         if pauses:
             pauses.pop()()
-        return prepare(*arguments, **options)
+        try:
+            return prepare(*arguments, **options)
+        finally:
+            passed.append(stage)
 
     with websocket(client, "seed=1") as socket:
-        monkeypatch.setattr(own.frontend, "speech_request", overtaken)
+        monkeypatch.setattr(owner, stage, overtaken)
         for message in ({"type": "Speak", "text": TEXT}, {"type": "Flush"}):
             socket.send(json.dumps(message))
-        wait_until(lambda: own.lifecycle.paused and not own.stats()[0].requests)
+        wait_until(lambda: passed and own.lifecycle.paused and not own.stats()[0].requests)
         post(client, "/continue_generation")
         audio, _ = until(socket, "Flushed")
     assert same_sound(audio, pcm_of([own.speak(TEXT, seed=1)]))
