@@ -107,13 +107,15 @@ def _check_takes(takes: list[Take], expected: list[Expected], aborted: bool, con
 def _check_not_starved(client: Client, clients: Sequence[Client]) -> None:
     """Once it is out of patience, few newcomers are served before it. Time spent on its own text doesn't count."""
     script = client.script
-    if client.ended_at < client.came_at + PATIENCE or script.text_delay:
+    if client.ended_at < client.came_at + PATIENCE:
         return
     since, played = client.came_at + script.upload, 0.0
     served = [*client.arrivals, (client.ended_at, 0.0)]
     if script.stall or script.request.rollout:  # what comes after their start isn't seen as it is made
         served = [(client.began_at if client.began_at >= 0 else client.ended_at, 0.0)]
     for until, seconds in served:
+        if script.text_delay:  # its clock stands while it awaits text, which may be until the latest came
+            since = max([since, *(made for made in client.text.made_at if made <= until)]) + script.text_delay
         if until > (late := since + played + PATIENCE):
             passed = sum(
                 late < other.came_at and other.ended_at < until and other.began_at >= 0 and bool(other.arrivals)

@@ -56,6 +56,7 @@ class ScriptedText(Producer[Segment]):
     def __init__(self, script: Script, clock: Clock) -> None:
         self._script, self._clock, self._parts = script, clock, iter(script.later or ())
         self._allowed, self._making, self._stopped = 0, False, False
+        self.made_at: list[float] = []
 
     def start(self, give: Callable[[Segment | None], None], fail: Callable[[BaseException], None]) -> None:
         self._give, self._fail = give, fail
@@ -70,6 +71,7 @@ class ScriptedText(Producer[Segment]):
         self._stopped = True
 
     def _made(self) -> None:
+        self.made_at.append(self._clock.now)
         if part := next(self._parts, None):
             self._give(part)
             self._making = False
@@ -102,6 +104,7 @@ class Client:
         self.worker: Worker | None = None
         self.active: ActiveRequest | None = None
         self.arrivals: list[tuple[float, float]] = []  # when each chunk was queued for it, and for how long it plays
+        self.text = ScriptedText(script, engine.clock)
         self.last_items = 0  # errors and last chunks that were queued for it
         self.items_after_last = 0
         self.tokens: list[int] = []
@@ -129,7 +132,7 @@ class Client:
             return
         worker, request = self._engine.worker, self.script.request
         if self.script.later is not None:
-            request = replace(request, producer=ScriptedText(self.script, self._clock))
+            request = replace(request, producer=self.text)
         active = (ActiveRollout if request.rollout else ActiveRequest)(request, self._begin, worker.inbox.append)
         active.audio = WatchedQueue(partial(worker.inbox.append, active.state.resume), self._arrive)
         self.worker, self.active, worker.readers[active] = worker, active, None

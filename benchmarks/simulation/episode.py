@@ -17,6 +17,7 @@ from cosyserve.models.config import SAMPLE_RATE
 
 REQUESTS = 200  # that reach the loop in an episode; those that are refused come on top
 MOST_CALLS = 20 * REQUESTS
+SIEGE_EVERY = 6  # episodes: overload for many minutes, in which a kind of request could starve
 
 
 class EpisodeError(Exception):
@@ -29,11 +30,12 @@ class Episode:
         rng = self._rng
         nan, failed_step, late_result = (rng.choice((0, 0.002, 0.02)) for _ in range(3))
         self.faults = Faults(rng, nan, failed_step, late_result)
-        self.engine = SimulatedEngine(setup := random_setup(rng), self.faults)
+        siege = seed % SIEGE_EVERY == 0
+        self.engine = SimulatedEngine(setup := random_setup(rng, siege), self.faults)
         self._moment = 8 * setup.times.lm + 2 * (setup.times.wave + setup.times.wave_row)
-        self._mix, self._load = Mix(rng, self._moment), rng.choice((0.5, 1.5, 3, 8))
+        self._mix, self._load = Mix(rng, self._moment, siege), 8 if siege else rng.choice((0.5, 1.5, 3, 8))
         self._burst, self._meddling = rng.choice((0, 0.5, 0.9)), rng.choice((0, 0.03, 0.15))
-        self._crowd = rng.choice((4, 8, 8, 16, 40))  # the most clients at once
+        self._crowd = 40 if siege else rng.choice((4, 8, 8, 16, 40))  # the most clients at once
         self.clients: list[Client] = []
         self._open = self._submitted = 0
         self._refused: list[tuple[str, Script]] = []  # and to be sent again

@@ -20,15 +20,16 @@ KINDS = ("sentence", "sentences", "by sentence", "by token", "conversion", "full
 ODDS = (8, 3, 2, 2, 3, 1, 1, 0.2)
 
 
-def random_setup(rng: random.Random) -> Setup:
+def random_setup(rng: random.Random, siege: bool) -> Setup:
     size, tiny = rng.choice((2, 4, 8, 32)), rng.random() < 0.6
     positions = rng.randint(24, 80) if tiny and rng.random() < 0.7 else 512
     slots = rng.choice((1, 2, 3, 4, 6, 8)) if tiny else rng.choice((8, 16))
+    slots = min(slots, 2) if siege else slots
     pages = rng.randint(3, 7) if tiny and rng.random() < 0.7 else 64
     limits = Limits(
         slots, -(-positions // size), size, slots + rng.choice((4, 32, 256)), pages, rng.choice((1, 2, 4, 8))
     )
-    step = rng.choice((0.001, 0.004, 0.01, 0.03, 0.5))  # from a GPU to a machine that can't keep up
+    step = 0.5 if siege else rng.choice((0.001, 0.004, 0.01, 0.03, 0.5))  # from a GPU to one that can't keep up
     wave = step * rng.choice((0.3, 3, 10))
     times = StepTimes(step, step * rng.choice((0.004, 0.1)), wave, wave * rng.choice((0.1, 1)), rng.random() < 0.6)
     max_wait = rng.choice((None, None, None, 200 * step))
@@ -36,9 +37,9 @@ def random_setup(rng: random.Random) -> Setup:
 
 
 class Mix:
-    def __init__(self, rng: random.Random, moment: float) -> None:
-        """A short request alone takes about a `moment`."""
-        self._rng, self._moment = rng, moment
+    def __init__(self, rng: random.Random, moment: float, siege: bool) -> None:
+        """A short request alone takes about a `moment`. In a siege, nearly all are of the most urgent kind."""
+        self._rng, self._moment, self._urgent = rng, moment, 0.85 * siege
         self.voices = [self._voice() for _ in range(rng.randint(1, 4))]
         self._odds = [odds * rng.choice((0.1, 1, 1, 4)) for odds in ODDS]
         self._live, self._one_off, self._rude = rng.choice((0.2, 0.7, 1)), rng.random() / 3, rng.choice((0, 0.05, 0.2))
@@ -72,12 +73,15 @@ class Mix:
         rng = self._rng
         (kind,) = rng.choices(KINDS, self._odds)
         prompt, prefix = self._voice() if rng.random() < self._one_off else rng.choice(self.voices)
+        sampling = SamplingParams(rng.getrandbits(32), 1.0, 0.8, 25, 10, 0.1)
+        if rng.random() < self._urgent:
+            return "sentence", Script(Request([self._sentence(prefix)], prompt, sampling))
         live = kind not in ("full attention", "rollout") and rng.random() < self._live
         known, later = self._segments(kind, prefix)
         request = Request(
             known,
             prompt,
-            SamplingParams(rng.getrandbits(32), 1.0, 0.8, 25, 10, 0.1),
+            sampling,
             live,
             full_attention=kind == "full attention",
             rollout=kind == "rollout",

@@ -1,5 +1,6 @@
 """A few thousand requests under faults, and that the simulator would notice if something were wrong."""
 
+import functools
 import json
 import os
 import subprocess
@@ -8,14 +9,14 @@ from collections import Counter
 
 import pytest
 
-from benchmarks.simulation.episode import Episode, EpisodeError
+from benchmarks.simulation.episode import SIEGE_EVERY, Episode, EpisodeError
 from benchmarks.simulation.mix import KINDS
 from cosyserve.engine.loop import Loop
 from cosyserve.scheduler.lm import LmPlanner
 from cosyserve.scheduler.prefixes import KeptPrefixes
 from cosyserve.scheduler.scheduler import Scheduler
 from cosyserve.scheduler.wave import WavePlanner
-from tests.support import ROOT
+from tests.support import ROOT, record_calls
 
 EPISODES = 30
 
@@ -118,6 +119,25 @@ def test_a_planted_bug_is_caught_and_its_seed_fails_again_in_the_same_way(monkey
     with pytest.raises(EpisodeError) as again:
         Episode(int(str(first.value).rpartition("--replay ")[2])).run()
     assert str(again.value) == str(first.value)
+
+
+@pytest.mark.parametrize(
+    "is_starved",
+    [
+        lambda request: not request.live and not request.rollout,
+        lambda request: request.rollout,
+        lambda request: request.shaper.speed != 1,
+        lambda request: request.producer and not request.segments,
+    ],
+    ids=["whole files", "rollouts", "other speeds", "streamed text"],
+)
+def test_it_is_noticed_if_one_kind_of_request_starves(monkeypatch, is_starved):
+    added, slack = record_calls(monkeypatch, Loop, "add", lambda _, active: active), Scheduler.slack
+    starved = functools.cache(lambda state: any(one.state is state and is_starved(one.request) for one in added))
+    monkeypatch.setattr(Scheduler, "slack", staticmethod(lambda state, now: slack(state, now) + 1e9 * starved(state)))
+    with pytest.raises(EpisodeError, match="starved"):
+        for seed in range(0, EPISODES, SIEGE_EVERY):
+            Episode(seed).run()
 
 
 def history(seeds):
