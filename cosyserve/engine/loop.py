@@ -63,6 +63,7 @@ class Loop:
         """A request's next segment or instalment of one, or None after its last."""
         if request.over:
             return
+        request.state.tokens_to_come = segment.tokens_after if segment else 0
         if segment is None:
             request.has_all_segments = True
             self.scheduler.delivered(request.state, self._deliver(request))

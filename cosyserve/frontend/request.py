@@ -28,6 +28,7 @@ class Segment:
     text: str = ""  # the segment's, and the number of its ids
     text_tokens: int = 0
     prefix: int = 0  # leading positions of a segment's input that don't depend on its text
+    tokens_after: int | None = field(default=None, compare=False)  # expected of the later segments, if that is known
 
     @property
     def expected_tokens(self) -> int:

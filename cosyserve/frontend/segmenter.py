@@ -2,7 +2,7 @@
 
 import bisect
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from cosyserve.errors import InvalidRequestError
 from cosyserve.frontend.layout import PAUSES, Layout
@@ -16,6 +16,7 @@ from cosyserve.text.streamed import StreamCutter, WordWriter
 from cosyserve.text.tags import Spans
 
 MIN_IDS = 12
+_FEWEST_CHARACTERS = 8  # that a segment is taken to stand for; its text leaves out tags and markup
 UNCUT = 1 << 20  # a cap at which only paragraphs end a segment
 MOST_SHORTENING = 3  # under load; any shorter, and most sentences would be cut in the middle
 
@@ -41,10 +42,12 @@ class Segmenter:
     normalize: bool
 
     def whole(self, text: str) -> Iterator[Segment]:
-        fewest = self.layout.fewest_ids
-        return self._segments(
+        fewest, tokens, read = self.layout.fewest_ids, 0, 0
+        for segment in self._segments(
             cut_text(text, self._count, self.max_ids, fewest=fewest, language=self.language, normalize=self.normalize)
-        )
+        ):
+            tokens, read = tokens + segment.expected_tokens, read + max(len(segment.text) + 1, _FEWEST_CHARACTERS)
+            yield replace(segment, tokens_after=tokens * max(0, len(text) - read) // read)
 
     def in_one(self, text: str) -> Segment:
         """A whole text that isn't cut."""

@@ -42,7 +42,7 @@ class Forecast:
         self._limits, self._pace = limits, pace
         self._speeds: dict[int, Ratio] = {}  # chunks a second, by the bit length of how many segments are under way
         self._lengths = Ratio(SEGMENTS_REMEMBERED)  # tokens that segments took, over those that were expected
-        self._usual = Ratio(SEGMENTS_REMEMBERED)  # chunks a segment
+        self._usual = Ratio(8 * SEGMENTS_REMEMBERED)  # chunks a request
         self._began = self._latest = -math.inf  # when the latest step began, and ended
 
     def add_step(self, plan: LmPlan | WavePlan, now: float, under_way: int) -> None:
@@ -57,7 +57,9 @@ class Forecast:
 
     def add_segment(self, segment: SegmentState) -> None:
         """It has been spoken to its end."""
-        self._usual.add(segment.own_chunks(segment.spoken), 1)
+        chunks, request = segment.own_chunks(segment.spoken), segment.request
+        self._usual.add(chunks, not request.chunks_made)
+        request.chunks_made += chunks
         if segment.inputs:
             self._lengths.add(segment.spoken, segment.expected_tokens)
 
@@ -68,11 +70,13 @@ class Forecast:
         return segment.own_chunks(tokens)
 
     def _left(self, request: RequestState) -> float:
-        """Of the segments that it has so far."""
-        return sum(
-            self._size(segment) - (segment.chunks_done if request.voiced else segment.sampled / CHUNK_TOKENS)
-            for segment in list(request.segments)
-        )
+        """Text that is still being written is taken to make a request of the usual length."""
+        segments, to_come = list(request.segments), request.tokens_to_come
+        done = sum(segment.chunks_done if request.voiced else segment.sampled / CHUNK_TOKENS for segment in segments)
+        known = sum(map(self._size, segments))
+        if to_come is None:
+            return max(known, self._usual.value - request.chunks_made) - done
+        return known - done + self._lengths.value * to_come / CHUNK_TOKENS
 
     def _room(self, requests: list[RequestState], size: float) -> int:
         """For how many of these there would be memory and time at once."""

@@ -120,12 +120,14 @@ class Pace:
     def holds_back(self, work: WaveWork) -> bool:
         """A first chunk plays for half a second, and in a crowd a round takes longer. So it leaves with the second.
 
+        A fast listener may play it in less than a round even alone.
         A request that has had to queue also waits for its third: the device is full, and any stall would be heard.
         """
         segment, request = work.segment, work.segment.request
         queued = request.asked_at is not None and request.served_at > request.asked_at + QUEUED_SECONDS
         early = request.live and request.dry_at is None and segment.chunks_done <= queued
-        return self._crowded and early and not (work.last or segment.awaits_text)
+        too_fast = max(1, self._top_speed * SHORT_ROUND_SECONDS / TOO_SLOW) < request.speed < self._top_speed
+        return (self._crowded or too_fast) and early and not (work.last or segment.awaits_text)
 
     def can_start(self, request: RequestState, heard: Collection[RequestState]) -> bool:
         """In a crowd, not while anyone is falling behind, whatever the estimate says."""

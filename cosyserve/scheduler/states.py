@@ -65,6 +65,8 @@ class RequestState:
     rollout: bool = False  # its segments all have the same input
     voiced: bool = True  # False where it wants only tokens
     segments: deque["SegmentState"] = field(default_factory=deque)  # the unfinished ones
+    tokens_to_come: int | None = None  # expected of the segments that it doesn't have yet; None if nobody can tell
+    chunks_made: int = 0  # of its finished segments
     paused: bool = False  # its client isn't reading
     begun: bool = False  # it has left the queue
     asked_at: float | None = None  # when it first had text

@@ -137,6 +137,13 @@ def test_long_text_reaches_the_lm_whole_and_under_the_checkpoints_cap(small, fro
     assert " ".join(segment.rstrip(".,") for segment in segments) == text
 
 
+@pytest.mark.parametrize("sentence", ["The train is late again. ", "It costs **$3.50** now. ", "我们明天再见吧。"])
+def test_each_segment_of_a_whole_text_tells_about_how_much_is_still_to_come(frontend, prompt, sentence):
+    pieces = segments_of(frontend, sentence * 60, Voice(prompt, None))
+    for index in (0, 2, 20):
+        assert 0.7 < pieces[index].tokens_after / sum(piece.expected_tokens for piece in pieces[index + 1 :]) < 1.4
+
+
 def test_a_small_cache_gets_segments_that_fit_it(frontend, prompt):
     pieces = segments_of(frontend, "Some more words. " * 9 + "word " * 50, Voice(prompt, None), 9)
     assert max(piece.expected_tokens for piece in pieces) + len(prompt.tokens) in range(8 * 25 - 35, 9 * 25 + 1)

@@ -43,6 +43,16 @@ def test_faster_listeners_do_not_run_dry_in_a_crowd_as_they_would_if_paced_at_sp
     assert crowded(speeds).figures()["simulated_underruns"] > 0
 
 
+@pytest.mark.parametrize("speed", [2.5, 3, 4])
+@pytest.mark.parametrize("clients", [1, 32])
+def test_a_speed_that_the_device_can_only_just_feed_does_not_run_dry(speed, clients):
+    load = warm(speeds=(speed,))
+    load.closed(clients)
+    load.engine.run(25)
+    figures = load.figures()
+    assert (figures["simulated_underruns"], figures["simulated_served"] > 10) == (0, True)
+
+
 def test_more_slow_listeners_are_started_at_once():
     usual, slow = (crowded((speed,)).figures() for speed in (1, 0.5))
     assert slow["simulated_underruns"] == 0
@@ -82,6 +92,22 @@ def test_a_limit_on_waiting_is_kept_at_three_times_capacity_and_costs_no_through
     assert limit / 2 < statistics.median(waits_of(limited)) < limit
     assert max(waits_of(limited)) < 1.5 * limit
     assert after["simulated_audio_s_per_s"] > 0.95 * before["simulated_audio_s_per_s"]
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_a_limit_on_waiting_is_kept_where_texts_are_long(streamed):
+    engine, clients = warm(max_wait=15).engine, []
+    first, *later = (
+        Segment(tuple(range(20)), 125, 125, tokens_after=None if streamed else 125 * left) for left in range(15)[::-1]
+    )
+    script = Script(Request([first], prompt_of(()), sampling()), later)
+    for number in range(150):
+        engine.clock.after(2 * number, lambda: clients.append(Client(engine, script)))
+    engine.run()
+    learned = clients[60:] if streamed else clients  # once some have ended, and shown how long they are
+    waits = [client.began_at - client.came_at for client in learned if client.began_at >= 0]
+    assert len(waits) > 25
+    assert 15 / 2 < max(waits) < 1.5 * 15
 
 
 def test_a_burst_at_an_idle_engine_is_cut_to_what_can_begin_in_time():

@@ -95,7 +95,8 @@ def test_cuts_fall_at_the_most_natural_place(text, segments):
 
 
 def test_the_first_line_is_short_and_each_has_its_source_and_its_pause():
-    text = "When the rain had stopped, we paid **$3** for the ferry. It sank. [sigh] Oh, what a day that was for us.\n\n## Day 2\nDry"
+    text = "When the rain had stopped, we paid **$3** for the ferry. It sank. "
+    text += "[sigh] Oh, what a day that was for us.\n\n## Day 2\nDry"
     assert list(cut_text(text, size, 100)) == [
         SegmentText("When the rain had stopped.", "When the rain had stopped,", "clause"),
         SegmentText("we paid three dollars for the ferry. It sank.", "we paid $3 for the ferry. It sank.", "sentence"),
