@@ -42,6 +42,8 @@ class Speech:
     # "length" if the model ran into its limit in any segment. None in every chunk of a stream but the last.
     finish_reason: FinishReason | None = None
     segments: list[SpokenSegment] = field(default_factory=list, repr=False)  # those that end in it
+    seed: int | None = None  # with the same text and options, it gives this speech again; None if nothing was sampled
+    skipped: list[str] = field(default_factory=list)  # parts of the text that the model can't speak
 
     @property
     def duration(self) -> float:
@@ -77,4 +79,5 @@ def join(chunks: Sequence[Speech]) -> Speech:
     tokens = [token for chunk in chunks for token in chunk.tokens]
     segments = [segment for chunk in chunks for segment in chunk.segments]
     samples = np.concatenate([chunk.samples for chunk in chunks])
-    return Speech(samples, chunks[0].sample_rate, tokens, chunks[-1].finish_reason, segments)
+    skipped, last = [part for chunk in chunks for part in chunk.skipped], chunks[-1]
+    return Speech(samples, chunks[0].sample_rate, tokens, last.finish_reason, segments, last.seed, skipped)

@@ -17,6 +17,7 @@ class Take:
     text_ids: list[int] = field(repr=False)
     prompt_tokens: list[int] = field(repr=False)
     weight_version: str
+    seed: int | None = None  # the rollout's
 
 
 @dataclass(frozen=True, eq=False)

@@ -42,6 +42,7 @@ class ActiveRequest:
         self._start: int | None = None  # the sample at which the first of `_segments` began to be heard
         self._silence: int | None = None  # tokens of it that the last segment ended in
         self._finish_reason: FinishReason = "stop"
+        self._told: Segment | None = None  # the last whose skipped text was delivered
 
     @property
     def awaiting_text(self) -> ActiveSegment | None:
@@ -76,6 +77,8 @@ class ActiveRequest:
                 pause = self._pause_before(active)
                 chunk, self._start = join([pause, chunk]), self._samples + len(pause.samples)
             self._samples += len(chunk.samples)
+            if active.segment.skipped and active.segment is not self._told:
+                chunk, self._told = replace(chunk, skipped=list(active.segment.skipped)), active.segment
             if chunk.finish_reason:
                 chunk = replace(chunk, segments=self._end(active, self._start))
             self._put(chunk)
@@ -111,7 +114,8 @@ class ActiveRequest:
 
     def _put(self, chunk: Speech) -> None:
         self.over = self.has_all_segments and not self._segments
-        self.state.paused = self.audio.put(replace(chunk, finish_reason=self._finish_reason if self.over else None))
+        reason = self._finish_reason if self.over else None
+        self.state.paused = self.audio.put(replace(chunk, finish_reason=reason, seed=self.request.seed))
 
 
 class AudioQueue:

@@ -1,5 +1,7 @@
 """A rollout while the loop has it. Its segments are takes of one text, and its reader gets them all at the end."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from cosyserve.engine.delivery import ActiveRequest
@@ -20,7 +22,11 @@ class ActiveRollout(ActiveRequest):
 
     def aborted(self) -> Speech | Exception:
         """The takes as far as they have come."""
-        return Takes(np.zeros(0, np.float32), SAMPLE_RATE, [], "stop", takes=list(map(self._take, self._segments)))
+        takes = list(map(self._take, self._segments))
+        return self._telling(Takes(np.zeros(0, np.float32), SAMPLE_RATE, [], "stop", takes=takes))
+
+    def _telling(self, speech: Speech) -> Speech:
+        return replace(speech, seed=self.request.seed, skipped=list(self.request.segments[0].skipped))
 
     def _take(self, active: ActiveSegment) -> Take:
         lm, ids = active.config.lm, active.segment.lm_input
@@ -29,8 +35,9 @@ class ActiveRollout(ActiveRequest):
             tokens=active.sampled + ([] if active.stop_id is None else [active.stop_id]),
             logprobs=active.logprobs,
             finish_reason=active.finish_reason if active.ended else "abort",
-            speech=join(list(active.chunks)) if active.ended and self.request.voiced else None,
+            speech=self._telling(join(list(active.chunks))) if active.ended and self.request.voiced else None,
             text_ids=[row - lm.logits for row in ids[1:task]],
             prompt_tokens=list(ids[task + 1 :]),
             weight_version="",  # the engine's to fill in
+            seed=self.request.seed,
         )

@@ -63,7 +63,7 @@ def _saying(request: Request, pieces: Iterable[tuple[int, ...]], flow_pages: int
     """With supplied tokens, cut where they would outgrow the flow's cache."""
     room = max(CHUNK_TOKENS, CHUNK_TOKENS * flow_pages - len(request.prompt.tokens))
     segments = [Segment(tokens=piece[at : at + room]) for piece in pieces for at in range(0, len(piece), room)]
-    return replace(request, segments=segments)
+    return replace(request, segments=segments, sampled=False)
 
 
 class Frontend:

@@ -13,6 +13,7 @@ from cosyserve.models.settings import SETTINGS_FILE
 from cosyserve.sampling.params import SamplingParams
 
 MAX_INSTRUCTIONS = 4096  # characters, as OpenAI's
+SEED_BITS = 48  # of a random seed, so that JavaScript and spreadsheets keep all its digits
 
 ClipSource = bytes | str | PathLike[str]  # a file's content, or its path
 Text = str | Iterable[str] | AsyncIterable[str]
@@ -66,7 +67,7 @@ def default_sampling(checkpoint: Checkpoint) -> SamplingParams:
 
 def choose_sampling(defaults: SamplingParams, values: dict[str, Any]) -> SamplingParams:
     chosen = {name: value for name, value in values.items() if name in Sampling.__annotations__}
-    return replace(defaults, **{"seed": secrets.randbits(63)} | chosen)
+    return replace(defaults, **{"seed": secrets.randbits(SEED_BITS)} | chosen)
 
 
 def clip_bytes(audio: ClipSource, param: str) -> bytes:

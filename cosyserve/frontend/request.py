@@ -28,6 +28,7 @@ class Segment:
     text: str = ""  # the segment's, and the number of its ids
     text_tokens: int = 0
     prefix: int = 0  # leading positions of a segment's input that don't depend on its text
+    skipped: tuple[str, ...] = ()  # what the model can't speak; a whole text's first segment tells it for all
     tokens_after: int | None = field(default=None, compare=False)  # expected of the later segments, if that is known
 
     @property
@@ -46,4 +47,9 @@ class Request:
     streamed_text: StreamedText | None = None  # what the producer reads, where the text is still being written
     rollout: bool = False  # its segments are takes of one text, which come back with their log-probabilities
     voiced: bool = True  # False where a rollout wants only the tokens
+    sampled: bool = True  # False where its tokens are supplied
     shaper: Shaper = field(default_factory=Shaper)  # the reader's; the loop only asks for its speed
+
+    @property
+    def seed(self) -> int | None:
+        return int(self.sampling.seed) if self.sampled else None

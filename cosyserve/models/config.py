@@ -89,6 +89,7 @@ class SpeechRules:
     max_tokens_per_id: float = 20.0
     silence_ids: tuple[int, ...] = (1, 2, 28, 29, 55, 248, 494, 2241, 2242, 2322, 2323)
     max_silence: int = 5  # silent tokens in a row that reach the flow
+    alphabet: str = ""  # in lower case, for a model that speaks only these letters and no tags
 
     def length_bounds(self, text_ids: int) -> tuple[int, int]:
         return max(1, int(self.min_tokens_per_id * text_ids)), int(self.max_tokens_per_id * (text_ids + 7))

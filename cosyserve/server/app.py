@@ -19,7 +19,7 @@ from cosyserve.server.web.layers import BodyLimit, Check, Linger, Recorder, Unav
 
 PROTOCOLS = (openai, deepgram, cosyvoice)
 ERRORS: dict[int | str, dict[str, Any]] = {"4XX": {"model": ErrorBody}, "5XX": {"model": ErrorBody}}
-EXPOSED_HEADERS = ("x-request-id", "retry-after", "x-should-retry")
+EXPOSED_HEADERS = ("x-request-id", "retry-after", "x-should-retry", "x-seed", "x-skipped-text")
 
 
 def create_app(engine: BaseEngine, settings: ServerSettings) -> FastAPI:

@@ -23,6 +23,7 @@ from cosyserve.server import limits
 from cosyserve.server.encoding import EncodedChunk, encoded
 from cosyserve.server.record import Record
 from cosyserve.server.settings import ServerSettings
+from cosyserve.text.skipped import SKIPPED
 
 logger = logging.getLogger(__name__)
 
@@ -41,6 +42,7 @@ class Control(enum.Enum):
 @dataclass(frozen=True)
 class Flushed:
     number: int  # of the flush, counting from 0; all of its turn's audio has been sent
+    seed: int | None = None  # its turn's, if that had any text
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,7 @@ class _Turn:
     fragments: asyncio.Queue[str | None] = field(default_factory=asyncio.Queue)  # None is the end
     taken: list[str | None] = field(default_factory=list)  # from `fragments`
     heard: bool = False  # some of its audio is made
+    seed: int | None = None
 
     async def text(self) -> AsyncIterator[str]:
         """From its start, each time."""
@@ -235,7 +238,7 @@ class Conversation:
                 await self._speak(turn)
             self._turns.characters -= turn.characters
             if turn.flush is not None:
-                await self._send(Flushed(turn.flush))
+                await self._send(Flushed(turn.flush, turn.seed))
         raise _FinishedError
 
     async def _next_turn(self) -> _Turn | None:
@@ -268,7 +271,9 @@ class Conversation:
         try:
             async with contextlib.aclosing(encoded(chunks, encoder)) as stream:
                 async for audio in stream:
-                    turn.heard = True
+                    turn.heard, turn.seed = True, audio.chunk.seed
+                    if audio.chunk.skipped:
+                        await self._send(Notice("skipped_text", f"{SKIPPED} Left out: {' '.join(audio.chunk.skipped)}"))
                     if audio.data:
                         self._record.count(audio.chunk)
                         await self._send(audio)

@@ -36,7 +36,8 @@ async def encoded(chunks: Chunks, encoder: Encoder) -> AsyncGenerator[EncodedChu
         first = await anext(chunks)
         await ready
         lead = int(LEAD_SECONDS * first.sample_rate)  # on its way while the rest is encoded
-        yield await asyncio.to_thread(encode, Speech(first.samples[:lead], first.sample_rate, []))
-        yield await asyncio.to_thread(encode, replace(first, samples=first.samples[lead:]))
+        head = replace(first, samples=first.samples[:lead], tokens=[], finish_reason=None, segments=[])
+        yield await asyncio.to_thread(encode, head)
+        yield await asyncio.to_thread(encode, replace(first, samples=first.samples[lead:], skipped=[]))
         async for chunk in chunks:
             yield await asyncio.to_thread(encode, chunk)

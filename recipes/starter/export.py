@@ -142,7 +142,8 @@ def main() -> None:
 
     write_text_folder(out / TEXT_FOLDER, config)
     plain = json.loads(json.dumps(settings(config)))  # tuples as lists, and no shared anchors
-    (out / SETTINGS_FILE).write_text(yaml.safe_dump(plain, sort_keys=False, default_flow_style=None, width=110))
+    text = yaml.safe_dump(plain, sort_keys=False, default_flow_style=None, width=110, allow_unicode=True)
+    (out / SETTINGS_FILE).write_text(text, encoding="utf-8")
     torch.save(upstream_tensors(trained("lm", Lm(config.lm))), out / "llm.pt")
     torch.save(upstream_tensors(trained("flow", Flow(config.flow))), out / "flow.pt")
     torch.save(upstream_tensors(trained("vocoder", Vocoder(config.vocoder))), out / "hift.pt")

@@ -3,6 +3,7 @@
 from cosyserve.assets import ASSETS
 from cosyserve.models.config import FlowConfig, LmConfig, ModelConfig, SamplingDefaults, SpeechRules, VocoderConfig
 from recipes.starter.language import IDS_PER_UNIT
+from recipes.starter.spelling import ALPHABET
 
 VOICES = ("ljspeech", "john")
 MEL_MEAN, MEL_SPREAD = -5.5, 2.5
@@ -35,6 +36,7 @@ def starter_config(speech_vocabulary: int) -> ModelConfig:
             min_tokens_per_id=0.2,
             max_tokens_per_id=5.0,
             silence_ids=tuple(range(IDS_PER_UNIT)),
+            alphabet=ALPHABET,
         ),
         NOTICE,
     )

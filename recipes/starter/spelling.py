@@ -1,6 +1,7 @@
 """A phrase as people type it: capitals, other punctuation, and characters that make no sound."""
 
 import random
+import string
 from collections.abc import Sequence
 
 from recipes.starter.language import Word
@@ -14,6 +15,7 @@ _MARKS = {
 }
 _PAIRS = ('""', '""', "''", "()", "\u201c\u201d", "\u2018\u2019", "[]", "**", "__")
 _ACCENTS = {"e": "éèêë", "a": "àáâä", "i": "ïí", "o": "öóô", "u": "üú", "n": "ñ", "c": "ç"}
+ALPHABET = string.ascii_lowercase + "".join(_ACCENTS.values())
 
 
 def _case(spelling: str, rng: random.Random, style: str, opens: bool) -> str:

@@ -57,6 +57,8 @@ def test_a_voice_enrolled_once_speaks_on_both_cells(operator):
 def test_errors_and_streamed_text_pass_through(operator):
     refused = operator.speak(speed=9)
     assert (refused.status_code, refused.json()["error"]["param"]) == (400, "speed")
+    told = operator.client.post("/v1/audio/speech", json={"input": "Yes да.", "seed": 7}).headers
+    assert (told["x-seed"], told["x-skipped-text"]) == ("7", "%D0%B4%D0%B0")
     with websocket(operator.client) as socket:
         for message in (*({"type": "Speak", "text": letter} for letter in "Good evening."), {"type": "Flush"}):
             socket.send(json.dumps(message))

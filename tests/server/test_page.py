@@ -299,3 +299,12 @@ def test_a_stream_that_breaks_off_is_an_error_and_not_a_file(blank, scripted, en
     expect(page.locator("#speak-error")).to_contain_text("broke off")
     expect(button(page, "Download")).to_be_disabled()
     assert page.evaluate("tap.sounding.size") == 0
+
+
+def test_the_seed_and_skipped_text_are_shown_as_text(page):
+    page.locator("#text").fill("Hello да <> нет.")
+    button(page, "Speak").click()
+    expect(page.locator("#told")).to_have_text(re.compile(r"The seed was \d+\. .* It left out: да <> нет$"))
+    page.locator("#text").fill("Hello.")
+    button(page, "Speak").click()
+    expect(page.locator("#told")).to_have_text(re.compile(r"^The seed was \d+\.$"))

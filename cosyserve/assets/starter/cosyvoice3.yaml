@@ -37,3 +37,4 @@ cosyserve:
   max_tokens_per_id: 5.0
   silence_ids: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15]
   max_silence: 5
+  alphabet: abcdefghijklmnopqrstuvwxyzéèêëàáâäïíöóôüúñç

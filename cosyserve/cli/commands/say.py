@@ -83,6 +83,8 @@ def run(args: argparse.Namespace) -> None:
         audio.seek(0)
         audio.write(encoder_type(rate, length).encode(np.zeros(0, np.float32)))  # the header again, with the length
         bar.update(bar.total - bar.n)
+    if args.seed is None:
+        logger.info("--seed %s gives this speech again.", chunk.seed)
 
 
 def _letters(text: str) -> int:

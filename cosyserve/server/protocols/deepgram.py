@@ -102,8 +102,8 @@ async def _send(socket: WebSocket, event: Event) -> None:
     match event:
         case EncodedChunk(data=data):
             await socket.send_bytes(data)
-        case Flushed(number):
-            await socket.send_json({"type": "Flushed", "sequence_id": number})
+        case Flushed(number, seed):
+            await socket.send_json({"type": "Flushed", "sequence_id": number, "seed": seed})
         case Cleared(number):
             await socket.send_json({"type": "Cleared", "sequence_id": number})
         case Notice(code, message):  # LiveKit reads warn_msg

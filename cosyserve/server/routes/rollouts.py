@@ -14,7 +14,7 @@ from cosyserve.engine.interface import BaseEngine
 from cosyserve.errors import InvalidRequestError
 from cosyserve.server.web.admission import Admitted, AdmittedRoute
 from cosyserve.server.web.schemas import RATES, AudioFormat, SpeechBody, decoded_clip, engine_options
-from cosyserve.server.web.streaming import AudioResponse, audio_answer
+from cosyserve.server.web.streaming import AudioResponse, audio_answer, speech_headers
 from cosyserve.take import Take, Takes
 
 
@@ -43,6 +43,7 @@ class TakeBody(BaseModel):
     text_ids: list[int]
     prompt_tokens: list[int]
     weight_version: str
+    seed: int = Field(description="The rollout's.")
     audio: str | None = Field(description="A whole file, in base64.")
 
 
@@ -79,7 +80,8 @@ def routes(engine: BaseEngine) -> APIRouter:
             error.param = "input" if error.param == "text" else error.param
             raise
         assert isinstance(chunk, Takes)
-        return Response(await to_thread.run_sync(_as_json, chunk.takes, audio_format), media_type="application/json")
+        content = await to_thread.run_sync(_as_json, chunk.takes, audio_format)
+        return Response(content, headers=speech_headers(chunk), media_type="application/json")
 
     @router.post("/v1/audio/renderings", responses=audio_answer())
     async def rendering(ticket: Admitted, body: RenderingBody) -> Response:

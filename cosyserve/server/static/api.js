@@ -10,11 +10,14 @@ const shellQuote = (text) => `'${text.replaceAll("'", "'\\''")}'`;
 export class Api {
   key = "";
 
-  /** Yields Int16Arrays as they arrive. Throws if the stream breaks off. */
-  async *speech(request, signal) {
+  /** Yields Int16Arrays as they arrive. Throws if the stream breaks off. `told` first gets the seed and any skipped text. */
+  async *speech(request, signal, told) {
     const body = JSON.stringify({ ...request, response_format: "pcm" });
     const headers = { "Content-Type": "application/json" };
-    const reader = (await this.#call(SPEECH, { method: "POST", headers, body, signal })).body.getReader();
+    const response = await this.#call(SPEECH, { method: "POST", headers, body, signal });
+    signal.throwIfAborted();
+    told(response.headers.get("x-seed"), decodeURIComponent(response.headers.get("x-skipped-text") ?? ""));
+    const reader = response.body.getReader();
     const broken = new Error("The audio broke off before its end. The server's log may say why.");
     let spare = new Uint8Array(); // a read can end inside a sample
     let count = 0;

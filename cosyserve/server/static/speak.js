@@ -16,6 +16,11 @@ function request() {
   };
 }
 
+function tell(seed, skipped) {
+  const left = skipped && `This model can't speak all of the text. It left out: ${skipped}`;
+  $("told").textContent = [seed && `The seed was ${seed}.`, left].filter(Boolean).join(" ");
+}
+
 export function setUpSpeaking(api, attempt) {
   const waveform = new Waveform($("waveform"));
   const player = new Player(() => show(stream ? "Waiting for more audio…" : "Done."));
@@ -46,9 +51,10 @@ export function setUpSpeaking(api, attempt) {
     player.clear();
     waveform.clear();
     for (const id of ["first-audio", "length", "made-in"]) $(id).textContent = "–";
+    tell();
     show("Waiting for the first audio…");
     try {
-      for await (const samples of api.speech(request(), signal)) {
+      for await (const samples of api.speech(request(), signal, tell)) {
         if (!player.length) $("first-audio").textContent = `${Math.round(performance.now() - began)} ms`;
         player.push(samples);
         waveform.push(samples);

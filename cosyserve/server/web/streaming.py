@@ -4,6 +4,7 @@ import contextlib
 import logging
 from collections.abc import Mapping
 from typing import Any
+from urllib.parse import quote
 
 from fastapi import Response
 from starlette.types import Receive, Scope, Send
@@ -15,8 +16,17 @@ from cosyserve.errors import CosyserveError
 from cosyserve.server.encoding import EncodedChunk, encoded
 from cosyserve.server.web.errors import error_response
 from cosyserve.server.web.layers import record_of
+from cosyserve.speech import Speech
 
 logger = logging.getLogger(__name__)
+
+SKIPPED_IN_HEADER = 100  # characters; proxies refuse an answer whose headers pass a few kilobytes
+
+
+def speech_headers(first: Speech) -> dict[str, str]:
+    """What a response's first chunk tells of all of it."""
+    headers = {} if first.seed is None else {"x-seed": str(first.seed)}
+    return headers | ({"x-skipped-text": quote(" ".join(first.skipped)[:SKIPPED_IN_HEADER])} if first.skipped else {})
 
 
 class AudioResponse(Response):
@@ -35,7 +45,8 @@ class AudioResponse(Response):
                 async for audio in stream:
                     if not started:
                         # The second header keeps nginx from holding the stream back.
-                        headers = [(b"content-type", media_type.encode()), (b"x-accel-buffering", b"no")]
+                        told = {"content-type": media_type, "x-accel-buffering": "no"} | speech_headers(audio.chunk)
+                        headers = [(name.encode(), value.encode()) for name, value in told.items()]
                         await send({"type": "http.response.start", "status": 200, "headers": headers})
                         started = True
                     record.count(audio.chunk)
