@@ -84,8 +84,8 @@ class Forecast:
         pages = self._limits.flow_pages - sum({segment.prompt: segment.shared_chunks for segment in firsts}.values())
         each = statistics.fmean([self._size(segment) * segment.paged for segment in firsts] or [size])
         room = min(self._limits.lm_slots, pages / each if each else math.inf)
-        speeds = [request.speed for request in requests if request.live]
-        return int(min(room, self._pace.room(speeds or [1.0])) if speeds or not requests else room)
+        live = [request for request in requests if request.live]
+        return int(min(room, self._pace.room(live)) if live or not requests else room)
 
     def waits(self, requests: list[RequestState], tickets: Sequence[float], now: float) -> list[float]:
         """Those that are under way share the device evenly, and each that ends lets the next begin."""

@@ -14,6 +14,7 @@ SAMPLES = 5  # kept of each batch size; their median shrugs off a stall
 FRESH_SECONDS = 10.0  # a size that was last seen this long before the latest step no longer counts
 UNLIMITED = 4096
 ROUND_SECONDS = 0.8  # in which every listener gets a second of audio; the rest is for new inputs and for stalls
+USUAL_SEGMENT_SECONDS = 5.0  # that rest also covers the joins of segments this long
 SHORT_ROUND_SECONDS = 0.3  # while someone has only a first chunk to play
 RESERVE = 1.4  # seconds; a request that begins in a crowd has a little more
 QUEUED_SECONDS = 1.0
@@ -70,12 +71,21 @@ def _buffered(request: RequestState) -> float:
     return math.inf if request.dry_at is None else (request.dry_at - request.served_at) * request.speed
 
 
+def _chunks_a_second(request: RequestState) -> float:
+    """Where two segments join, one's last chunk and the next one's first are short, and each takes a step."""
+    segments = list(request.segments)  # any thread may ask
+    if not segments or (len(segments) == 1 and not request.tokens_to_come):
+        return 1.0
+    seconds = sum(segment.expected_tokens for segment in segments) / len(segments) / CHUNK_TOKENS
+    return 1 + max(0, 1 / max(1, seconds) - 1 / USUAL_SEGMENT_SECONDS)
+
+
 class Pace:
     """The times in this file are for speed 1. The fastest listener's speed divides them."""
 
     def __init__(self, enabled: bool) -> None:
         self._enabled, self._lm, self._wave = enabled, StepTimes(), StepTimes()
-        self._rooms: dict[float, int] = {}
+        self._rooms: dict[tuple[float, float], int] = {}
         self._top_speed = 0.0  # at which one listener could be fed
         self._crowded = False
 
@@ -97,25 +107,26 @@ class Pace:
         """One that is too fast even alone would only hold the others up, so it counts as no faster than usual."""
         return speed if speed < self._top_speed else min(speed, 1.0)
 
-    def max_listeners(self, seconds: float, speed: float) -> int:
+    def max_listeners(self, seconds: float, speed: float, chunks: float = 1.0) -> int:
         """The most requests that can each get a second to play at that speed in that time, and at least one."""
         if speed >= self._top_speed:
             return UNLIMITED
         rooms, seconds = self._rooms, seconds / speed
-        if seconds not in rooms:
+        if (seconds, chunks) not in rooms:
             lm, wave = self._lm.typical(), self._wave.typical()
 
             def round_time(requests: int) -> float:
-                return CHUNK_TOKENS * _bound(lm, requests) + _bound(wave, requests)
+                return CHUNK_TOKENS * _bound(lm, requests) + chunks * _bound(wave, requests)
 
-            rooms[seconds] = max(1, bisect.bisect(range(1, UNLIMITED), seconds, key=round_time))
-        return rooms[seconds]
+            rooms[seconds, chunks] = max(1, bisect.bisect(range(1, UNLIMITED), seconds, key=round_time))
+        return rooms[seconds, chunks]
 
-    def room(self, speeds: Collection[float], seconds: float = ROUND_SECONDS) -> float:
-        """For how many listeners with such a mix of speeds. The slower ones sit some rounds out. Any thread may ask."""
-        paced = [self._paced(speed) for speed in speeds]
-        fastest = max(paced)
-        return self.max_listeners(seconds, fastest) * len(paced) / math.fsum([speed / fastest for speed in paced])
+    def room(self, requests: Collection[RequestState], seconds: float = ROUND_SECONDS) -> float:
+        """For how many listeners like these. The slower ones sit some rounds out. Any thread may ask."""
+        paced = [self._paced(request.speed) for request in requests] or [1.0]
+        fastest, chunks = max(paced), sum(map(_chunks_a_second, requests)) / len(requests) if requests else 1.0
+        most = self.max_listeners(seconds, fastest, chunks)
+        return most * len(paced) / math.fsum([speed / fastest for speed in paced])
 
     def holds_back(self, work: WaveWork) -> bool:
         """A first chunk plays for half a second, and in a crowd a round takes longer. So it leaves with the second.
@@ -131,12 +142,11 @@ class Pace:
 
     def can_start(self, request: RequestState, heard: Collection[RequestState]) -> bool:
         """In a crowd, not while anyone is falling behind, whatever the estimate says."""
-        speeds = [request.speed, *(other.speed for other in heard)]
-        if len(speeds) > self.room(speeds):
+        requests = [request, *heard]
+        if len(requests) > self.room(requests):
             return False
-        return all(_buffered(other) > RESERVE for other in heard) or len(speeds) <= self.room(
-            speeds, SHORT_ROUND_SECONDS
-        )
+        behind = any(_buffered(other) <= RESERVE for other in heard)
+        return not behind or len(requests) <= self.room(requests, SHORT_ROUND_SECONDS)
 
     def narrow(self, segments: list[SegmentState], now: float) -> list[SegmentState]:
         """Those of the most urgent requests, as many as a step can hold without costing a listener its sound."""

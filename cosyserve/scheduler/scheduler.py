@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Hashable, Sequence
 from enum import Enum, auto
 
+from cosyserve.models.config import CHUNK_TOKENS
 from cosyserve.scheduler.forecast import Forecast
 from cosyserve.scheduler.lm import LmPlanner
 from cosyserve.scheduler.pace import Pace, is_heard
@@ -24,6 +25,7 @@ from cosyserve.scheduler.wave import WavePlanner
 
 FIRST_CHUNK_MARGIN = 0.3  # seconds: a playing request with less slack goes before a first chunk
 FIRST_CHUNK_PATIENCE = 2.0  # after this long a first chunk ages, and in the end goes before anyone
+NEXT_SEGMENT_MARGIN = 3.0  # seconds of slack, beyond a segment's length, with which a listener lets a newcomer pass
 WHOLE_FILE_SLACK = 30.0  # what a request with no deadline starts from, each time it is served
 PREFIX_TOKENS = 2  # once a segment has sampled so many, its prefix is kept
 SHORTAGE_SECONDS = 30.0  # for which pages count as short after a segment has had to wait for them
@@ -181,13 +183,13 @@ class Scheduler:
         return segments + later
 
     def _start_waiting(self, segments: list[SegmentState], now: float) -> Overflow | None:
-        """Those that were preempted first, then new ones by urgency. Nobody passes one that doesn't fit."""
+        """The preempted first, then listeners' next segments, then by urgency. Nobody passes one that doesn't fit."""
         waiting = [segment for segment in segments if segment.status is WAITING]
         if not waiting:
             return None
         started = [segment for segment in segments if segment.order is not None]
         has_time = True
-        for segment in sorted(waiting, key=lambda s: s.rank):
+        for segment in sorted(waiting, key=lambda s: (s.rank, not self._is_due(s, now))):
             request = segment.request
             if request.live and not request.begun:
                 has_time = has_time and self.pace.can_start(
@@ -214,6 +216,14 @@ class Scheduler:
                     request.served_at = now  # its wait in the queue gives it no claim on those who are playing
                 request.on_begin()
         return None
+
+    def _is_due(self, segment: SegmentState, now: float) -> bool:
+        """Whether a listener that can be fed could run dry, were a newcomer to take its place for a segment as long."""
+        request = segment.request
+        if not (request.live and request.begun and self.pace.keeps_up(request.speed)):
+            return False
+        seconds = segment.expected_tokens / CHUNK_TOKENS / request.speed
+        return (request.dry_at or now) < now + seconds + NEXT_SEGMENT_MARGIN
 
     def finish_lm(self, work: LmWork, outcome: Outcome) -> None:
         segment = work.segment

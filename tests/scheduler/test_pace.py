@@ -24,10 +24,11 @@ class Device:
         self.scheduler = Scheduler(limits, lambda: self.now)
         self.counters, self.widest, self.streams = self.scheduler.counters, 0, []
 
-    def add(self, live=True, seconds=SECONDS):
+    def add(self, live=True, seconds=SECONDS, segments=1):
         self.streams.append(stream := RequestState(live))
         self.scheduler.open(stream)
-        self.scheduler.append(SegmentState(stream, "voice", 85, 100, 25 * seconds, 25 * seconds))
+        for _ in range(segments):
+            self.scheduler.append(SegmentState(stream, "voice", 85, 100, 25 * seconds, 25 * seconds))
         return stream
 
     def step(self):
@@ -63,14 +64,14 @@ class Device:
         return self
 
 
-def overloaded(limits, whole_files=0.0):
+def overloaded(limits, whole_files=0.0, **shape):
     """Three times the 16 audio seconds a second that 16 streams get, into a queue of 64."""
     device, rng, due = Device(limits).warm(), random.Random(0), 0.0
     while device.now < 30:
         while due <= device.now:
             due += rng.expovariate(3 * 16 / SECONDS)
             if sum(not stream.begun for stream in device.streams) < 64:
-                device.add(live=rng.random() >= whole_files)
+                device.add(live=rng.random() >= whole_files, **shape)
         if not device.step():
             device.now = due
     return device
@@ -81,6 +82,20 @@ def test_at_three_times_capacity_no_listener_runs_dry(whole_files):
     device = overloaded(LIMITS, whole_files)
     assert device.counters.underruns == 0
     assert device.counters.audio_seconds / device.now > 0.7 * 16
+
+
+@pytest.mark.parametrize("seconds", [1, 2, 3])
+def test_nor_where_short_segments_join_and_two_steps_make_one_second(seconds):
+    device = overloaded(LIMITS, seconds=seconds, segments=6)
+    assert device.counters.underruns == 0
+    assert device.counters.audio_seconds / device.now > 0.7 * 16 * seconds / (seconds + 1)
+
+
+@pytest.mark.parametrize(("seconds", "segments"), [(2, 2), (3, 2), (5, 3), (15, 4)])
+def test_nor_where_a_newcomer_wants_the_lm_slot_that_a_listener_frees_between_segments(seconds, segments):
+    device = overloaded(replace(LIMITS, lm_slots=4), seconds=seconds, segments=segments)
+    assert device.counters.underruns == 0
+    assert sum(stream.begun for stream in device.streams) > 4 + 1
 
 
 def test_without_pacing_they_do():
