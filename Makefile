@@ -33,7 +33,7 @@ test-clients: $(VENV)/.installed-dev  # pipecat and LiveKit, in an environment o
 	COSYSERVE_CLIENTS_PYTHON=$(VENV)-clients/bin/python $(BIN)/python -m pytest -m heavy tests/clients
 
 # The tests that lean on a dependency, with each at its lower bound in pyproject.toml. ARGS names other tests.
-OLDEST_TESTS := tests/server --ignore tests/server/test_page.py tests/audio tests/models tests/cli tests/voices \
+OLDEST_TESTS := tests/server --ignore tests/server/test_page.py tests/audio tests/models tests/cli tests/batch tests/voices \
 	tests/test_speech.py tests/test_blame.py tests/cluster/test_replicas.py tests/runner/test_parity.py \
 	tests/runner/native/test_engine.py tests/runner/backends/test_onnx_runtime.py
 test-oldest: | $(VENV)-oldest/bin/python
@@ -48,8 +48,10 @@ soak: $(VENV)/.installed-dev
 simulate: $(VENV)/.installed  # a million requests under faults, on every core
 	OMP_NUM_THREADS=1 $(BIN)/python -m benchmarks.simulation $(ARGS)
 
-word-error: $(VENV)/.installed-dev
-	$(BIN)/python -m benchmarks.word_error $(ARGS)
+word-error: $(VENV)/.installed-dev  # into a new folder, since the same flags may now give other sound
+	rm -rf build/word-error
+	for voice in ljspeech john; do $(BIN)/cosyserve batch tests/data/sentences.txt -o build/word-error/$$voice \
+		--voice $$voice --seed 0 --score $(ARGS) || exit; done
 
 bench: $(VENV)/.installed
 	$(BIN)/cosyserve bench $(ARGS)

@@ -6,6 +6,7 @@ import pytest
 from cosyserve import Engine
 from cosyserve.models.checkpoint import seeded_checkpoint
 from cosyserve.voices.voice import synthetic_voice
+from tests.listening import whisper  # noqa: F401
 from tests.serving import server  # noqa: F401
 from tests.support import CPU, ROOMY, SMALL, build_loop, is_idle
 

@@ -8,11 +8,13 @@ from cosyserve.blame import rule_out_shortage
 from cosyserve.errors import ConfigurationError
 
 
-def need(package: str, purpose: str) -> Any:
+def need(package: str, purpose: str, extra: str = "") -> Any:
     try:
         return importlib.import_module(package)
     except ImportError as error:
         rule_out_shortage(error, f"the package {package}")
+        if isinstance(error, ModuleNotFoundError) and extra:
+            raise ConfigurationError(f"{purpose} needs {error.name}: pip install 'cosyserve[{extra}]'") from error
         if isinstance(error, ModuleNotFoundError) and error.name == package:
             raise ConfigurationError(f"{purpose} needs {package}: pip install {package}") from error
         raise ConfigurationError(

@@ -26,6 +26,10 @@ def add_text_flags(parser: argparse.ArgumentParser) -> None:
     source = parser.add_mutually_exclusive_group(required=True)
     source.add_argument("text", nargs="?", help="the text, or - for standard input")
     source.add_argument("-f", "--file", help="a text file, or - for standard input")
+    add_reading_flags(parser)
+
+
+def add_reading_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--encoding", help="the file's, such as cp1252 or gb18030 (its byte-order mark's, or UTF-8)")
     parser.add_argument("--language", help="en, zh, or another code such as de (a guess for each sentence)")
 
@@ -44,9 +48,12 @@ def read_text(args: argparse.Namespace) -> str:
 
 
 def _decode(data: bytes, name: str, encoding: str | None) -> str:
-    too_long = InvalidRequestError(f"{name} is over the limit of {MAX_CHARACTERS:,} characters. Split it.", "text")
-    if len(data) > _MAX_BYTES:
-        raise too_long
+    if len(data) > _MAX_BYTES or len(text := decode_text(data, name, encoding)) > MAX_CHARACTERS:
+        raise InvalidRequestError(f"{name} is over the limit of {MAX_CHARACTERS:,} characters. Split it.", "text")
+    return text
+
+
+def decode_text(data: bytes, name: str, encoding: str | None) -> str:
     encoding = encoding or next((marked for mark, marked in _MARKS.items() if data.startswith(mark)), "utf-8")
     remedy = "Name its encoding, as in --encoding cp1252 (Western Windows), gb18030 (Chinese) or utf-16-le."
     try:
@@ -60,6 +67,4 @@ def _decode(data: bytes, name: str, encoding: str | None) -> str:
         raise InvalidRequestError(f"{name} has zero bytes, so it isn't {encoding} text. {remedy}", "encoding")
     if encoding == "utf-8" and re.search("[\x01\x02]0|0[\x01\x02]", text):  # 、 or 。 in UTF-16, which is valid UTF-8
         logger.warning("%s has control characters, so it may not be UTF-8. %s", name, remedy)
-    if len(text) > MAX_CHARACTERS:
-        raise too_long
     return text.removeprefix("\ufeff")

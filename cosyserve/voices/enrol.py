@@ -90,6 +90,10 @@ class Enroller:
     def tokens(self, samples: Samples, rate: int, check_wanted: CheckWanted = always_wanted) -> tuple[int, ...]:
         return self._in_background(lambda: self._tokens(torch.from_numpy(samples), rate), check_wanted)
 
+    def speaker(self, samples: Samples, rate: int) -> torch.Tensor:
+        narrow = features.at_rate(torch.from_numpy(samples), rate, features.ENROLMENT_RATE)
+        return self._in_background(lambda: self._speaker(narrow), always_wanted)
+
     def move(self, device: torch.device | None, lock: contextlib.AbstractContextManager[object] | None = None) -> None:
         """Frees what it holds on a GPU. From now on the speech tokenizer runs on `device`, if that is a CUDA one.
 
@@ -143,12 +147,14 @@ class Enroller:
         mel = features.prompt_mel(features.at_rate(audio, rate, SAMPLE_RATE))
         tokens = self._tokens(narrow, features.ENROLMENT_RATE)[: len(mel) // FRAMES_PER_TOKEN]
         check_wanted()
+        return Prompt(tokens, mel[: FRAMES_PER_TOKEN * len(tokens)].contiguous(), self._speaker(narrow))
+
+    def _speaker(self, narrow: torch.Tensor) -> torch.Tensor:
         speaker = self._run(self.files[1], features.speaker_input(narrow)[None].numpy())
         size = self._checkpoint.config.flow.speaker_size
         if len(speaker) != size or not np.isfinite(speaker).all():
             raise CheckpointError(f"{self.files[1]} doesn't match the model, which takes {size} finite values.")
-        mel = mel[: FRAMES_PER_TOKEN * len(tokens)].contiguous()
-        return Prompt(tokens, mel, torch.tensor(speaker, dtype=torch.float32))
+        return torch.tensor(speaker, dtype=torch.float32)
 
     def _location(self, path: Path) -> Path:
         if _digest(self._held[path]) != self._digests[path]:

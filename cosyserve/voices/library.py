@@ -8,7 +8,10 @@ import threading
 import time
 from collections.abc import Iterator, Mapping
 
+from torch import Tensor
+
 from cosyserve.assets import ASSETS
+from cosyserve.audio.clips import Samples
 from cosyserve.audio.decode import check_bytes
 from cosyserve.errors import InvalidRequestError
 from cosyserve.files import expanded
@@ -102,6 +105,11 @@ class VoiceLibrary:
         with in_turn(self._converting, check_wanted):  # decoded, ten minutes take hundreds of megabytes
             pieces = source_pieces(data, "audio")
             return [self._enroller.tokens(piece.samples, piece.rate, check_wanted) for piece in pieces]
+
+    def speaker_of(self, samples: Samples, rate: int) -> Tensor:
+        """What the model's speaker encoder makes of them."""
+        self._enroller.check_available("audio")
+        return self._enroller.speaker(samples, rate)
 
     def add(
         self,

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks.server import server_process
+from tests.listening import from_pcm
 from tests.serving import FLAGS, LONG
 from tests.support import wait_until
 
@@ -24,17 +25,10 @@ def server(cache_home):
         yield server
 
 
-@pytest.fixture(scope="module")
-def listener():
-    from benchmarks.word_error import Listener
-
-    return Listener()
-
-
 @pytest.mark.parametrize(
     "client", ["pipecat-openai", "pipecat-deepgram", "livekit-openai", "livekit-deepgram", "livekit-deepgram-post"]
 )
-def test_it_is_understood_and_an_interruption_stops_it(server, listener, tmp_path, client):
+def test_it_is_understood_and_an_interruption_stops_it(server, whisper, tmp_path, client):
     import jiwer
 
     python, before = os.environ.get("COSYSERVE_CLIENTS_PYTHON"), server.log()
@@ -45,7 +39,7 @@ def test_it_is_understood_and_an_interruption_stops_it(server, listener, tmp_pat
     assert cut
 
     for said, audio in ((FIRST, first), (SECOND, second)):  # the second holds nothing of what was interrupted
-        heard = listener.transcribe(audio)
+        (heard,) = whisper.transcribe([from_pcm(audio)])
         print(f"{client}: {heard}")
         assert jiwer.wer(*(re.sub(r"[^a-z ]", "", text.lower()) for text in (said, heard))) < 0.3
 

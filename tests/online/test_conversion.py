@@ -2,13 +2,12 @@
 
 import pytest
 
+from benchmarks.conversion import VOICES, word_error
+from tests.support import SENTENCES
+
 pytestmark = pytest.mark.online
 
 
-def test_conversion_keeps_the_words(engine):
-    from benchmarks.conversion import word_error
-    from benchmarks.word_error import SENTENCES, VOICES, Listener
-
-    listener, sentences = Listener(), SENTENCES.read_text().splitlines()[:4]
-    errors = [word_error(engine, listener, *pair, sentences) for pair in (VOICES, VOICES[::-1])]
+def test_conversion_keeps_the_words(engine, whisper):
+    errors = [word_error(engine, whisper, *pair, SENTENCES[:4]) for pair in (VOICES, VOICES[::-1])]
     assert sum(errors) / 2 <= 0.3  # among so few words, one garbled phrase is five points

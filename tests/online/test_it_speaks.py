@@ -3,21 +3,26 @@
 import runpy
 import sys
 
+import httpx
+import numpy as np
 import pytest
 
-from tests.support import ROOT
+from benchmarks.server import serving
+from tests.listening import from_pcm
+from tests.support import ROOT, SENTENCES
 
 pytestmark = pytest.mark.online
 
 
-def test_word_error_on_a_few_sentences():
-    from benchmarks.server import serving
-    from benchmarks.word_error import SENTENCES, VOICES, Listener
-
-    listener, sentences = Listener(), SENTENCES.read_text().splitlines()[:8]
-    # Twice the limit for the whole list: among so few words, one garbled phrase is five points.
-    with serving() as (url, _):
-        assert max(listener.word_error(url, voice, sentences) for voice in VOICES) <= 0.2
+def test_word_error_on_a_few_sentences(whisper):
+    with serving() as (url, _), httpx.Client(base_url=url, timeout=600, trust_env=False) as client:
+        for voice in ("ljspeech", "john"):
+            body = {"voice": voice, "response_format": "pcm"}
+            bodies = (body | {"input": text, "seed": seed} for seed, text in enumerate(SENTENCES[:8]))
+            clips = [from_pcm(client.post("/v1/audio/speech", json=one).raise_for_status().content) for one in bodies]
+            errors, words = np.sum(list(map(whisper.errors, SENTENCES, whisper.transcribe(clips))), 0)
+            # Twice the limit for the whole list: among so few words, one garbled phrase is five points.
+            assert errors / words <= 0.2
 
 
 def test_the_example_ranks_a_take_with_other_words_last(engine, monkeypatch, capsys):

@@ -7,14 +7,12 @@ import os
 from collections.abc import Collection
 from pathlib import Path
 
-from cosyserve.cli.options import add_engine_flags, engine_arguments
+from cosyserve.cli.options import add_engine_flags, add_speech_flags, engine_arguments, speech_arguments
 from cosyserve.cli.text_input import add_text_flags, read_text
 from cosyserve.errors import InvalidRequestError
 from cosyserve.files import expanded, replacing
 
 logger = logging.getLogger(__name__)
-
-_OPTIONS = ("seed", "instructions", "ref_audio", "ref_text", "language", "normalize", "use_transcript", "speed")
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -23,15 +21,8 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     formats = ".wav, .mp3, .opus, .aac, .flac, .pcm, .mulaw or .alaw"
     add("-o", "--output", type=Path, required=True, metavar="FILE", help=f"a {formats} file")
     add("--subtitles", type=Path, metavar="FILE", help="also write a .srt or .vtt file")
-    add("--voice", help="ljspeech, john, a stored voice, or one of OpenAI's names")
-    add("--ref-audio", type=Path, metavar="CLIP", help="speak in this clip's voice")
-    add("--ref-text", metavar="TEXT", help="what the clip says")
-    add("--instructions", metavar="TEXT", help="how to speak, where the model has that mode")
-    add("--no-normalize", dest="normalize", action="store_false", help="leave numbers and markup as they are written")
-    add("--use-transcript", action=argparse.BooleanOptionalAction, help="give the LM the voice's (where it helps)")
-    add("--speed", type=float, help="0.25 to 4 (1)")
     add("--sample-rate", type=int, metavar="HZ", help="8000 to 48000 (24000; 8000 for .mulaw and .alaw)")
-    add("--seed", type=int, help="the same seed gives the same speech")
+    add_speech_flags(parser)
     add_engine_flags(parser)
 
 
@@ -55,13 +46,12 @@ def run(args: argparse.Namespace) -> None:
     for output in filter(None, (args.output, args.subtitles)):
         if output.exists() and any(path.exists() and output.samefile(path) for path in inputs):
             raise InvalidRequestError(f"{output} is also an input, and would be lost. Choose another file.")
-    options = {name: getattr(args, name) for name in _OPTIONS}
 
     from cosyserve.engine.engine import Engine
 
     with contextlib.ExitStack() as stack:
         engine = stack.enter_context(Engine(**engine_arguments(args)))
-        chunks = engine.stream(text, args.voice, live=False, sample_rate=rate, **options)
+        chunks = engine.stream(text, args.voice, live=False, sample_rate=rate, **speech_arguments(args))
         stack.enter_context(contextlib.closing(chunks))
         if subtitles:
             cues = stack.enter_context(replacing(args.subtitles))

@@ -1,0 +1,1 @@
+"""Many texts into a folder of audio files, and their scores."""
