@@ -41,6 +41,10 @@ test-oldest: | $(VENV)-oldest/bin/python
 	$(VENV)-oldest/bin/python -m pip install --no-compile -c $(VENV)-oldest/bounds.txt -e '.[notebook,onnx,ray]' \
 		httpx hypothesis openai pytest pytest-timeout
 	OMP_NUM_THREADS=1 $(VENV)-oldest/bin/python -m pytest --timeout 900 $(or $(ARGS),$(OLDEST_TESTS))
+	@# The score extra comes last, since transformers needs newer Hugging Face packages than the product does.
+	$(VENV)-oldest/bin/python tests/lower_bounds.py score > $(VENV)-oldest/bounds.txt
+	$(VENV)-oldest/bin/python -m pip install --no-compile -c $(VENV)-oldest/bounds.txt -e '.[score]'
+	$(VENV)-oldest/bin/python -m pytest -m online tests/online/test_scores.py
 
 soak: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest -m heavy -s tests/server/test_soak.py

@@ -38,6 +38,14 @@ def _line(entry: Entry) -> bytes:
     return json.dumps(entry, ensure_ascii=False).encode(errors="backslashreplace") + b"\n"
 
 
+def _is_json(line: bytes) -> bool:
+    try:
+        json.loads(line)
+    except ValueError:
+        return False
+    return True
+
+
 class Manifest:
     """It grows a line at a time, so a kill loses nothing. Of a file's lines, the last one counts."""
 
@@ -46,8 +54,8 @@ class Manifest:
         self.entries: dict[str, Entry] = {}  # by their files' names
         *lines, torn = (self.path.read_bytes() if self.path.exists() else b"").split(b"\n")
         start = b'{"format": %d,' % FORMAT
-        if not start.startswith(torn[: len(start)]):
-            lines.append(torn)  # no kill left this, so it must be a whole line
+        if _is_json(torn) or not start.startswith(torn[: len(start)]):
+            lines.append(torn)  # no kill left this
         for number, line in enumerate(lines, 1):
             if line.strip():
                 entry = self._parse(line, number)
@@ -63,20 +71,21 @@ class Manifest:
                 return entry
         raise InvalidRequestError(f"Line {number} of {self.path} {cause}.")
 
-    def is_foreign(self, name: str) -> bool:
-        return name not in self.entries and os.path.lexists(self.folder / name)
-
-    def has(self, name: str, request: Entry) -> bool:
-        """Whether the file is there, whole, and was made from just that."""
-        entry, path = self.entries.get(name, {}), self.folder / name
-        same = all(entry.get(key) == value for key, value in request.items())
-        return same and path.is_file() and hashlib.sha256(path.read_bytes()).hexdigest() == entry["sha256"]
+    def made(self, name: str) -> Entry | None:
+        """The file's entry, or None if there is no such file. One that isn't as a batch left it is an error."""
+        entry, path = self.entries.get(name), self.folder / name
+        if not os.path.lexists(path):
+            return None
+        if not (entry and path.is_file() and hashlib.sha256(path.read_bytes()).hexdigest() == entry["sha256"]):
+            whose = "has been changed since it was made" if entry else "was not made by a batch"
+            raise InvalidRequestError(f"{path} {whose}, so it is kept. Move it to have the row spoken.")
+        return entry
 
     def add(self, name: str, audio: bytes, facts: Entry) -> None:
-        """The line comes first, so that no file of ours is ever unlisted."""
-        self.note({"format": FORMAT, "audio": name, **facts, "sha256": hashlib.sha256(audio).hexdigest()})
-        if (self.folder / name).is_symlink():  # it may lead out of the folder
+        """In this order, a file of ours matches its line wherever a kill comes."""
+        if self.made(name):
             (self.folder / name).unlink()
+        self.note({"format": FORMAT, "audio": name, **facts, "sha256": hashlib.sha256(audio).hexdigest()})
         with replacing(self.folder / name, _DRAFT) as file:
             file.write(audio)
 
@@ -96,6 +105,8 @@ class Manifest:
 
 @contextlib.contextmanager
 def open_manifest(folder: Path) -> Iterator[Manifest]:
+    if folder.is_file():
+        raise InvalidRequestError(f"{folder} is a file, and a batch writes to a folder.")
     folder.mkdir(parents=True, exist_ok=True)
     try:
         lock = filelock.FileLock(folder / ".lock").acquire(blocking=False)

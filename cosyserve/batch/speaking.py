@@ -1,5 +1,6 @@
 """Decides what each row still needs, and speaks as many at once as the engine can batch."""
 
+import contextlib
 import hashlib
 import itertools
 import os
@@ -23,18 +24,28 @@ _SPEAKER = ("voice", "ref_audio", "ref_text")
 
 @dataclass(frozen=True)
 class Job:
+    source: str  # the name of the file of rows
     line: int
-    name: str  # of its file
+    name: str  # of its audio file
     request: Entry  # `id`, `text`, `options` and `engine`: a change in any of them makes it again
+    done: bool  # an earlier run has made it
+    replaces: bool  # an earlier run has made something else under its name
 
 
 def plan(
-    rows: Sequence[Row | BadRow], defaults: dict[str, Any], engine: dict[str, Any], suffix: str, manifest: Manifest
+    source: str,
+    rows: Sequence[Row | BadRow],
+    defaults: dict[str, Any],
+    engine: dict[str, Any],
+    suffix: str,
+    manifest: Manifest,
 ) -> Iterator[Job | BadRow]:
     """`defaults` are options for the rows that lack them, and `engine` has the arguments that change the sound."""
     lines: dict[str, int] = {}
-    given = [defaults, *(row.options for row in rows if isinstance(row, Row))]
-    clips = {os.path.realpath(clip) for options in given if "\0" not in (clip := options.get("ref_audio", "\0"))}
+    clips = set()
+    for options in (defaults, *(row.options for row in rows if isinstance(row, Row))):
+        with contextlib.suppress(KeyError, ValueError):  # no clip, or no possible path, which fails its own row
+            clips.add(os.path.realpath(options["ref_audio"]))
     for row in rows:
         if isinstance(row, BadRow):
             yield row
@@ -44,10 +55,15 @@ def plan(
             # Some file systems see no difference of case or of an accent's form.
             if (line := lines.setdefault(unicodedata.normalize("NFC", name).casefold(), row.line)) != row.line:
                 raise InvalidRequestError(f"Line {line} has the id {shown(row.id)} too.")
-            if manifest.is_foreign(name) or os.path.realpath(manifest.folder / name) in clips:
-                raise InvalidRequestError(f"{manifest.folder / name} is a clip or another file of yours, and is kept.")
             request = {"id": row.id, "text": row.text, "options": _options(row, defaults), "engine": engine}
-            yield Job(row.line, name, request)
+            made, path = manifest.made(name), manifest.folder / name
+            done = made is not None and all(made.get(key) == value for key, value in request.items())
+            if made and not done and made.get("source") != source:
+                other = shown(made.get("source"))
+                raise InvalidRequestError(f"{path} was made from {other}, so it is kept. Use another folder or id.")
+            if not done and os.path.realpath(path) in clips:
+                raise InvalidRequestError(f"{path} is also a row's clip, so it is not written. Use another id.")
+            yield Job(source, row.line, name, request, done, made is not None and not done)
         except InvalidRequestError as error:
             yield BadRow(row.line, str(error))
 
@@ -77,7 +93,7 @@ def speak_all(engine: Engine, jobs: Sequence[Job], manifest: Manifest) -> Genera
                 try:
                     manifest.add(job.name, *future.result())
                 except (InvalidRequestError, GenerationError) as error:
-                    yield BadRow(job.line, str(error))
+                    yield BadRow(job.line, str(error) + f" {job.name} is still the earlier take." * job.replaces)
                 else:
                     yield job
     finally:
@@ -89,4 +105,4 @@ def _speak(engine: Engine, job: Job) -> tuple[bytes, Entry]:
     speech = engine.speak(job.request["text"], **{"seed": secrets.randbits(SEED_BITS)} | job.request["options"])
     facts = {"seed": speech.seed, "seconds": round(speech.duration, 3), "finish_reason": speech.finish_reason}
     audio = encode_whole(job.name.rpartition(".")[2], speech.samples, speech.sample_rate)
-    return audio, job.request | facts | {"skipped": speech.skipped}
+    return audio, {"source": job.source} | job.request | facts | {"skipped": speech.skipped}

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import sys
 from collections.abc import Sequence
 
 import torch
@@ -13,6 +14,7 @@ from cosyserve.blame import rule_out_shortage
 from cosyserve.errors import ConfigurationError
 from cosyserve.text.language import guess, resolve
 from cosyserve.text.normalize import normalize
+from cosyserve.text.tags import PHONES, SOUNDS
 
 RATE = 16000
 BATCH = 10
@@ -36,6 +38,9 @@ class Whisper:
         transformers = need("transformers", "--score", "score")
         self._jiwer = need("jiwer", "--score", "score")
         self._simplified = need("opencc", "--score", "score").OpenCC("t2s").convert
+        transformers.logging.set_verbosity_error()  # its own Whisper code sets off its deprecation warnings
+        if not sys.stderr.isatty():
+            transformers.logging.disable_progress_bar()
         try:
             self._processor = transformers.WhisperProcessor.from_pretrained(name)
             self.model = transformers.WhisperForConditionalGeneration.from_pretrained(name, dtype=torch.float32).eval()
@@ -69,9 +74,10 @@ class Whisper:
 
     def _units(self, text: str, language: str) -> list[str]:
         tokenizer = self._processor.tokenizer
+        text = re.sub(f"{SOUNDS}|{PHONES}", " ", text)
         if language == "zh":  # Whisper may write digits, and either form of a character
             text = self._simplified(normalize(text, language))
-        text = re.sub("[()（）]", " ", text)  # Whisper's normalisers drop what is in brackets, as is right for tags
+        text = re.sub(r"[()（）\[\]<>]", " ", text)  # or Whisper's normalisers would drop what is inside
         plain = tokenizer.normalize(text) if language == "en" else tokenizer.basic_normalize(text)
         words = [word for word in plain.split() if any(map(str.isalnum, word))]  # it may leave a full stop
         return list("".join(words)) if language in BY_CHARACTER else words

@@ -74,7 +74,7 @@ def _buffered(request: RequestState) -> float:
 def _chunks_a_second(request: RequestState) -> float:
     """Where two segments join, one's last chunk and the next one's first are short, and each takes a step."""
     segments = list(request.segments)  # any thread may ask
-    if not segments or (len(segments) == 1 and not request.tokens_to_come):
+    if not segments or (len(segments) == 1 and request.tokens_to_come == 0):
         return 1.0
     seconds = sum(segment.expected_tokens for segment in segments) / len(segments) / CHUNK_TOKENS
     return 1 + max(0, 1 / max(1, seconds) - 1 / USUAL_SEGMENT_SECONDS)

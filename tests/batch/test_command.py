@@ -1,5 +1,6 @@
 """`cosyserve batch`, but for its scores, which `tests/online` has."""
 
+import io
 import json
 import subprocess
 import sys
@@ -84,32 +85,63 @@ def test_bad_rows_are_reported_and_no_file_of_the_users_is_touched(out, caplog, 
     (out / "link.wav").symlink_to(out.parent / "beyond.wav")
     bad = [{"voice": "nobody"}, {"ref_audio": "absent.wav"}, {"ref_audio": "a\0"}, {"speed": 9}, {"seed": 2**70}]
     bad += [{"id": "../UP"}, {"id": "mine"}, {"id": "link"}, {"text": "\ud800"}, {"text": ""}]
+    bad += [{"ref_audio": "\ud83d.wav"}]
     write(out, [{"text": "Hi."} | row for row in ({"id": "../up"}, *bad, {"id": "last"})])
     assert main(COMMAND) == 1
-    assert "10 of 12 rows failed" in capsys.readouterr().err
-    assert sorted(record.args[0] for record in caplog.records if record.levelname == "ERROR") == list(range(2, 12))
+    assert "11 of 13 rows failed" in capsys.readouterr().err
+    assert sorted(record.args[0] for record in caplog.records if record.levelname == "ERROR") == list(range(2, 13))
     assert [entry["audio"] for entry in entries(out)] == ["%2E.%2Fup.wav", "last.wav"]
     assert (out / "mine.wav").read_bytes() == b"mine"
     assert sorted(path.name for path in out.parent.iterdir()) == ["clip.wav", "out", "rows.jsonl"]
 
 
-def test_a_second_run_makes_only_what_is_missing_damaged_or_changed(out, spoken):
-    rows = [{"id": name, "text": f"{name}."} for name in ("Kept", "Gone", "Cut", "Edited", "Dropped")]
+def test_a_second_run_makes_only_what_is_missing_or_changed(out, spoken):
+    rows = [{"id": name, "text": f"{name}."} for name in ("Kept", "Gone", "Also", "Edited", "Dropped")]
     write(out, rows)
     assert main(COMMAND) == 0
     before = files(out)
+    (out / "manifest.jsonl").write_bytes(before["manifest.jsonl"].rstrip())  # as some editors save it
     assert main([*COMMAND, "--cache-gb", "1"]) == 0
     assert (len(spoken), files(out)) == (5, before)
     (out / "Gone.wav").unlink()
-    (out / "Cut.wav").write_bytes(before["Cut.wav"][:100])
+    (out / "Also.wav").unlink()
     (out / "manifest.jsonl").write_bytes(before["manifest.jsonl"] + b'{"format": 1, "aud')
     write(out, [*rows[:3], {"id": "Edited", "text": "New."}])
     assert main(COMMAND) == 0
-    assert sorted(spoken[5:]) == ["Cut.", "Gone.", "New."]
+    assert sorted(spoken[5:]) == ["Also.", "Gone.", "New."]
     assert [entry["id"] for entry in entries(out)] == [row["id"] for row in rows]
     assert all(files(out)[name] == before[name] for name in ("Kept.wav", "Dropped.wav"))
     assert main([*COMMAND, "--flow-steps", "1"]) == 0
     assert len(spoken) == 12
+
+
+def test_no_take_is_lost_to_an_edit_another_file_of_rows_or_a_row_that_fails(out, caplog):
+    rows = [{"id": name, "text": "Hi."} for name in ("trimmed", "clip", "failing", "other")]
+    write(out, rows)
+    assert main(COMMAND) == 0
+    (out / "trimmed.wav").write_bytes(CLIP)
+    before = files(out)
+    rows[1:] = [rows[1] | {"text": "New."}, rows[2] | {"voice": "nobody"}, rows[3]]
+    write(out, [*rows, {"id": "bad", "text": "Hi.", "ref_audio": "out/clip.wav", "speed": 9}])
+    assert main(COMMAND) == 1
+    (out.parent / "more.lst").write_text("other|Something else.")
+    assert main(["batch", "more.lst", *COMMAND[2:]]) == 1
+    errors = " ".join(record.getMessage() for record in caplog.records if record.levelname == "ERROR")
+    for cause in ("has been changed", "also a row's clip", "failing.wav is still the earlier", "from 'rows.jsonl'"):
+        assert cause in errors
+    after = files(out)
+    assert sorted(after.pop("manifest.jsonl").splitlines()) == sorted(before.pop("manifest.jsonl").splitlines())
+    assert after == before
+
+
+def test_a_finished_take_can_be_a_later_rows_clip_and_any_name_can_be_printed(out, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", stdout := io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True))
+    rows, command = [{"id": "a", "text": SENTENCES[0]}], [*COMMAND, "-o", "é"]
+    write(out, rows)
+    assert main(command) == 0
+    write(out, [*rows, {"text": "More.", "ref_audio": "é/a.wav"}])
+    assert main(command) == 0
+    assert b"2 of 2 spoken" in stdout.buffer.getvalue()
 
 
 def test_it_resumes_after_a_kill(out, spoken):
@@ -130,6 +162,8 @@ def test_it_resumes_after_a_kill(out, spoken):
         (b'{"audio": "a.wav", "text": "A data set."}', [], "isn't a batch's"),
         (b'{"format": 2}\n', [], "Upgrade"),
         (b"", ["--voice", "nobody"], "no voice 'nobody'"),
+        (b"", ["--whisper", "a/b"], "--score"),
+        (b"", ["-o", "clip.wav"], "is a file"),
         (b"", ["--ref-text", "Hi."], "--ref-audio"),
         (b"", ["--format", "mp3", "--sample-rate", "9000"], "9000"),
         (b"", ["--score"], "pip install 'cosyserve[score]'"),

@@ -68,6 +68,7 @@ def test_speech_longer_than_whispers_window_is_heard_to_its_end(engine, whisper)
     ("text", "given", "heard", "expected"),
     [
         ("It's twenty (or so) dollars. [breath]", None, "it is 20 or so dollars", (0, 6)),
+        ("Read [the manual] <strong>and</strong> <the rest>.", None, "read the manual and the rest", (0, 6)),
         ("One cat sat down.", None, "one hat sat", (2, 4)),
         ("这里有十二个人。", None, "這裡有12個仁", (1, 7)),
         ("Guten Tag, Welt!", "de-DE", "guten Tag", (1, 3)),

@@ -91,6 +91,18 @@ def test_nor_where_short_segments_join_and_two_steps_make_one_second(seconds):
     assert device.counters.audio_seconds / device.now > 0.7 * 16 * seconds / (seconds + 1)
 
 
+def test_nor_where_those_segments_are_written_only_once_the_request_has_begun():
+    device = Device().warm()
+    unwritten = {device.add(seconds=1): 5 for _ in range(64)}
+    while device.step():
+        for stream, left in unwritten.items():
+            if left and stream.begun and len(stream.segments) < 2:
+                device.scheduler.append(SegmentState(stream, "voice", 85, 100, 25, 25))
+                unwritten[stream] -= 1
+    assert not any(unwritten.values())
+    assert device.counters.underruns == 0
+
+
 @pytest.mark.parametrize(("seconds", "segments"), [(2, 2), (3, 2), (5, 3), (15, 4)])
 def test_nor_where_a_newcomer_wants_the_lm_slot_that_a_listener_frees_between_segments(seconds, segments):
     device = overloaded(replace(LIMITS, lm_slots=4), seconds=seconds, segments=segments)

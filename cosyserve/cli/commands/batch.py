@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
+_WHISPER = "openai/whisper-base"
 _SAME_SOUND = ("device", "eager", "fuse", "cache_gb")  # a batch may be resumed with these changed
 
 
@@ -30,7 +31,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("-o", "--output", type=expanded, required=True, metavar="DIR", help="for the audio and manifest.jsonl")
     add("--format", choices=("wav", "flac", "mp3", "opus", "aac"), default="wav", help="of the audio (wav)")
     add("--score", action="store_true", help="add word error, speaker similarity and DNSMOS; needs cosyserve[score]")
-    add("--whisper", default="openai/whisper-base", metavar="MODEL", help="a hub id or a folder (%(default)s)")
+    add("--whisper", metavar="MODEL", help=f"who listens for --score: a hub id or a folder ({_WHISPER})")
     add("--sample-rate", type=int, metavar="HZ", help="8000 to 48000 (24000)")
     add_reading_flags(parser)
     add_speech_flags(parser)
@@ -51,9 +52,9 @@ def run(args: argparse.Namespace) -> None:
     from cosyserve.batch.scores import Judges, summary
     from cosyserve.batch.speaking import Job, plan
 
-    judges = Judges(args.whisper) if args.score else None
+    judges = Judges(args.whisper or _WHISPER) if args.score else None
     with open_manifest(args.output) as manifest, logging_redirect_tqdm():
-        planned = list(plan(rows, defaults, sound, args.format, manifest))
+        planned = list(plan(args.file.name, rows, defaults, sound, args.format, manifest))
         for bad in planned:
             if isinstance(bad, BadRow):
                 _report(bad)
@@ -61,7 +62,8 @@ def run(args: argparse.Namespace) -> None:
         failed = _work(jobs, manifest, judges, arguments, defaults)
         manifest.tidy([job.name for job in jobs])
     entries = [manifest.entries[job.name] for job in jobs if job.line not in failed]
-    print(f"{len(entries)} files, with {sum(entry['seconds'] for entry in entries):.0f} s of audio: {manifest.path}")
+    seconds = sum(entry["seconds"] for entry in entries)
+    print(f"{len(entries)} of {len(rows)} spoken, with {seconds:.0f} s of audio: {manifest.path}")
     if cut := sum(entry["finish_reason"] == "length" for entry in entries):
         logger.warning('In %d rows the model ran into its limit, so words may be missing. Look for "length".', cut)
     for line in summary(entries) if judges else ():
@@ -84,6 +86,8 @@ def _defaults(args: argparse.Namespace) -> dict[str, Any]:
     resolve(args.language)
     if args.ref_text and not args.ref_audio:
         raise InvalidRequestError("--ref-text is the transcript of --ref-audio, which is missing.")
+    if args.whisper and not args.score:
+        raise InvalidRequestError("--whisper chooses who listens for --score, which is missing.")
     clip = args.ref_audio and str(expanded(args.ref_audio).absolute())
     given = speech_arguments(args) | {"voice": args.voice, "ref_audio": clip, "sample_rate": args.sample_rate}
     return {name: value for name, value in given.items() if value is not None}
@@ -107,15 +111,16 @@ def _work(
         return [job for job in made if judges and not judges.have_scored(manifest.entries[job.name])]
 
     failed: set[int] = set()
-    new = [job for job in jobs if not manifest.has(job.name, job.request)]
-    if listed := sum(job.name in manifest.entries for job in jobs):
-        kept = len(jobs) - len(new)
-        logger.info("%d rows are already made; %d are made again, since they have changed.", kept, listed - kept)
+    new = [job for job in jobs if not job.done]
+    if len(new) < len(jobs):
+        logger.info("Already made: %d of %d.", len(jobs) - len(new), len(jobs))
     if not (new or unscored()):
         return failed
     with Engine(**arguments) as engine:
         if new:  # a wrong flag is one error, and not one for each row
             engine.stream("Hello.", **{name: value for name, value in defaults.items() if name != "seed"}).close()
+        if replaced := sum(job.replaces for job in new):
+            logger.warning("Takes that are replaced, since their rows or the flags have changed: %d.", replaced)
         with contextlib.closing(speak_all(engine, new, manifest)) as ended:
             for outcome in _progress(ended, len(new), "speaking"):
                 if isinstance(outcome, BadRow):
