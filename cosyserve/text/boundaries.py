@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 
 from cosyserve.text.characters import CLOSERS, COMMAS, HAN, KANA, STOPS, WIDE
+from cosyserve.text.tags import ANY
 
 _TITLES = (
     "Mr",
@@ -38,7 +39,7 @@ _MAX_CHARACTERS_PER_ID = 32  # longer text is surely over the cap, and isn't tok
 
 def _is_wide(text: str) -> bool:
     """Chinese or Japanese, and not another language that quotes a few of their characters."""
-    return len(re.findall(f"[{HAN}{KANA}]", text)) > len(re.findall("[a-zA-Z]+", text)) / 2
+    return len(re.findall(f"[{HAN}{KANA}]", text)) > len(re.findall("[a-zA-Z]+", re.sub(ANY, " ", text))) / 2
 
 
 def close(text: str) -> str:

@@ -16,6 +16,7 @@ from cosyserve.text.english_words import ABBREVIATION
 from cosyserve.text.language import Language, guess, resolve
 from cosyserve.text.quantities import RAISED, VULGAR
 from cosyserve.text.rules import Piece, rewrite
+from cosyserve.text.tags import ANY
 
 logger = logging.getLogger(__name__)
 
@@ -32,6 +33,7 @@ _SPECIAL = re.compile(
 _ENDED = re.compile(rf"[{STOPS}][{CLOSERS}*_`]*$")
 _GOES_ON = re.compile(rf"(?:{ABBREVIATION})\.?$|(?:\b[A-Za-z]|[AaPp]\.?[Mm]|\b(?:lbs?|oz|ft|mins?|hrs?|sec|tb?sp))\.$")
 _OPEN = re.compile(r"\]\((?:[^()]|\([^()]*+\)?)*+$|<[a-z]+(?: [\w-]+=[^<>]*+)?$|<!--[^>]*+$")
+_TAG = re.compile(ANY)
 _LOOK_AHEAD = 8  # plain text that ends a span: this many Chinese characters, or half as many words
 _MAX_WORDS, _MAX_SPAN, _CONTEXT = 96, 2000, 240
 _BLOCK = 256
@@ -52,6 +54,7 @@ class Normalizer:
         self._span, self._words, self._plain = "", 0, 0
         self._context = LINE  # the cleaned text before the span
         self._last, self._space = LINE, False  # how the spoken text ends, and whether a space is owed
+        self._letter = ""  # its last letter or digit outside the tags
         self._apart = False  # the last piece was put into English words, which no letter may touch
         self._warned = False
 
@@ -72,7 +75,7 @@ class Normalizer:
         """What the spoken text needs to end in punctuation."""
         if re.search(rf"[{STOPS}{COMMAS}\n][{CLOSERS}]*$", self._last):
             return ""
-        return "。" if re.search(rf"[{HAN}{KANA}]\W*$", self._last) else "."
+        return "。" if re.match(f"[{HAN}{KANA}]", self._letter) else "."
 
     def _read(self, text: str, last: bool) -> Iterator[Piece]:
         text, done = re.sub("  +", " ", self._rest + text), 0
@@ -154,6 +157,7 @@ class Normalizer:
         if words:
             words = " " * (self._space and self._last[-1] not in "\n。？！，；：、") + words
             self._last, self._space, self._apart = (self._last + words)[-8:], spoken.endswith(" "), apart
+            self._letter = next(filter(str.isalnum, reversed(_TAG.sub("", words))), self._letter)
         yield Piece(source, words)
 
 

@@ -88,6 +88,23 @@ def test_katakana_is_closed_with_its_own_full_stop(small, frontend, prompt, mode
     assert spelled(small, ids).encode("latin-1").decode().endswith("<MARKER>ハイ ソウデス。<task>")
 
 
+@pytest.mark.parametrize("mode", ["whole", "by_sentence", "by_token"])
+@pytest.mark.parametrize(
+    ("text", "stop"),
+    [
+        ("<strong>好</strong>", "。"),
+        ("<strong>コーヒー</strong>", "。"),
+        ("我们明天见[breath]", "。"),
+        ("[j][ǐ]予", "。"),
+        ("# 明天[laughter]\n", "。"),
+        ("<strong>Yes</strong>", "."),
+    ],
+)
+def test_a_tags_letters_do_not_choose_the_full_stop(small, frontend, prompt, mode, text, stop):
+    ids = [i for one in getattr(frontend.segmenter(Voice(prompt, None)), mode)(text) for i in one.lm_input]
+    assert spelled(small, ids).endswith(stop.encode().decode("latin-1") + "<task>")
+
+
 @pytest.mark.parametrize(
     "instructions", ["Say 2 fast.", f"{SYSTEM} Say 2 fast.{MARKER}", f"Say 2 fast.{MARKER}", f" Say 2{MARKER}fast.\n"]
 )
