@@ -15,7 +15,7 @@ from cosyserve.errors import CheckpointError
 from cosyserve.files import expanded
 from cosyserve.models import hub
 from cosyserve.models.config import ModelConfig
-from cosyserve.models.files import in_folder, missing_files, needed_files, weights_file
+from cosyserve.models.files import DEEPSPEED_FILE, in_folder, missing_files, needed_files, weights_file
 from cosyserve.models.flow import Flow
 from cosyserve.models.lm import Lm
 from cosyserve.models.seeded import SeededTensors, seeded_config
@@ -110,7 +110,9 @@ def lm_alone(model: str | os.PathLike[str]) -> Path | None:
     """The LM's file, where the name means that file, or a folder with it and nothing else of a model."""
     with _looking_for(model):
         if (path := local_path(model)) and path.is_dir():
-            file, *others = needed_files(in_folder(path), "llm")
+            file, *others = needed_files(has := in_folder(path), "llm")
+            if has(DEEPSPEED_FILE) and not any(map(has, (file, *others))):
+                return path / DEEPSPEED_FILE
             return None if others else path / file
         return path if path and path.is_file() else None
 

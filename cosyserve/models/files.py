@@ -7,6 +7,7 @@ from cosyserve.models.settings import SETTINGS_FILE, TEXT_FOLDER
 
 SPEECH_TOKENIZER_FILE = "speech_tokenizer_v3.onnx"
 SPEAKER_ENCODER_FILE = "campplus.onnx"
+DEEPSPEED_FILE = "mp_rank_00_model_states.pt"  # in a folder for each checkpoint, beside the optimiser's files
 SAFETENSORS = ".safetensors"
 
 Has = Callable[[str], bool]  # whether a file of that name is there

@@ -13,6 +13,7 @@ from cosyserve.models.settings import SETTINGS_FILE
 logger = logging.getLogger(__name__)
 
 COSYVOICE3 = "FunAudioLLM/Fun-CosyVoice3-0.5B-2512"
+SHORT_HASH = 7  # characters; a shorter revision is a tag or a branch, such as `2`, and no commit's start
 
 
 def is_hub_id(name: str) -> bool:
@@ -54,7 +55,8 @@ def _in_cache(repo: str, revision: str, lm: str | None) -> Path | None:
     except (CacheNotFound, OSError):
         return None
     for commit in sorted(commits, key=lambda commit: ("main" in commit.refs, commit.last_modified), reverse=True):
-        is_named = revision in commit.refs or commit.commit_hash.startswith(revision)
+        by_hash = len(revision) >= SHORT_HASH and commit.commit_hash.startswith(revision)
+        is_named = not revision or revision in commit.refs or by_hash
         if is_named and not missing_files(in_folder(commit.snapshot_path), lm):
             return commit.snapshot_path
     return None

@@ -108,6 +108,16 @@ def test_safetensors_that_are_cut_while_they_are_read_are_an_error_and_no_crash(
         tensors[EMBEDDING]
 
 
+def test_deepspeeds_own_folder_is_an_lm_alone_unless_a_model_is_in_it(tmp_path, folder):
+    (saved := tmp_path / "epoch_0_whole").mkdir()
+    for place in (saved, folder):
+        as_deepspeed(torch.load(folder / "llm.pt"), place / "mp_rank_00_model_states.pt")
+    (saved / "zero_pp_rank_0_mp_rank_00_optim_states.pt").touch()
+    loaded, plain = (open_checkpoint(model, "starter").load_lm(CPU, FLOAT) for model in (saved, folder))
+    torch.testing.assert_close(loaded.state_dict(), plain.state_dict(), rtol=0, atol=0)
+    assert open_checkpoint(folder).lm_file == "llm.pt"
+
+
 @pytest.mark.parametrize("given", ["tuned", "tuned/llm.pt"])
 def test_an_lm_alone_speaks_as_the_whole_model_with_it(tmp_path, given):
     whole = changed_starter(tmp_path, "llm.pt", lambda tensor: tensor * 0.6)

@@ -99,6 +99,13 @@ def test_a_cache_filled_by_commit_works_offline_but_never_for_another_revision(h
         open_checkpoint("a/b@v2")
 
 
+def test_a_short_tag_is_not_taken_for_the_start_of_a_commit(hub):
+    open_checkpoint(f"a/b@{OLD}")
+    hub.online = False
+    with pytest.raises(CheckpointError, match=r"a/b@a,.*403 Forbidden"):
+        open_checkpoint("a/b@a")
+
+
 def test_what_is_wrong_is_said_before_anything_is_downloaded(hub):
     hub.files.remove("cosyvoice3.yaml")
     with pytest.raises(CheckpointError, match=r"a/b on the Hugging Face hub lacks cosyvoice3\.yaml"):
