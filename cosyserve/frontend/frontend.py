@@ -82,7 +82,8 @@ class Frontend:
                 f"but the LM has {config.lm.text_vocabulary}."
             )
         # Both layouts are built on the system prompt and its marker.
-        self.modes = frozenset({"instructions", "token_text"} if config.rules.system_prompt else ())
+        has = {"instructions": config.rules.system_prompt, "token_text": config.rules.token_text}
+        self.modes = frozenset(filter(has.get, has))
         self.voices = VoiceLibrary(checkpoint, aliases)
         self._trimmed: weakref.WeakKeyDictionary[Voice, Prompt] = weakref.WeakKeyDictionary()
         self._fewest_ids, self._has_shortened = config.rules.segment_cap, False  # so that each warning comes once

@@ -9,7 +9,6 @@ from cosyserve.models.config import ModelConfig
 from cosyserve.models.lm import one_shot_input
 from cosyserve.text.language import Language, Tongue
 
-GROUP_IDS, GROUP_TOKENS = 5, 15
 # In tokens, from one segment's last sound to the next one's first.
 PAUSES = {"none": 0, "clause": 7, "sentence": 10, "paragraph": 20}
 
@@ -36,7 +35,8 @@ class Layout:
     @property
     def ids_before_speech(self) -> int:
         """In the streamed layout, the text's ids that go to fill the groups of the voice's own speech, and one more."""
-        return GROUP_IDS * (len(self.speech) // GROUP_TOKENS + 1) - len(self.transcript)
+        lm = self.config.lm
+        return lm.group_ids * (len(self.speech) // lm.group_tokens + 1) - len(self.transcript)
 
     def in_language_of(self, text: str, language: Language | None, context: str) -> "Layout":
         """Another language's transcript would carry its accent over, so it is left out, as upstream does."""
@@ -56,8 +56,9 @@ class Interleaver:
         self._config, self._pause, self._reserve = layout.config, pause, reserve
         self._input = [self._config.lm.sos, *self._rows(layout.system)]
         self._text, self._speech = self._rows(layout.transcript), list(layout.speech)
-        groups = min(len(self._text) // GROUP_IDS, len(self._speech) // GROUP_TOKENS)  # that the voice alone fills
-        self._prefix = len(self._input) + groups * (GROUP_IDS + GROUP_TOKENS)
+        ids, tokens = self._config.lm.group_ids, self._config.lm.group_tokens
+        groups = min(len(self._text) // ids, len(self._speech) // tokens)  # that the voice alone fills
+        self._prefix = len(self._input) + groups * (ids + tokens)
         self._tokens = 0  # to be generated in the groups so far
         self.ids = 0  # of the text so far
 
@@ -68,12 +69,13 @@ class Interleaver:
         """An instalment for each group that is now whole and has tokens to generate. None may be a control id."""
         self.ids += len(ids)
         self._text += self._rows(ids)
-        while len(self._text) >= GROUP_IDS:
-            known = self._speech[:GROUP_TOKENS]
-            self._input += self._text[:GROUP_IDS] + known
-            del self._text[:GROUP_IDS], self._speech[:GROUP_TOKENS]
-            if len(known) < GROUP_TOKENS:
-                self._tokens += GROUP_TOKENS - len(known)
+        group_ids, group_tokens = self._config.lm.group_ids, self._config.lm.group_tokens
+        while len(self._text) >= group_ids:
+            known = self._speech[:group_tokens]
+            self._input += self._text[:group_ids] + known
+            del self._text[:group_ids], self._speech[:group_tokens]
+            if len(known) < group_tokens:
+                self._tokens += group_tokens - len(known)
                 yield self._instalment(self._tokens, self._tokens, awaits_text=True, reserve=self._reserve)
 
     def close(self, text: str) -> Segment:

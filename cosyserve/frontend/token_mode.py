@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 
-from cosyserve.frontend.layout import GROUP_IDS, PAUSES, Interleaver, Layout
+from cosyserve.frontend.layout import PAUSES, Interleaver, Layout
 from cosyserve.frontend.request import Segment
 from cosyserve.text.boundaries import SENTENCE_END
 from cosyserve.text.characters import CLOSERS, COMMAS, HAN, KANA, STOPS
@@ -13,7 +13,7 @@ from cosyserve.text.tags import Spans, has_words
 # Before a space, and between Chinese clauses. The model's BPE merges across neither.
 _WORD_START = re.compile(rf"(?= )|(?<=[{STOPS}{COMMAS}])(?=[{HAN}])")
 _ENDS_IN_COMMA = re.compile(rf"\w[{COMMAS}]$")
-MOST_FIRST_WAIT = 10  # text ids before a stream's first speech, beyond which its first segment has no transcript
+MOST_FIRST_WAIT = 2  # groups of text before a stream's first speech, beyond which its first segment has no transcript
 
 
 class TokenMode:
@@ -22,7 +22,9 @@ class TokenMode:
     ) -> None:
         self._layout, self._encode, self._current_cap, self._language = layout, encode, cap, language
         self._cap, self._closing = cap(), len(encode("。"))
-        self._next = layout.bare if layout.tongue and layout.ids_before_speech > MOST_FIRST_WAIT else layout
+        self._group = layout.config.lm.group_ids
+        is_slow = layout.tongue and layout.ids_before_speech > MOST_FIRST_WAIT * self._group
+        self._next = layout.bare if is_slow else layout
         self._segment: Interleaver | None = None  # none until its speech can begin, which is when its layout is chosen
         self._text, self._before = "", ""  # that the segment was given, and the one before it
         self._ids: list[int] = []
@@ -56,7 +58,7 @@ class TokenMode:
         word = self._comma + word
         self._comma = word[-1] if _ENDS_IN_COMMA.search(self._text[-1:] + word) else ""
         self._add(word.removesuffix(self._comma))
-        if len(self._ids) >= max(GROUP_IDS, self._next.ids_before_speech):
+        if len(self._ids) >= max(self._group, self._next.ids_before_speech):
             yield from self._give()
         # The next words aren't known, so a natural place is taken well before the cap.
         if len(self._ids) >= self._cap / 2 and SENTENCE_END.search(self._text):

@@ -25,6 +25,8 @@ class LmConfig:
     speech_vocabulary: int = 6561
     rope_base: float = 1e6
     norm_eps: float = 1e-6
+    group_ids: int = 5  # of text, in each group of the streamed layout
+    group_tokens: int = 15  # of speech, likewise
 
     @property
     def head_size(self) -> int:
@@ -84,6 +86,7 @@ class SpeechRules:
 
     system_prompt: str = "You are a helpful assistant."  # empty: no prefix and no marker
     prompt_in_lm: bool = True  # whether a voice's transcript and tokens precede the text
+    token_text: bool = True  # whether the LM knows the streamed layout
     segment_cap: int = 80  # text ids
     min_tokens_per_id: float = 2.0
     max_tokens_per_id: float = 20.0

@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -162,5 +162,10 @@ def read_config(folder: Path) -> ModelConfig:
         repetition_threshold=get("llm.sampling.tau_r", 1.0),
     )
     rules = SpeechRules(**{field.name: ours(field.name, field.default) for field in fields(SpeechRules)})
+    rules = replace(rules, token_text=ours("token_text", bool(rules.system_prompt)))
     lm = read_lm_config(folder / TEXT_FOLDER / "config.json", size("llm.speech_token_size"))
+    mix = get("llm.mix_ratio", (lm.group_ids, lm.group_tokens), required=False)
+    if len(mix) != 2 or min(mix) < 1:
+        raise CheckpointError(f"{settings.path}: llm.mix_ratio is {list(mix)}, and must be two counts of at least 1.")
+    lm = replace(lm, group_ids=mix[0], group_tokens=mix[1])
     return ModelConfig(lm, flow, vocoder, sampling, rules, ours("notice", ""))

@@ -130,6 +130,18 @@ def test_segments_roll_over_under_the_cap_however_the_text_is_cut(segments_of, p
         assert [(end.text[-6:], end.pause_before) for end in ends[-2:]] == [("today.", 10), ("riend.", 10)]
 
 
+def test_the_groups_are_as_long_as_the_model_says(small, prompt):
+    lm = replace(small.config.lm, group_ids=7, group_tokens=9)
+    frontend = Frontend(replace(small, config=replace(small.config, lm=lm)))
+    segments = frontend.segmenter(Voice(prompt, None)).by_token("Hello there, you.")
+    (first, second, end), rows = segments, [lm.logits + i for i in b"Hello there, you."]
+    assert (first.lm_input[-7:], second.lm_input, end.lm_input) == (
+        *map(tuple, (rows[:7], rows[7:14])),
+        (*rows[14:], lm.task),
+    )
+    assert (first.max_tokens, second.max_tokens) == (9, 18)
+
+
 def test_speech_begins_before_the_sentence_ends_and_equals_the_strings(small_engine):
     words, loop = queue.SimpleQueue(), loop_of(small_engine)
     words.put("Go on and on and on and on and then ")

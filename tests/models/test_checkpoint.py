@@ -54,6 +54,17 @@ def test_settings_in_upstreams_syntax_give_the_real_model(folder):
     assert read_config(folder) == open_checkpoint("seeded").config == ModelConfig()
 
 
+@pytest.mark.parametrize(
+    ("section", "has"),
+    [("{}", True), ("{system_prompt: ''}", False), ("{system_prompt: '', token_text: true}", True)],
+)
+def test_the_streamed_layout_comes_from_the_settings(folder, section, has):
+    settings = (DATA / "hyper.yaml").read_text().replace("some.Lm\n", "some.Lm\n    mix_ratio: [7, 9]\n")
+    (folder / "cosyvoice3.yaml").write_text(f"{settings}cosyserve: {section}\n")
+    config = read_config(folder)
+    assert (config.lm.group_ids, config.lm.group_tokens, config.rules.token_text) == (7, 9, has)
+
+
 def test_every_tensor_of_the_real_files_has_its_place():
     config = ModelConfig()
     with torch.device("meta"):
@@ -105,6 +116,8 @@ def test_a_cut_off_file_is_named(folder, file, share):
         ("cosyvoice3.yaml", "base_channels: 128", "base_channels: 64", r"hift.pt .*\(128,"),
         ("cosyvoice3.yaml", "sample_rate: 24000", "sample_rate: 22050", r"yaml: sample_rate is 22050"),
         ("cosyvoice3.yaml", "format: 1", "format: 2", r"yaml is in format 2"),
+        ("cosyvoice3.yaml", "  sampling:", "  mix_ratio: [5]\n  sampling:", r"yaml: llm.mix_ratio is \[5\]"),
+        ("cosyvoice3.yaml", "  sampling:", "  mix_ratio: [0, 15]\n  sampling:", r"yaml: llm.mix_ratio is \[0, 15\]"),
         ("cosyvoice3.yaml", "top_p: 0.5", "top_p: 8", r"yaml: top_p"),
         ("cosyvoice3.yaml", "flow_steps: ", "flow_steps: -", r"yaml: cosyserve.flow_steps"),
         (f"{TEXT}/config.json", '"hidden_size": 192', '"hidden_size": 96', r"llm.pt doesn't match"),
