@@ -69,6 +69,7 @@ class VocoderConfig:
     source_dilations: tuple[tuple[int, ...], ...] = ((1, 3, 5),) * 3
     voiced_threshold: float = 10.0
     continuous_phase: bool = False
+    shaped_source: bool = False
 
 
 @dataclass(frozen=True)
@@ -106,3 +107,4 @@ class ModelConfig:
     sampling: SamplingDefaults = field(default_factory=SamplingDefaults)
     rules: SpeechRules = field(default_factory=SpeechRules)
     notice: str = ""  # logged at start-up
+    succeeds: tuple[str, ...] = ()  # fingerprints of earlier models, whose imported voices it can speak in

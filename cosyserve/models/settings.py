@@ -154,6 +154,7 @@ def read_config(folder: Path) -> ModelConfig:
         source_dilations=get("hift.source_resblock_dilation_sizes", ((1,),)),
         voiced_threshold=get("hift.nsf_voiced_threshold", 1.0),
         continuous_phase=ours("continuous_phase", VocoderConfig.continuous_phase),
+        shaped_source=ours("shaped_source", VocoderConfig.shaped_source),
     )
     sampling = SamplingDefaults(
         top_p=get("llm.sampling.top_p", 1.0),
@@ -168,4 +169,5 @@ def read_config(folder: Path) -> ModelConfig:
     if len(mix) != 2 or min(mix) < 1:
         raise CheckpointError(f"{settings.path}: llm.mix_ratio is {list(mix)}, and must be two counts of at least 1.")
     lm = replace(lm, group_ids=mix[0], group_tokens=mix[1])
-    return ModelConfig(lm, flow, vocoder, sampling, rules, ours("notice", ""))
+    succeeds = tuple(filter(None, ours("succeeds", ("",))))
+    return ModelConfig(lm, flow, vocoder, sampling, rules, ours("notice", ""), succeeds)

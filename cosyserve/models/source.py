@@ -18,7 +18,7 @@ NOISE_FRAMES = 3000  # the noise table repeats after a minute
 
 # Phase is an integer, so it is exact at any length on devices without float64.
 _STEPS_PER_HZ = 1 << 24
-_STEPS_PER_CYCLE = _STEPS_PER_HZ * SAMPLE_RATE // SAMPLES_PER_FRAME
+STEPS_PER_CYCLE = _STEPS_PER_HZ * SAMPLE_RATE // SAMPLES_PER_FRAME
 
 
 def noise_table(frames: int = NOISE_FRAMES) -> Tensor:
@@ -30,13 +30,19 @@ def noise_table(frames: int = NOISE_FRAMES) -> Tensor:
 def accumulate_phase(f0: Tensor, start: Tensor) -> Tensor:
     """The fundamental's phase at each edge [B, F + 1] of the frames f0 [B, F], from `start` [B]."""
     steps = torch.cat([start[:, None], (f0 * _STEPS_PER_HZ).long()], 1)
-    return steps.cumsum(1) % _STEPS_PER_CYCLE
+    return steps.cumsum(1) % STEPS_PER_CYCLE
+
+
+def cycles_of(f0: Tensor, phase: Tensor) -> Tensor:
+    """[B, F, 480]: the fundamental's phase at each sample, in cycles."""
+    seconds = torch.arange(1, SAMPLES_PER_FRAME + 1, device=f0.device) / SAMPLE_RATE
+    return phase[:, :-1, None].float() / STEPS_PER_CYCLE + f0[..., None] * seconds
 
 
 def harmonics(f0: Tensor, phase: Tensor, noise: Tensor, config: VocoderConfig) -> Tensor:
     """[B, F, 480, 9]: sines plus noise where voiced, and noise alone elsewhere."""
     numbers = torch.arange(1, HARMONICS + 1, device=f0.device)
-    edges = (phase[..., None, None] * numbers % _STEPS_PER_CYCLE).float() / _STEPS_PER_CYCLE
+    edges = (phase[..., None, None] * numbers % STEPS_PER_CYCLE).float() / STEPS_PER_CYCLE
     f0 = f0[..., None, None]
     if config.continuous_phase:
         seconds = torch.arange(1, SAMPLES_PER_FRAME + 1, device=f0.device)[:, None] / SAMPLE_RATE

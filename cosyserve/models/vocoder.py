@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from cosyserve.models import source
+from cosyserve.models import shaped_source, source
 from cosyserve.models.config import MEL_BINS, SAMPLES_PER_FRAME, VocoderConfig
 from cosyserve.models.conv import Conv
 from cosyserve.models.flow import repeat_columns
@@ -160,11 +160,17 @@ class Vocoder(nn.Module):
         """mel [B, F + LOOKAHEAD_FRAMES, 80], zero past a stream's end; phase [B]; noise [B, F + 1, 480, 9]."""
         f0 = self.pitch(mel, carry)
         phases = source.accumulate_phase(f0, phase)
-        excitation = self.excite(f0, phases, noise)
+        excitation = self.excite(mel, f0, phases, noise, carry)
         samples = self.decode(mel, excitation, carry, synthesize)
         return VocoderOutput(f0, excitation, samples, phases.gather(1, carry.count[:, None])[:, 0])
 
-    def excite(self, f0: Tensor, phases: Tensor, noise: Tensor) -> Tensor:
+    def excite(self, mel: Tensor, f0: Tensor, phases: Tensor, noise: Tensor, carry: Carry) -> Tensor:
+        if self.config.shaped_source:
+            pitch, threshold = f0[..., None], self.config.voiced_threshold
+            flat = shaped_source.flat(pitch, source.cycles_of(f0, phases), noise[..., 0], threshold)
+            sound = carry.extend(flat.flatten(1)[..., None], shaped_source.REACH, SAMPLES_PER_FRAME)
+            cepstra = carry.extend(shaped_source.formants(mel[:, : f0.shape[1]], pitch, threshold), 1, 1)
+            return shaped_source.filtered(sound[..., 0], cepstra)
         mixed = (source.harmonics(f0, phases, noise, self.config) * self.mix.weight[0]).sum(-1) + self.mix.bias
         return mixed.tanh().flatten(1)
 

@@ -52,6 +52,7 @@ class VoiceLibrary:
         self.enrol_on, self._converting = self._enroller.move, threading.RLock()
         self._references, self._loaded = LoadedVoices(MAX_REFERENCES), LoadedVoices(MAX_LOADED)
         self._fingerprint = upstream.fingerprint(checkpoint)  # now, while the files are there
+        self._fits = {self._fingerprint, *checkpoint.config.succeeds}
         self.names = self._names.builtin
         self._builtin: dict[str, Voice] = {}
         self._builtin_infos = {info.name: info for info in builtin_infos()}
@@ -79,7 +80,7 @@ class VoiceLibrary:
         if name in self.names:
             return self.get(name)
         entry = self._store.find(name)
-        if entry is None or (entry.model != self._fingerprint if entry.model else self._checkpoint.seeded):
+        if entry is None or (entry.model not in self._fits if entry.model else self._checkpoint.seeded):
             return None
         return self._stored(entry, always_wanted)
 
@@ -188,7 +189,7 @@ class VoiceLibrary:
         if entry.model is None:
             self._enroller.check_available("voice")
             return Voice(self._enrolled(entry.info.id, entry.content, check_wanted), entry.info.transcript)
-        if entry.model != self._fingerprint:
+        if entry.model not in self._fits:
             raise InvalidRequestError(
                 f"The voice {entry.info.name!r} was imported for another model, and has no clip to enrol again. "
                 "Use that model, or add the voice from a clip.",
