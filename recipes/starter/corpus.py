@@ -4,6 +4,7 @@ import io
 import random
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
 import soundfile
@@ -23,11 +24,12 @@ def _decode(file: NDArray[np.uint8]) -> Tensor:
 
 
 class Corpus:
-    """`audio`, `tokens` and `f0`, each [voice, time] at its own rate."""
+    """`audio` and `tokens`, each [voice, time] at its own rate."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, most_blocks: int | None = None) -> None:
         stored = [np.load(run.folder / f"{voice}.npz") for voice in VOICES]
-        self.length = min(len(voice["tokens"]) for voice in stored) // BLOCK_TOKENS * BLOCK_TOKENS
+        blocks = min(len(voice["tokens"]) for voice in stored) // BLOCK_TOKENS
+        self.length = min(blocks, most_blocks or blocks) * BLOCK_TOKENS
         with ThreadPoolExecutor(4) as pool:
             audio = [torch.cat(list(pool.map(_decode, np.split(v["files"], v["file_ends"][:-1])))) for v in stored]
 
@@ -37,13 +39,20 @@ class Corpus:
         self.audio = track(audio, SAMPLES_PER_TOKEN)
         self.audio += 1e-4 * torch.randn_like(self.audio)  # digital silence would dominate a log-spectral loss
         self.tokens = track([torch.from_numpy(voice["tokens"]).long() for voice in stored], 1)
-        self.f0 = track([torch.from_numpy(voice["f0"]).float() for voice in stored], 2)
 
     def features(self, extract: Callable[[Tensor], Tensor], rough: bool) -> Tensor:
         """[voice, frames, bins], from a function of 24 kHz samples that gives [frames, bins]."""
         blocks = self.audio.view(-1, BLOCK_TOKENS * SAMPLES_PER_TOKEN)
         found = torch.cat([extract(_roughen(block) if rough else block) for block in blocks])
         return found.unflatten(0, (len(VOICES), -1))
+
+
+def kept(run: Run, name: str, make: Callable[[], Any]) -> Any:
+    """Tensors that take minutes to make, from the folder if an earlier run left them there."""
+    if not (file := run.folder / f"{name}.kept").exists():
+        torch.save(make(), draft := file.with_suffix(".draft"))
+        draft.replace(file)
+    return torch.load(file, run.device, weights_only=True)
 
 
 def _roughen(audio: Tensor) -> Tensor:

@@ -1,11 +1,12 @@
-"""Step 4: write the trained networks as a folder in the hub's layout, and record the built-in voices' clips."""
+"""Step 4: write the settings, and each network that the folder has trained, into the package in the hub's layout."""
 
 import argparse
 import json
 import re
+from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import onnx
 import soundfile
@@ -27,6 +28,8 @@ from recipes.starter.language import Language, Word
 from recipes.starter.record import record
 from recipes.starter.sizes import starter_config
 from recipes.starter.teacher import Teacher
+
+N = TypeVar("N", bound=nn.Module)
 
 
 def upstream_tensors(network: Network) -> dict[str, Tensor]:
@@ -50,6 +53,7 @@ def settings(config: ModelConfig) -> dict[str, Any]:
         "sample_rate": 24000,
         "llm": {
             "speech_token_size": config.lm.speech_vocabulary,
+            "mix_ratio": [config.lm.group_ids, config.lm.group_tokens],
             "sampling": {
                 "top_p": sampling.top_p,
                 "top_k": sampling.top_k,
@@ -79,9 +83,11 @@ def settings(config: ModelConfig) -> dict[str, Any]:
         "cosyserve": {
             "format": FORMAT,
             "notice": config.notice,
+            "succeeds": config.succeeds,
             "flow_steps": flow.steps,
             "flow_noise_scale": flow.noise_scale,
             "continuous_phase": vocoder.continuous_phase,
+            "shaped_source": vocoder.shaped_source,
             **asdict(config.rules),
         },
     }
@@ -132,25 +138,33 @@ def write_clips(language: Language) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
+    parser.add_argument("--clips", action="store_true", help="record the built-in voices' clips again too")
     args = parser.parse_args()
-    language, out = Language(args.folder), ASSETS / "starter"
-    config = starter_config(language.vocabulary)
+    out, config = ASSETS / "starter", starter_config()
 
-    def trained(name: str, network: Any) -> Any:
-        network.load_state_dict(torch.load(args.folder / f"{name}.trained", weights_only=True))
-        return network.eval()
+    def trained(name: str, network: N) -> Iterator[N]:
+        if (file := args.folder / f"{name}.trained").exists():
+            network.load_state_dict(torch.load(file, weights_only=True))
+            print(f"Exporting the {name}.")
+            yield network.eval()
 
     write_text_folder(out / TEXT_FOLDER, config)
     plain = json.loads(json.dumps(settings(config)))  # tuples as lists, and no shared anchors
     text = yaml.safe_dump(plain, sort_keys=False, default_flow_style=None, width=110, allow_unicode=True)
     (out / SETTINGS_FILE).write_text(text, encoding="utf-8")
-    torch.save(upstream_tensors(trained("lm", Lm(config.lm))), out / "llm.pt")
-    torch.save(upstream_tensors(trained("flow", Flow(config.flow))), out / "flow.pt")
-    torch.save(upstream_tensors(trained("vocoder", Vocoder(config.vocoder))), out / "hift.pt")
-    heard = torch.zeros(1, 128, 200), torch.tensor([200], dtype=torch.int32)
-    write_onnx(trained("tokenizer", SpeechTokenizer(language.vocabulary)), heard, 2, out / SPEECH_TOKENIZER_FILE)
-    write_onnx(trained("speaker", SpeakerEncoder()), (torch.zeros(1, 200, 80),), 1, out / SPEAKER_ENCODER_FILE)
-    write_clips(language)
+    for lm in trained("lm", Lm(config.lm)):
+        torch.save(upstream_tensors(lm), out / "llm.pt")
+    for flow in trained("flow", Flow(config.flow)):
+        torch.save(upstream_tensors(flow), out / "flow.pt")
+    for vocoder in trained("vocoder", Vocoder(config.vocoder)):
+        torch.save(upstream_tensors(vocoder), out / "hift.pt")
+    for tokenizer in trained("tokenizer", SpeechTokenizer()):
+        heard = torch.zeros(1, 128, 200), torch.tensor([200], dtype=torch.int32)
+        write_onnx(tokenizer, heard, 2, out / SPEECH_TOKENIZER_FILE)
+    for encoder in trained("speaker", SpeakerEncoder()):
+        write_onnx(encoder, (torch.zeros(1, 200, 80),), 1, out / SPEAKER_ENCODER_FILE)
+    if args.clips:
+        write_clips(Language(args.folder))
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ its stress and length marks, a pause, or silence.
 import itertools
 import json
 import random
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +15,14 @@ SILENCE = "^"
 PAUSES = (",", ".", "?", "!")
 MAX_TOKENS = 8
 IDS_PER_UNIT = 2 * MAX_TOKENS
+# Fixed, so that a network trained again still fits the others, and tokens that users kept still mean the same.
+_PHONEMES = (
+    "a b d e f h i iː j k l m n p s t uː v w z ð ŋ ɐ ɑː ɒ ɔ ɔː ə ɛ ɜː ɡ ɪ ɹ ʃ ʊ ʌ ʒ ʲ ˈa ˈe ˈi ˈiː ˈuː ˈɑː ˈɒ ˈɔ ˈɔː "
+    "ˈə ˈɛ ˈɜː ˈɪ ˈʊ ˈʌ ˌa ˌe ˌi ˌiː ˌuː ˌɑː ˌɒ ˌɔː ˌə ˌɛ ˌɜː ˌɪ ˌʊ ˌʌ θ"
+)
+UNITS = (SILENCE, *PAUSES, *_PHONEMES.split())
+VOCABULARY = len(UNITS) * IDS_PER_UNIT
+RUNNING_TEXT = 0.25
 
 
 @dataclass(frozen=True)
@@ -33,32 +41,28 @@ class Sound:
 
 
 class Language:
-    def __init__(self, folder: Path, everyday: bool = False) -> None:
-        """With `everyday`, phrases dwell on the words that are common, but not so common as to be known by heart."""
+    def __init__(self, folder: Path) -> None:
         stored = json.loads((folder / "lexicon.json").read_text())
-        self.units: list[str] = stored["units"]
         self.lexicon: dict[str, list[tuple[int, int]]] = stored["lexicon"]
         self.sentences: list[str] = stored["sentences"]
-        self._unit_ids = {unit: index for index, unit in enumerate(self.units)}
-        self._words = list(self.lexicon)
-        weights = stored["weights"]
-        if everyday:
-            weights = [min(weight, 8) if weight > 3 else weight / 30 for weight in weights]
-        self._weights = list(itertools.accumulate(weights))
-        self._running_text = 0.15 if everyday else 0.4
+        self.weights: list[float] = stored["weights"]  # the square roots of the words' frequencies
+        self.words = list(self.lexicon)
+        self.places = {word: place for place, word in enumerate(self.words)}
+        self._unit_ids = {unit: index for index, unit in enumerate(UNITS)}
 
-    @property
-    def vocabulary(self) -> int:
-        return len(self.units) * IDS_PER_UNIT
+    def drawn(self, rng: random.Random) -> Iterator[int]:
+        """Places in the lexicon, by weight."""
+        while True:
+            yield from rng.choices(range(len(self.words)), self.weights, k=10000)
 
-    def phrase(self, rng: random.Random, length: int) -> list[Word]:
-        """`length` words: running text or a random string, with pauses."""
+    def phrase(self, rng: random.Random, length: int, drawn: Iterator[int]) -> list[Word]:
+        """`length` words: running text or a string of `drawn` ones, with pauses."""
         spellings: list[str] = []
         while len(spellings) < length:
-            if rng.random() < self._running_text:
+            if rng.random() < RUNNING_TEXT:
                 spellings += rng.choice(self.sentences).split()
             else:
-                spellings += rng.choices(self._words, cum_weights=self._weights, k=rng.randint(1, 10))
+                spellings += [self.words[next(drawn)] for _ in range(min(length, rng.randint(1, 10)))]
         if length > 2 and rng.random() < 0.1:  # a repeat must not make the LM lose its place
             at = rng.randrange(length - 1)
             spellings[at:at] = spellings[at : at + rng.randint(1, 3)] * rng.randint(1, 2)
@@ -73,7 +77,7 @@ class Language:
             for place, (unit, tokens) in enumerate(entry):
                 slowed = bool(word.pause) and place >= len(entry) - 2
                 length = min(MAX_TOKENS, tokens + slowed)
-                sounds.append(Sound(self.units[unit], length, place == len(entry) - 1, index, place / len(entry)))
+                sounds.append(Sound(UNITS[unit], length, place == len(entry) - 1, index, place / len(entry)))
             if word.pause:
                 last = index == len(phrase) - 1
                 sounds.append(Sound(word.pause, 3 if last else 4 if word.pause == "," else 7, last, index, 1.0))

@@ -11,11 +11,11 @@ import numpy as np
 import wordfreq
 from piper.phonemize_espeak import EspeakPhonemizer
 
-from recipes.starter.language import MAX_TOKENS, PAUSES, SILENCE
+from recipes.starter.language import MAX_TOKENS, SILENCE, UNITS
 from recipes.starter.teacher import Teacher
 
 WORD = r"[a-z]+(?:'[a-z]+)?"
-TOP_WORDS = 36000
+TOP_WORDS = 50000
 
 
 def wordnet_sentences(folder: Path, held_out: Path) -> list[str]:
@@ -27,17 +27,29 @@ def wordnet_sentences(folder: Path, held_out: Path) -> list[str]:
     return sorted(found - {plain(line) for line in held_out.read_text().splitlines()} - {""})
 
 
-def phonemise(words: list[str]) -> dict[str, list[str]]:
-    """Each word's units, as spoken between two other words, so that `a` and `the` stay weak."""
+def phonemise(words: list[str], sentences: list[str]) -> dict[str, list[str]]:
+    """Each word's units: its commonest reading in running text, so that `live` is a verb and `a` stays weak.
+
+    A word that is rare there is read between two other words.
+    """
     espeak = EspeakPhonemizer()
+
+    def read(text: str) -> list[str]:
+        return "".join(espeak.phonemize("en", f"{text} things")[0]).split()[:-1]
+
+    readings: dict[str, Counter[str]] = defaultdict(Counter)
+    for sentence in sentences:
+        if len(parts := read(sentence)) == len(sentence.split()):  # espeak runs some words together
+            for word, part in zip(sentence.split(), parts, strict=True):
+                readings[word][part] += 1
     spoken = {}
     for word in words:
-        parts = "".join(espeak.phonemize("en", f"big {word} things")[0]).split()
-        units = re.findall("[ˈˌ]?[^ˈˌː]ː?", "".join(parts[1:-1]))
-        if 0 < len(units) <= 3 * len(word) + 6:
+        common = readings[word].total() >= 10
+        phonemes = readings[word].most_common(1)[0][0] if common else "".join(read(f"big {word}")[1:])
+        units = re.findall("[ˈˌ]?[^ˈˌː]ː?", phonemes)
+        if 0 < len(units) <= 3 * len(word) + 6 and set(units) <= set(UNITS):
             spoken[word] = units
-    counts = Counter(unit for units in spoken.values() for unit in units)
-    return {word: units for word, units in spoken.items() if min(counts[unit] for unit in units) >= 20}
+    return spoken
 
 
 def time_words(spoken: dict[str, list[str]], sentences: list[str]) -> dict[str, list[int]]:
@@ -68,19 +80,18 @@ def main() -> None:
     args = parser.parse_args()
 
     common = [word for word in wordfreq.top_n_list("en", TOP_WORDS) if re.fullmatch(WORD, word)]
-    spoken = phonemise([*common, *map(str, range(101))])
-    sentences = [s for s in wordnet_sentences(args.wordnet, args.held_out) if set(s.split()) <= spoken.keys()]
+    sentences = wordnet_sentences(args.wordnet, args.held_out)
+    spoken = phonemise([*common, *map(str, range(101))], sentences)
+    sentences = [sentence for sentence in sentences if set(sentence.split()) <= spoken.keys()]
     times = time_words(spoken, sentences)
-    units = [SILENCE, *PAUSES, *sorted({unit for units in spoken.values() for unit in units})]
     stored = {
-        "units": units,
-        "lexicon": {word: list(zip(map(units.index, spoken[word]), times[word], strict=True)) for word in spoken},
-        "weights": [round(1e3 * max(wordfreq.word_frequency(word, "en"), 2e-6) ** 0.5, 2) for word in spoken],
+        "lexicon": {word: list(zip(map(UNITS.index, spoken[word]), times[word], strict=True)) for word in spoken},
+        "weights": [round(1e3 * max(wordfreq.word_frequency(word, "en"), 3e-7) ** 0.5, 2) for word in spoken],
         "sentences": sentences,
     }
     args.folder.mkdir(parents=True, exist_ok=True)
     (args.folder / "lexicon.json").write_text(json.dumps(stored, separators=(",", ":")))
-    print(f"{len(spoken)} words, {len(units)} units, {len(sentences)} sentences")
+    print(f"{len(spoken)} words, {len(sentences)} sentences")
 
 
 if __name__ == "__main__":

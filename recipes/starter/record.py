@@ -8,7 +8,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import pyworld
 import soundfile
 from numpy.typing import NDArray
 
@@ -33,13 +32,6 @@ def jitter(sound: Sound, rng: random.Random) -> Sound:
     return replace(sound, tokens=min(MAX_TOKENS, max(1, sound.tokens + rng.choice([-1, 1]))))
 
 
-def pitch(audio: NDArray[np.float32]) -> NDArray[np.float32]:
-    """F0 at the middle of each 20 ms frame; 0 where unvoiced."""
-    wave = audio.astype(np.float64)
-    rough, times = pyworld.dio(wave, 24000, f0_floor=60, f0_ceil=450, frame_period=5, allowed_range=0.15)
-    return np.asarray(pyworld.stonemask(wave, rough, times, 24000)[2::4][: len(audio) // 480], np.float32)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
@@ -48,23 +40,21 @@ def main() -> None:
     args = parser.parse_args()
 
     language, teacher, rng = Language(args.folder), Teacher(args.voice), random.Random(args.voice)
-    files, tokens, pitches = [], [], []
-    seconds = 0.0
+    files, tokens = [], []
+    seconds, drawn = 0.0, language.drawn(rng)
     while seconds < 60 * args.minutes:
-        sounds = [jitter(sound, rng) for sound in language.sounds(language.phrase(rng, rng.randint(1, 20)))]
+        sounds = [jitter(sound, rng) for sound in language.sounds(language.phrase(rng, rng.randint(1, 20), drawn))]
         audio = record(teacher, sounds)
         packed = io.BytesIO()  # Opus at about 60 kbit/s keeps the corpus at 50 MB
         soundfile.write(packed, audio, 24000, format="OGG", subtype="OPUS", compression_level=0.79)
         files.append(np.frombuffer(packed.getvalue(), np.uint8))
         tokens.append(np.array(language.tokens(sounds), np.int16))
-        pitches.append(pitch(audio).astype(np.float16))
         seconds += len(audio) / 24000
     np.savez_compressed(
         args.folder / f"{args.voice}.npz",
         files=np.concatenate(files),
         file_ends=np.cumsum([len(file) for file in files]),
         tokens=np.concatenate(tokens),
-        f0=np.concatenate(pitches),
     )
 
 

@@ -48,7 +48,7 @@ class Teacher:
             for symbol in piece:
                 ids += self._ids[symbol] + ([] if symbol == "$" else self._ids["_"])
             ends.append(len(ids))
-        scales = np.array([0.5, 1.0, 0.0], np.float32)  # acoustic noise, tempo, duration noise
+        scales = np.array([0.2, 1.0, 0.0], np.float32)  # acoustic noise, tempo, duration noise
         return {"input": np.array([ids]), "input_lengths": np.array([len(ids)]), "scales": scales}, ends
 
     def durations(self, pieces: Sequence[str]) -> list[float]:

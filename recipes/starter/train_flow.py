@@ -1,124 +1,93 @@
-"""Step 3c: the speaker encoder learns the two voices, then the flow learns mel from tokens and its vectors."""
+"""Step 3: the flow learns mel from tokens and the package's speaker vectors, and without them too, for guidance."""
 
 import math
 import random
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils import parametrize
 
-from cosyserve.audio.features import at_rate, prompt_mel, speaker_input
-from cosyserve.models.config import CHUNK_FRAMES, LOOKAHEAD_TOKENS
+from cosyserve.audio.features import prompt_mel
+from cosyserve.models.checkpoint import open_checkpoint
+from cosyserve.models.config import CHUNK_FRAMES, LOOKAHEAD_TOKENS, SAMPLE_RATE
 from cosyserve.models.flow import LOOKBACK_TOKENS, NO_TOKEN, Flow, WholeContext, rotary_angles
 from cosyserve.models.ops import Ops
-from recipes.starter.corpus import Corpus, crops, draw
-from recipes.starter.enrolment import SpeakerEncoder
-from recipes.starter.language import MAX_TOKENS, Language
-from recipes.starter.sizes import MEL_MEAN, VOICES, starter_config
-from recipes.starter.training import Optimiser, Run, SharedParts, clock, start
+from cosyserve.voices.library import VoiceLibrary
+from recipes.starter.corpus import Corpus, crops, draw, kept
+from recipes.starter.language import MAX_TOKENS, VOCABULARY
+from recipes.starter.sizes import MEL_MEAN, starter_config
+from recipes.starter.training import Run, SharedParts, Training, start
 
-SPEAKER_SHARE = 0.04  # of the time
-
-
-@dataclass(frozen=True)
-class Round:
-    lengths: tuple[int, ...]  # of crops, in tokens
-    batch_tokens: int
-    prompt_reach: float
-    rate: float  # times the usual learning rates
-    early: float  # above 1, favours the solver's first steps, which decide the sound
+LENGTHS = (40, 40, 70, 70, 70, 140, 140, 280, 560)  # of crops, in tokens
+BATCH_TOKENS = 560
+UNGUIDED_SHARE = 0.08
+FIRST_STEP_SHARE = 0.45  # the solver's first step sees nothing of the mel, so it is the one that learns the sounds
 
 
-ROUNDS = (
-    Round((50, 150, 150, 400, 400, 1000), 1250, 1.8, 1, 1),
-    Round((70, 70, 140, 140, 140, 280), 562, 1.2, 1 / 3, 1),
-    Round((40, 40, 70, 70, 140), 562, 1.2, 2 / 3, 1.6),
-)
+def tracks(run: Run) -> list[Tensor]:
+    """The tokens, the clean mel and the rough mel, each [voice, time, ...]; and speaker vectors [voice, clips, 192]."""
+    corpus, voices = Corpus(run), VoiceLibrary(open_checkpoint("starter"))
+    mels = [corpus.features(prompt_mel, rough) for rough in (False, True)]
+
+    def speaker(audio: Tensor) -> Tensor:
+        return voices.speaker_of(audio[: random.randint(2, 5) * SAMPLE_RATE].cpu().numpy(), SAMPLE_RATE)[None]
+
+    return [corpus.tokens, *mels, torch.cat([corpus.features(speaker, rough) for rough in (False, True)], 1)]
 
 
-def train_speaker_encoder(corpus: Corpus, run: Run) -> Tensor:
-    """Saves the encoder, and returns its vectors for many clips of each voice: [voice, clips, 192]."""
-    views = [corpus.features(lambda audio: speaker_input(at_rate(audio, 24000, 16000)), r) for r in (False, True)]
-    encoder = SpeakerEncoder().to(run.device)
-    run.resume("speaker", encoder)
-    goals = torch.randn(len(VOICES), 192, device=run.device)
-
-    def encode(voices: Tensor) -> Tensor:
-        view, frames = random.choice(views), random.choice([100, 400])
-        clips = crops(view, voices, torch.randint_like(voices, view.shape[1] - frames), frames)
-        return encoder(clips - clips.mean(1, keepdim=True))
-
-    optimiser = Optimiser(encoder, lambda name: False, 0, 3e-3)
-    losses: dict[str, Tensor] = {}
-    for progress in () if run.resumes else clock("speaker", SPEAKER_SHARE * run.seconds, losses):
-        voices = torch.randint(len(VOICES), (64,), device=run.device)
-        losses["cosine"] = 1 - functional.cosine_similarity(encode(voices), goals[voices]).mean()
-        optimiser.step(losses["cosine"], progress)
-    run.save("speaker", encoder)
-    with torch.no_grad():
-        every = torch.arange(len(VOICES), device=run.device).repeat_interleave(32)
-        return torch.cat([encode(every).unflatten(0, (len(VOICES), -1)) for _ in range(32)], 1)
-
-
-def new_flow(vocabulary: int, run: Run) -> Flow:
-    flow = Flow(starter_config(vocabulary).flow)
+def new_flow(run: Run) -> Flow:
+    flow = Flow(starter_config().flow)
     nn.init.zeros_(flow.conditioner.embedding)
     for name, parameter in flow.named_parameters():
         if name.startswith(("modulator.blocks", "modulator.final", "dit.project_out.weight")):
             nn.init.zeros_(parameter)
     nn.init.constant_(flow.dit.project_out.bias, MEL_MEAN)
-    run.resume("flow", flow)
-    parts = SharedParts(vocabulary, 80, 0 if run.resumes else 0.5)
+    if run.warm:
+        flow.load_state_dict(open_checkpoint("starter").load_flow(run.device, torch.float32).state_dict())
+    parts = SharedParts(VOCABULARY, 80, 0 if run.warm else 0.5)
     parametrize.register_parametrization(flow.conditioner, "embedding", parts)
-    return flow
+    return flow.to(run.device)
 
 
-def mishear(tokens: Tensor, chance: Tensor, vocabulary: int) -> Tensor:
+def mishear(tokens: Tensor, chance: Tensor) -> Tensor:
     """Errors like the speech tokenizer's: mostly a wrong duration, sometimes a wrong unit."""
     luck = torch.rand(tokens.shape, device=tokens.device)
     mistimed = tokens - tokens % MAX_TOKENS + (tokens % MAX_TOKENS + torch.randint_like(tokens, -1, 2)).clamp(0, 7)
-    return torch.where(luck < chance / 5, torch.randint_like(tokens, vocabulary), mistimed.where(luck < chance, tokens))
+    return torch.where(luck < chance / 5, torch.randint_like(tokens, VOCABULARY), mistimed.where(luck < chance, tokens))
 
 
 def main() -> None:
     run = start(__doc__)
-    device, corpus, vocabulary = run.device, Corpus(run), Language(run.folder).vocabulary
-    clean, rough = corpus.features(prompt_mel, False), corpus.features(prompt_mel, True)
-    speakers = train_speaker_encoder(corpus, run)
-    flow = new_flow(vocabulary, run).to(device)
+    device, flow = run.device, new_flow(run)
+    all_tokens, clean, rough, speakers = kept(run, "tracks", lambda: tracks(run))
     hidden = ("dit.blocks", "dit.convs", "conditioner.ahead", "conditioner.behind")
-    plan = ROUNDS[run.round - 1]
-    optimiser = Optimiser(flow, lambda name: name.startswith(hidden), 0.01 * plan.rate, 3e-3 * plan.rate)
-    losses: dict[str, Tensor] = {}
-    for progress in clock("flow", (1 - SPEAKER_SHARE) * run.seconds, losses):
-        length = random.choice(plan.lengths)
-        rows = max(1, plan.batch_tokens // length)
-        voices, starts = draw(rows, 0, corpus.length - length, device)
+    training = Training(run, "flow", flow, lambda name: name.startswith(hidden), 0.01, 3e-3)
+    for progress in training:
+        length = random.choice(LENGTHS)
+        rows = BATCH_TOKENS // length
+        voices, starts = draw(rows, 0, all_tokens.shape[1] - length, device)
+        has_prompt, share, is_rough, errors, kind, time, quiet = torch.rand(7, rows, 1, device=device)
         frames = torch.arange(2 * length, device=device)
-        prompt = (
-            (torch.rand(rows, 1, device=device) - 0.2) * length * plan.prompt_reach
-        )  # frames; none for a fifth of the rows
-        in_prompt = frames < prompt // 2 * 2
+        in_prompt = frames // 2 < (has_prompt > 0.2) * share**2 * 0.85 * length
         mel = crops(clean, voices, 2 * starts, 2 * length)
-        heard = crops(rough, voices, 2 * starts, 2 * length).where(torch.rand(rows, 1, 1, device=device) < 0.5, mel)
-        chance = torch.where(in_prompt[:, ::2], 0.4, 0.02) * torch.rand(rows, 1, device=device)
-        tokens = mishear(crops(corpus.tokens, voices, starts, length), chance, vocabulary)
+        heard = crops(rough, voices, 2 * starts, 2 * length).where(is_rough[..., None] < 0.5, mel)
+        tokens = mishear(crops(all_tokens, voices, starts, length), torch.where(in_prompt[:, ::2], 0.4, 0.03) * errors)
         tokens = functional.pad(tokens, (LOOKBACK_TOKENS, LOOKAHEAD_TOKENS), value=NO_TOKEN)
-        times = 1 - torch.cos(torch.rand(rows, device=device) ** plan.early * math.pi / 2)
-        noise = torch.randn_like(mel)
+        mu, spk = flow.conditioner(tokens, speakers[voices, torch.randint_like(voices, speakers.shape[1])])
+        given = torch.cat([heard * in_prompt[..., None], mu, spk[:, None].expand_as(mu)], 2)
+        is_first, is_guided = kind < FIRST_STEP_SHARE, kind < 1 - UNGUIDED_SHARE
+        times = (1 - torch.cos(time * math.pi / 2)) * ~is_first
+        noise = torch.randn_like(mel) * torch.where(is_first, quiet**3, 1)[..., None]
+        inputs = torch.cat([torch.lerp(noise, mel, times[..., None]), given * is_guided[..., None]], 2)
         chunks = frames // CHUNK_FRAMES
         context = WholeContext(chunks[:, None] >= chunks if random.random() < 0.75 else None)
-        mu, spk = flow.conditioner(tokens, speakers[voices, torch.randint_like(voices, speakers.shape[1])])
-        x = torch.lerp(noise, mel, times[:, None, None])
-        inputs = torch.cat([x, heard * in_prompt[..., None], mu, spk[:, None].expand_as(mu)], 2)
-        modulation = flow.modulator(times).permute(1, 2, 0, 3)[:, :, :, None]
+        modulation = flow.modulator(times[:, 0]).permute(1, 2, 0, 3)[:, :, :, None]
         velocity = flow.dit(inputs, modulation, rotary_angles(frames[None]), context, Ops())
-        weights = torch.where(in_prompt, 0.2, 1.0)
-        losses["velocity"] = ((velocity - (mel - noise)).square().mean(2) * weights).sum() / weights.sum()
-        losses["mu"] = functional.l1_loss(mu.float(), mel - MEL_MEAN)
-        optimiser.step(losses["velocity"] + max(0.0, 0.3 - progress - run.resumes) * losses["mu"], progress)
+        weights = torch.where(in_prompt, 0.2, 1.0) * torch.where(is_guided, 1.0, 0.5)
+        loss = ((velocity - (mel - noise)).square().mean(2) * weights).sum() / weights.sum()
+        guide = 0 if run.warm else max(0.0, 0.3 - progress) * functional.l1_loss(mu.float(), mel - MEL_MEAN)
+        training.step(loss + guide, velocity=loss)
     parametrize.remove_parametrizations(flow.conditioner, "embedding")
     run.save("flow", flow)
 

@@ -1,6 +1,6 @@
-"""Step 3b: the speech tokenizer learns to hear the tokens in clean and roughened speech.
+"""Step 5: the speech tokenizer learns to hear the tokens in clean and roughened speech.
 
-Round 2 needs an exported starter, and adds that starter's own speech, which is what people will give it to convert.
+It also hears the package's starter, whose speech is what people will give it to convert. So it comes after the export.
 """
 
 import torch
@@ -13,15 +13,15 @@ from cosyserve.frontend.request import Request, Segment
 from cosyserve.options import EngineOptions
 from cosyserve.sampling.params import SamplingParams
 from cosyserve.speech import join
-from recipes.starter.corpus import BLOCK_TOKENS, Corpus, crops, draw
+from recipes.starter.corpus import BLOCK_TOKENS, Corpus, crops, draw, kept
 from recipes.starter.enrolment import SpeechTokenizer
-from recipes.starter.language import IDS_PER_UNIT, MAX_TOKENS, Language
+from recipes.starter.language import IDS_PER_UNIT, MAX_TOKENS
 from recipes.starter.sizes import VOICES
-from recipes.starter.training import Optimiser, clock, start
+from recipes.starter.training import Training, start
 
 CROP = 75
 ROWS = 4  # from each view
-SPOKEN_BLOCKS = 60  # ten minutes in each voice
+SPOKEN_BLOCKS = 180  # half an hour in each voice
 
 
 def heard(audio: Tensor) -> Tensor:
@@ -30,7 +30,7 @@ def heard(audio: Tensor) -> Tensor:
 
 def spoken(tokens: Tensor) -> Tensor:
     """The features of the starter's speech of [voice, tokens]."""
-    loaded, unused = Lifecycle(EngineOptions(device="cpu", dtype="float32")), SamplingParams(0, 1, 1, 1, 0, 1)
+    loaded, unused = Lifecycle(EngineOptions(device="cpu", dtype="auto")), SamplingParams(0, 1, 1, 1, 0, 1)
     found = []
     for voice, track in zip(VOICES, tokens, strict=True):
         for block in track.split(BLOCK_TOKENS):
@@ -55,18 +55,15 @@ def batch_losses(network: SpeechTokenizer, views: list[Tensor], track: Tensor) -
 
 
 def main() -> None:
-    run = start(__doc__)
+    run = start(__doc__, can_warm=False)
     corpus = Corpus(run)
-    views = [corpus.features(heard, rough) for rough in (False, True, True)]
-    if run.resumes:
-        views.append(spoken(corpus.tokens[:, : SPOKEN_BLOCKS * BLOCK_TOKENS]))
-    network = SpeechTokenizer(Language(run.folder).vocabulary).to(run.device)
-    run.resume("tokenizer", network)
-    optimiser = Optimiser(network, lambda name: name.startswith("layers"), 0.01, 3e-3)
-    losses: dict[str, Tensor] = {}
-    for progress in clock("tokenizer", run.seconds, losses):
-        losses |= batch_losses(network, views, corpus.tokens)
-        optimiser.step(torch.stack(list(losses.values())).sum(), progress)
+    views = kept(run, "heard", lambda: [corpus.features(heard, rough) for rough in (False, True, True)])
+    views.append(spoken(corpus.tokens[:, : SPOKEN_BLOCKS * BLOCK_TOKENS]))
+    network = SpeechTokenizer().to(run.device)
+    training = Training(run, "tokenizer", network, lambda name: name.startswith("layers"), 0.01, 3e-3)
+    for _ in training:
+        losses = batch_losses(network, views, corpus.tokens)
+        training.step(torch.stack(list(losses.values())).sum(), **losses)
     run.save("tokenizer", network)
 
 
