@@ -10,6 +10,7 @@ import sys
 import time
 import unicodedata
 import zipfile
+from dataclasses import replace
 
 import pytest
 
@@ -20,9 +21,9 @@ from cosyserve.voices.folders import data_folder
 from cosyserve.voices.info import VoiceInfo, voice_id
 from cosyserve.voices.library import VoiceLibrary
 from cosyserve.voices.store import Entry, VoiceStore
-from cosyserve.voices.upstream import unpack
+from cosyserve.voices.upstream import pack, unpack
 from tests.serving import CLIP
-from tests.support import DATA, ROOT
+from tests.support import DATA, ROOT, error
 
 WRITER = """
 import os, signal, sys
@@ -62,6 +63,16 @@ def test_a_store_of_format_1_is_still_read(store, voices):
     prompt, ids = unpack(store.find("中文男").content)
     assert (prompt.tokens, prompt.mel.shape, prompt.speaker.shape, ids) == ((1, 2, 3), (6, 80), (192,), (72, 105))
     assert VoiceLibrary(open_checkpoint("seeded")).get("中文男").transcript_ids == ids
+
+
+def test_a_voice_imported_for_the_starter_of_19438bc_speaks_on_todays(store, engine):
+    then = "593626774fe255453d57da712db8a6287c3a93186d5cc280ff6b427e142e5108"
+    content = pack(VoiceLibrary(open_checkpoint("starter")).get("john").prompt, ())
+    store.put([replace(entry("Old", content), model=then), replace(entry("Other", content), model=then[::-1])])
+    old, john = (engine.speak("Hello.", voice, seed=1).samples for voice in ("Old", "john"))
+    assert error(old, john) < 1e-3
+    with pytest.raises(InvalidRequestError, match="imported for another model"):
+        engine.speak("Hello.", "Other")
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="each system has its own")

@@ -1,6 +1,7 @@
 sample_rate: 24000
 llm:
   speech_token_size: 1168
+  mix_ratio: [20, 15]
   sampling: {top_p: 0.5, top_k: 25, win_size: 10, tau_r: 0.3}
 flow:
   spk_embed_dim: 192
@@ -27,11 +28,14 @@ cosyserve:
   format: 1
   notice: 'This is the starter: a tiny English model with two voices, bundled so that cosyserve speaks with no download.
     For real quality, other languages and cloning, use --model cosyvoice3.'
+  succeeds: [593626774fe255453d57da712db8a6287c3a93186d5cc280ff6b427e142e5108]
   flow_steps: 2
   flow_noise_scale: 0.0
-  continuous_phase: true
+  continuous_phase: false
+  shaped_source: true
   system_prompt: ''
   prompt_in_lm: false
+  token_text: false
   segment_cap: 150
   min_tokens_per_id: 0.2
   max_tokens_per_id: 5.0
