@@ -17,8 +17,7 @@ REACH = _RINGING + 3 * _HALF  # samples before a frame that its sound depends on
 _SIZE = 1024
 _LAGS = 128
 _COARSE_LAGS = 4  # level and slope, which are left to the network
-# Formants are deepened, since the mel's window blurs them all, and the flow blurs the narrow ones more.
-_BROAD_DEPTH, _NARROW_DEPTH, _NARROW_LAG = 1.6, 2.7, 30
+_DEPTH = 1.6  # formants are deepened, since the flow and the mel's window both blur them
 _TOP = 11000  # Hz
 _LEVEL = 0.2
 
@@ -47,8 +46,7 @@ def formants(mel: Tensor, f0: Tensor, threshold: float) -> Tensor:
     periods = torch.minimum(lag, _SIZE - lag) * torch.where(f0 > threshold, f0, 150) / SAMPLE_RATE
     smooth = torch.fft.rfft(torch.fft.irfft(spectrum) * (-3 * periods.square()).exp()).real
     cepstrum = torch.fft.irfft((smooth.abs() + 1e-4).log())[..., :_LAGS]
-    depth = _BROAD_DEPTH + (_NARROW_DEPTH - _BROAD_DEPTH) * (lag / _NARROW_LAG).clamp(max=1)
-    return cepstrum * (2 * depth * (lag >= _COARSE_LAGS))[:_LAGS]
+    return cepstrum * (2 * _DEPTH) * (lag[:_LAGS] >= _COARSE_LAGS)
 
 
 def filtered(sound: Tensor, cepstra: Tensor) -> Tensor:

@@ -15,7 +15,7 @@ from cosyserve.models.shaped_source import pulses
 HOP = 240  # samples between filters
 SIZE = 1024
 _DELAY = 12  # samples, so that a causal network has seen a pulse in its source before it must sound it
-_SHARPENING = 0.5
+_SHARPENING = 0.2
 
 
 def measure(audio: Tensor) -> tuple[Tensor, Tensor]:
