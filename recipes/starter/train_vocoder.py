@@ -43,7 +43,7 @@ def flows_mel(run: Run) -> Tensor:
     flow = open_checkpoint("starter").load_flow(run.device, torch.float32)
     frames, times = torch.arange(2 * BLOCK_TOKENS, device=run.device), time_grid(flow.config.steps).to(run.device)
     context = WholeContext(frames[:, None] // CHUNK_FRAMES >= frames // CHUNK_FRAMES)
-    blocks = []
+    blocks: list[Tensor] = []
     for block in tokens[:, : BLOCKS * BLOCK_TOKENS].split(BLOCK_TOKENS, 1):
         padded = functional.pad(block, (LOOKBACK_TOKENS, LOOKAHEAD_TOKENS), value=NO_TOKEN)
         mu, spk = flow.conditioner(padded, speakers[:, len(blocks)])
