@@ -124,6 +124,7 @@ def test_a_reader_that_stalls_holds_up_only_its_own_stream(engine, monkeypatch):
     first = next(stalled)
     wait_until(lambda: is_paused(loop))
     whole = engine.speak(text, seed=1)
+    wait_until(lambda: len(loop.requests) == 1)  # the loop drops a request just after its reader has the end
     (request,) = loop.requests.values()
     assert request.audio._unread <= 48000 + 26000
     assert join([first, *stalled]).tokens == whole.tokens

@@ -81,16 +81,16 @@ def test_metrics_count_what_happened(operator):
         "ras_rejections_total",
     )
 
-    def changes(**fields):
+    def changes(*text, **fields):
         before = [operator.metric(f"cosyserve_{name}") for name in names]
-        seconds = len(operator.speak(**fields).content) / 48000
+        seconds = len(operator.speak(*text, **fields).content) / 48000
         wait_until(operator.is_idle)
         return seconds, *(operator.metric(f"cosyserve_{name}") - old for name, old in zip(names, before, strict=True))
 
     seconds, streams, audio, rows, tokens, rejections = changes(repetition_window=0)
     assert (streams, audio, rejections) == (1, pytest.approx(seconds), 0)
     assert rows == tokens >= 25 * seconds
-    assert changes(repetition_window=64, repetition_threshold=0.01)[-1] > 0
+    assert changes("Go on and on and on.", repetition_window=64, repetition_threshold=0.01)[-1] > 0
     assert operator.metric("cosyserve_cache_size") > 0
 
 
