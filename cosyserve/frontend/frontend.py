@@ -81,7 +81,7 @@ class Frontend:
                 f"{checkpoint.text_folder / 'vocab.json'} and the tags make {self._tokenizer.size} ids, "
                 f"but the LM has {config.lm.text_vocabulary}."
             )
-        # Both layouts are built on the system prompt and its marker.
+        # An instruction stands between the system prompt and its marker.
         has = {"instructions": config.rules.system_prompt, "token_text": config.rules.token_text}
         self.modes = frozenset(filter(has.get, has))
         self.voices = VoiceLibrary(checkpoint, aliases)

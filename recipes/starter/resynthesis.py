@@ -5,6 +5,7 @@ a small vocoder meets with a buzz. Here the pulses and the noise are the source'
 filter as WORLD measures it.
 """
 
+import pyworld
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -23,8 +24,6 @@ def measure(audio: Tensor) -> tuple[Tensor, Tensor]:
 
     The filters are [2·frames, 2, bins]: the log of the gain, and the noise's share of the amplitude.
     """
-    import pyworld  # a tool of the recipe, which the tests do without
-
     wave = audio.double().cpu().numpy()
     rough, times = pyworld.dio(wave, SAMPLE_RATE, f0_floor=65, f0_ceil=500, frame_period=5)
     pitch = pyworld.stonemask(wave, rough, times, SAMPLE_RATE)[: len(wave) * 2 // HOP]
