@@ -13,7 +13,7 @@ _START = r"(?<![A-Za-z0-9_.+@/-])"
 _HOST = r"[A-Za-z0-9_-]++(?:\.[A-Za-z0-9_-]++)*+"
 _SCHEME = r"(?i:https?|ftp|wss?)://"
 URL = rf"(?:{_SCHEME}|{_START}www\.){_HOST}(?::\d{{1,5}})?{_PATH}?"
-MAIL = rf"{_START}[A-Za-z0-9][A-Za-z0-9_.+-]*+@[A-Za-z0-9-]++(?:\.[A-Za-z0-9-]++)++"
+MAIL = rf"{_START}[A-Za-z0-9][A-Za-z0-9_.+-]*+@(?!\d++\.\d)[A-Za-z0-9-]++(?:\.[A-Za-z0-9-]++)++"
 ADDRESS = (
     rf"{URL}|{MAIL}|{_START}(?:[A-Za-z0-9_-]++[./]){{1,8}}(?<=\.)(?:{_ENDINGS})(?![A-Za-z0-9])(?::\d{{1,5}})?{_PATH}?"
     rf"|{_START}localhost:\d{{1,5}}{_PATH}?"

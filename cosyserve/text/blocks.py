@@ -5,6 +5,7 @@ import unicodedata
 
 from cosyserve.errors import InvalidRequestError
 from cosyserve.text.characters import EMOJI, HAN, KANA, LINE, PARAGRAPH
+from cosyserve.text.elements import Elements
 from cosyserve.text.preamble import Preamble
 
 _HIDDEN = re.compile(
@@ -12,7 +13,7 @@ _HIDDEN = re.compile(
     "\ue000-\uf8ff\ufe00-\ufe0f\ufeff\ufff9-\ufffd\U000e0000-\U000e01ef]"
     "|(?<![\u0600-\u0dff])[\u200c\u200d]"  # joiners are spelling in Persian and in India's scripts
 )
-_STYLED = re.compile("[０-９Ａ-Ｚａ-ｚ％＄＋－＝／＠＆＃＊￥￡\u2011\ufb00-\ufb06\U0001d400-\U0001d7ff]")
+_STYLED = re.compile("[０-９Ａ-Ｚａ-ｚ％＄＋－＝＜＞／＠＆＃＊￥￡Ⅰ-Ⅻ\u2011\ufb00-\ufb06\U0001d400-\U0001d7ff]")
 _MAX_HEAD, _FULL_LINE = 1000, 50
 _UNDECIDED = re.compile(r"[ #>*+\-=_|:`~•·◦▪‣\d.)\[\]xX]*|(?:```+|~~~+) ?[\w+#.-]* *")
 _FENCE = re.compile(r"(?:```+|~~~+) ?[\w+#.-]* *")
@@ -33,7 +34,7 @@ class Blocks:
     """Gives text whose only white space is the space, LINE and PARAGRAPH, however it was cut into fragments."""
 
     def __init__(self, clean: bool) -> None:
-        self._clean, self._preamble = clean, Preamble()
+        self._clean, self._preamble, self._elements = clean, Preamble(), Elements()
         self._previous = " "  # the last character that came in
         self._tail = "  "  # the last two that went out
         self._line = ""  # the start of the last line that went out
@@ -43,10 +44,14 @@ class Blocks:
         self._joined = False  # the last line went on from the one before it
 
     def write(self, fragment: str) -> str:
-        return self._lines(self._preamble.write(self._characters(fragment)))
+        return self._lines(self._untagged(self._preamble.write(self._characters(fragment))))
 
     def close(self) -> str:
-        return self._lines(self._preamble.close()) + self._end_line().rstrip(LINE + PARAGRAPH)
+        text = self._untagged(self._preamble.close()) + self._elements.close()
+        return self._lines(text) + self._end_line().rstrip(LINE + PARAGRAPH)
+
+    def _untagged(self, text: str) -> str:
+        return self._elements.write(text) if self._clean else text
 
     def _lines(self, text: str) -> str:
         out = []

@@ -2,6 +2,7 @@
 
 HAN = "\u3400-\u9fff"
 KANA = "\u3041-\u30fa\u30fc-\u30ff"
+HIRAGANA = "\u3041-\u3096"
 WIDE = f"{HAN}\u3000-\u303f\uff00-\uffef\u2018-\u201d"  # Chinese with its punctuation
 CLOSERS = "\"'\u201d\u2019)\u300d\u300f\u00bb）》"
 STOPS = ".?!…。？！।"

@@ -5,20 +5,19 @@ import unicodedata
 
 from cosyserve.text import tags
 from cosyserve.text.addresses import ADDRESS, spell
+from cosyserve.text.characters import HAN
+from cosyserve.text.chinese_codes import CODES, COUNTED
 from cosyserve.text.numerals import han_cardinal, han_digits, han_number
 from cosyserve.text.quantities import CURRENCIES, CURRENCY, DASH, NUMBER, RAISED, SIGN, UNIT, UNITS, VULGAR
-from cosyserve.text.rules import Match, after, before, keep, table
+from cosyserve.text.rules import Match, after, before, earlier, keep, table
 
-# What 两, not 二, counts.
-_COUNTED = (
-    " ?(?:[个個只隻条條张張本位名次件台辆輛种種家天周週岁歲倍块塊元角毛米斤克吨升杯瓶碗份双对套把间座篇首部场項项"
-    "点點人口头匹棵朵颗粒根支片包箱遍趟句段页步秒万萬亿億千百款门节封盒袋轮类批架艘所]"
-    "|年(?![级級])|小[时時]|分[钟鐘]|公[里斤]|[厘毫][米升克秒]|[美欧港日]元|英[镑里尺寸]|星期|平方|立方)"
+_WON = (
+    "[战险大小完力获取惜告]胜|[击打]败|不敌|[战踢打逼][平成]|领先|落后|[惜告惨]?负于?|输给|[赢胜]|绝杀|逆转|淘汰|横扫|"
+    "力克|轻取|拿下|夺冠|晋级|平局|结束比赛|的比"
 )
-_CODE_BEFORE = (
-    "(?:电话|電話|手机|热线|拨打|致电|报警|传真|[号號编邮密证證][码碼]|"
-    "邮编|[编尾单工学账帐卡班牌间房]号|房间|QQ|ID)(?:是|为)?[:： ]*"
-)
+_SCORE = r"(?:比分|比例|比率|战绩|大比分|战成|打成|扳成|比)\D{0,4}"
+_DATED = "日期|时间|定[在于]|截[止至]|将?于|有效期"
+_ROMAN = ("I", "II", "III", "IV", "V", "VI")
 _SIGNS = {"-": "负", "−": "负", "+": "正", None: ""}
 _IN_ADDRESSES = {".": "点", "/": "斜杠", "@": "艾特", "-": "杠", "_": "下划线", ":": "冒号", "\\": "反斜杠"}
 _IN_ADDRESSES |= {"?": "问号", "=": "等于", "&": "和", "#": "井号", "+": "加", "~": "波浪号", "%": "百分号"}
@@ -42,36 +41,77 @@ def _date(match: Match) -> str | None:
 def _year(match: Match) -> str | None:
     """Unless it is a length of time, as in 2000年前."""
     if match[0].endswith("00") and (
-        after(match, " ?年(?:[以之]?前|的?[历歷]史|多|之久)") or before(match, "[近约了达] ?")
+        after(match, " ?年(?:[以之]?前|的?[历歷]史|多|之久)") or before(match, "[近约了达有] ?")
     ):
         return None
     return "到".join(map(han_digits, re.findall(r"\d+", match[0])))
 
 
 def _time(match: Match) -> str | None:
-    hour, minute, second = (int(part or 0) for part in match.groups())
-    if (
-        hour > 24
-        or before(match, r"(?:比分|比例|比率|比)[为是：: ]*")
-        or after(match, " ?(?:战胜|获胜|击败|领先|不敌|的比)")
-    ):
+    hour, minute, second = (int(part or 0) for part in match.groups()[:3])
+    if hour > 24 or before(match, r"(?:比分|比例|比率|比)[为是：: ]*") or after(match, f" ?(?:{_WON})"):
         return None
-    words = f"{_count(str(hour))}点"
+    half = {"a": "上午", "p": "下午" if hour % 12 < 6 else "晚上", "": ""}[(match[4] or "").lower()]
+    words = f"{half}{_count(str(hour))}点"
     if minute or second:
         words += f"{'零' * (0 < minute < 10)}{han_cardinal(minute)}分"
     return words + (f"{han_cardinal(second)}秒" if second else "")
 
 
-def _groups(match: Match) -> str:
-    return "加" * match[0].startswith("+") + "，".join(han_digits(part, "幺") for part in re.findall(r"\d+", match[0]))
+def _month(match: Match) -> str | None:
+    if after(match, rf"{COUNTED}|赛季|[学财]年| ?{UNIT}") or before(match, "[¥$] ?"):
+        return None
+    if match[2] == "." and len(match[3]) == 1 and not (earlier(match, _DATED) or after(match, DASH)):
+        return None
+    return f"{han_digits(match[1])}年{han_cardinal(int(match[3]))}月"
 
 
-def _code(match: Match) -> str | None:
-    named = before(match, _CODE_BEFORE) and not after(match, _COUNTED)
-    room = len(match[0]) < 5 and after(match, " ?(?:号?房间|室|高校|工程|大学|院校)")
-    return (
-        _groups(match) if named or room or (len(match[0]) < 5 and before(match, r"(?<![A-Za-z])[A-Z]{1,2}")) else None
+def _day(match: Match) -> str | None:
+    """3/15 or 3.15, where the words around show that it is no fraction. Or a card's last month."""
+    month, day = int(match[1]), int(match[3])
+    if match[2] == "/" and len(match[1]) == 2 and day > 23 and before(match, r"有效期\D{0,3}"):
+        return f"二零{han_digits(match[3])}年{han_cardinal(month)}月"
+    cued = before(match, rf"(?:{_DATED}|[周期][一二三四五六日天])[为是至到：:，（( ]*(?:[\d./]+(?:{DASH}|至|到))?")
+    cued = (
+        cued
+        or (match[1][0] == "0" and len(match[3]) == 2)
+        or after(match, r"[ （(]?(?:[上下中]午|[早晚]上|周[一二三四五六日]|星期|当天|之?前[，。发到送完]|[号日])")
     )
+    if not (cued and 1 <= day <= 31) or after(match, rf"(?! ?周[一二三四五六日]| ?星期){COUNTED}| ?{UNIT}|的"):
+        return None
+    return f"{han_cardinal(month)}月{han_cardinal(day)}" + "日" * (not after(match, "[号日]"))
+
+
+def _short_year(match: Match) -> str | None:
+    dated = before(match, r"生于|[建始]于|早在|那是") or after(
+        match, r"年(?:出?生|的?时候|毕业|入[学职]|\d\d?月|[春夏秋冬底初])"
+    )
+    return han_digits(match[0]) if dated else None
+
+
+def _score(match: Match) -> str | None:
+    first, second = int(match[1]), int(match[2])
+    counted = after(match, rf"{COUNTED}| ?{UNIT}| ?[=号月日]")
+    cued = before(match, _SCORE) or after(match, f" ?(?:{_WON})") or (before(match, "以 ?") and not counted)
+    played = not counted and earlier(match, "[队赛局盘场]|点球" if first >= second else r"[局盘场节] ?$|比分")
+    return f"{han_cardinal(first)}比{han_cardinal(second)}" if cued or played else None
+
+
+def _path(match: Match) -> str | None:
+    """A way through menus, and no comparison."""
+    worded = before(match, rf"(?:[{HAN}”」】]|[A-Za-z]{{2}})") and after(match, rf"[{HAN}“「【]|[A-Za-z][A-Za-z-]")
+    return (
+        "，"
+        if worded and earlier(match, "打开|进入|点[击开]|选择|前往|依次|设置|菜单|路径|[在到][“「【]|我的")
+        else None
+    )
+
+
+def _thousands(match: Match) -> str:
+    amounts = (amount for amount in (match[1], match[3]) if amount)
+    if match[4] == "w":
+        return "到".join(map(_count, amounts)) + "万"
+    return "到".join(han_number(f"{float(amount) * 1000:.0f}", True) for amount in amounts)
 
 
 def _money(match: Match) -> str:
@@ -90,28 +130,36 @@ def _measure(match: Match) -> str:
     if sign == "负" and name.endswith("氏度"):
         sign = "零下"
     per = f"每{UNITS[match['per']].chinese}" if match["per"] else ""
-    return sign + "到".join(map(_count, amounts)) + name + per
+    words = "到".join(map(_count, amounts))
+    return sign + ("二" if words == "两" and name.endswith("氏度") else words) + name + per
 
 
 def _dash(match: Match) -> str | None:
     if not before(match, rf"\d(?: ?[年月日号點点时分秒元岁万亿度天]| ?{UNIT})?"):
         return None
-    return "减" if "-" in match[0] and after(match, r"[\d. ]+=") else "比" if before(match, r"比分\D{0,2}\d+") else "到"
+    return "减" if "-" in match[0] and after(match, r"[\d. ]+(?:=|等于)") else "到"
 
 
 def _number(match: Match) -> str:
-    sign, counted = _SIGNS[match[1]], after(match, _COUNTED)
+    sign, counted = _SIGNS[match[1]], after(match, COUNTED)
     if before(match, "第 ?"):
         return han_number(match[2], True).replace("两", "二")
     if sign == "负" and after(match, " ?(?:摄氏)?度"):
         sign = "零下"
-    if (
-        match[2] == "2"
-        and (counted or after(match, rf"(?:{DASH}|到|至)\d{_COUNTED}"))
-        and not before(match, "[A-Za-z]")
-    ):
+    if match[2] == "2" and (counted or after(match, rf"(?:{DASH}|到|至)\d{COUNTED}")) and not before(match, "[A-Za-z]"):
         return sign + "两"
     return sign + han_number(match[2], counted or after(match, " ?[月日号时分]"))
+
+
+def _slashed(match: Match) -> str:
+    if after(match, " ?mmHg") or before(match, r"血压\D{0,6}"):
+        return f"{han_number(match[1])}，{han_number(match[2])}"
+    return f"{han_number(match[2])}分之{han_number(match[1])}"
+
+
+def _roman(match: Match) -> str | None:
+    numbered = before(match, "第") or (match[0] != "V" and after(match, "[型期级类度]"))
+    return han_cardinal(_ROMAN.index(match[0]) + 1) if numbered else None
 
 
 def _power(match: Match) -> str:
@@ -125,48 +173,76 @@ def _vulgar(match: Match) -> str:
 
 _RANGE = rf"(?P<amount>{NUMBER})(?:{DASH}{CURRENCY}?(?P<upper>{NUMBER}))?"
 _SCALE = "(?P<scale> ?[百千]?[万萬亿億]+|[kKwM](?![A-Za-z]))?"
-RULES = table(
-    (tags.ANY, keep),
-    (ADDRESS, lambda match: spell(match[0], _IN_ADDRESSES, han_digits)),
-    (r"(?<=\n)(\d{1,3})(?:[.)](?= \S|[^\x00-\x7f])|、)", lambda match: f"{han_number(match[1])}，"),
-    (r"(?<![\d.])(\d{4})([-/.])(\d\d?)\2(\d\d?)(?:日|T(?=\d)|(?!\d|[-/.]\d))", _date),
-    (
-        rf"(?<![\d.,])(?:1\d|2[01])\d\d(?:(?:{DASH}|[到至/])(?:\d\d){{1,2}})?(?= ?(?:年|[学财]年|赛季|届|级|款|版))",
-        _year,
+RULES = (
+    *table(
+        (tags.ANY, keep),
+        (ADDRESS, lambda match: spell(match[0], _IN_ADDRESSES, han_digits)),
+        (r"(?<=\n)(\d{1,3})(?:[.)](?= \S|[^\x00-\x7f])|、)", lambda match: f"{han_number(match[1])}，"),
+        (r"(?<![\d.])(\d{4})([-/.])(\d\d?)\2(\d\d?)(?:日|T(?=\d)|(?!\d|[-/.]\d))", _date),
+        (
+            rf"(?<![\d.,])(?:1\d|2[01])\d\d(?:(?:{DASH}|[到至/])(?:\d\d){{1,2}})?"
+            rf"(?= ?(?:年|[学财]年|赛季|届|级|款|版))",
+            _year,
+        ),
+        (rf"(?<![\d.,])(?:19|20)\d\d{DASH}(?:19|20)\d\d(?!\d|{COUNTED})", _year),
+        (r"(?<![\d.])(?:0\d(?=年)|[5-9]0(?=后)|[01]0(?=后))", lambda match: han_digits(match[0])),
+        (r"(?<![\d.:])(\d\d?)[:：]([0-5]\d)(?:[:：]([0-5]\d))?(?![\d:])(?: ?([AaPp])\.?[Mm]\.?(?![A-Za-z]))?", _time),
+        (r"(?<=[点點时])0(\d)(?=分)", lambda match: "零" + han_digits(match[1])),
+        (r"(?<![\d.,/-])((?:19|20)\d\d)([-/.])(0?[1-9]|1[0-2])(?![\d/]|\.\d|-\d\d?(?!\d))月?", _month),
+        (r"(?<=\d-)((?:19|20)\d\d)([/.])(0?[1-9]|1[0-2])(?![\d/]|\.\d)月?", _month),
+        (
+            r"(?<![\d./-])(0[1-9]|1[0-2])/((?:19|20)\d\d)(?![\d/])",
+            lambda m: f"{han_digits(m[2])}年{han_number(m[1], True)}月",
+        ),
+        (r"(?<![\d./-])(0[1-9])(-)(\d\d)(?![\d/-])", _day),
+        (r"(?<![\d./])(0?[1-9]|1[0-2])([/.])(\d\d?)(?![\d/]|\.\d)", _day),
+        (r"(?<![\d.])[5-9]\d(?=年)", _short_year),
+        (r"(?<![\d.:-])(\d{1,3}) ?[-–] ?(\d{1,3})(?![\d-]|[.:]\d)", _score),
     ),
-    (rf"(?<![\d.,])(?:19|20)\d\d{DASH}(?:19|20)\d\d(?!\d|{_COUNTED})", _year),
-    (r"(?<![\d.])(?:0\d(?=年)|[5-9]0(?=后)|[01]0(?=后))", lambda match: han_digits(match[0])),
-    (r"(?<![\d.:])(\d\d?)[:：]([0-5]\d)(?:[:：]([0-5]\d))?(?![\d:])", _time),
-    (r"(?<=[点點时])0(\d)(?=分)", lambda match: "零" + han_digits(match[1])),
-    (r"(?<![\d.])(?:\+\d\d[ -]?)?(?:1[3-9]\d(?:[ -]?\d{4}){2}|0\d{2,3}[ -]\d{7,8})(?![\d元])", _groups),
-    (r"(?<![\d-])\d++(?:-\d++){2,}+", _groups),
-    (r"(?<![\d.,])\d{3,}+(?![.,]\d)", _code),
-    (
-        r"(?<![\d.])(?:\d++(?:\.\d++){2,}+|(?:(?<=[vV])|(?<=Python ))\d++\.\d++)",
-        lambda match: "点".join(map(han_digits if match[0].count(".") == 3 else han_number, match[0].split("."))),
+    *CODES,
+    *table(
+        (r"(?<![\dA-Za-z.])(\d{1,3}(?:\.\d\d?)?)(?:([kw]?)[-~～](\d{1,3}(?:\.\d\d?)?))?([kw])(?![A-Za-z])", _thousands),
+        (r"(?<=(?<![A-Za-z])[BCOP])2(?=[BCOP](?![A-Za-z\d]))", " to "),
+        (r"(?<![\d.])7 ?[×x*] ?24(?!\d)", "七乘二十四"),
+        (
+            r"(?<![\d.])(\d\d?)h ?(\d\d?)m(?:in)?(?![A-Za-z])",
+            lambda m: f"{_count(m[1])}小时{han_number(m[2], True)}分钟",
+        ),
+        (rf"(?P<sign>{SIGN})?(?P<currency>{CURRENCY}) ?{_RANGE}{_SCALE}", _money),
+        (rf"(?P<sign>{SIGN})?(?<![\d,]){_RANGE}{_SCALE} ?(?P<currency>{CURRENCY})(?! ?\d)", _money),
+        (r"(?<![\d./])(\d{1,4})/(\d{1,4})(?![\d/]|\.\d)", _slashed),
+        (
+            rf"(?<=[\d万亿]) ?({UNIT})",
+            lambda m: UNITS[m[1]].chinese if before(m, r"\d/\d+|[万亿]") and m[1] != "%" else None,
+        ),
+        (rf"(?<![A-Za-z])(?:{'|'.join(_ROMAN)})(?![A-Za-z])", _roman),
+        (f"[{VULGAR}]", _vulgar),
+        (rf"(?<=\S) ?{DASH} ?(?=[-$€£¥]?\d)", _dash),
+        (rf"(?P<sign>{SIGN})?(?<![A-Za-z\d,]){_RANGE} ?(?P<unit>{UNIT})(?:/(?P<per>{UNIT}))?", _measure),
+        (r"(?<![\d.,])([\d,]++\.\d*?)0+(?= ?(?:[美欧]?元|块))", lambda match: han_number(match[1].rstrip("."), True)),
+        (rf"({SIGN})?({NUMBER})", _number),
+        (r"(?<=[A-Za-z])-(?=\d)", ""),
+        (r"(?<=\d)[:：](?=\d)", lambda match: "冒号" if before(match, r"\d\.\d+\.\d+") else "比"),
+        (r"(?<=\d) ?x ?(?=\d)", "乘"),
+        (r"(?<=[\d)]) / (?=[\d(])", "除以"),
+        (r"\^(\d{1,4})", lambda match: {"2": "的平方", "3": "的立方"}.get(match[1]) or f"的{han_number(match[1])}次方"),
+        (
+            rf"/({UNIT})?",
+            lambda m: "每" + (UNITS[m[1]].chinese if m[1] else "") if before(m, r"\d ?[^\d/，。]{1,3}|\^\d+") else None,
+        ),
+        (rf"(?:(?<=\d)|(?<=(?<![A-Za-z])[a-z]))(?![²³](?![{RAISED}]))(⁻)?([{RAISED}]{{1,3}})", _power),
+        (r"(?<=[Cc])\+\+", "加加"),
+        (r"(?<=[\dkw万])\+(?![\dA-Za-z(（ ])", "多"),
+        (r"(?<=[\da-z)])-(?=[a-z](?![A-Za-z]))", lambda match: None if before(match, "[A-Za-z]{2}") else "减"),
+        (r" ?(?:[>›»→]|->)(?!=) ?", _path),
+        (r"(?<=\d)★", "星"),
+        (r"==|[!<>]=|[-=]>|[+−*×÷=≈≠≤≥±√∞π&@²³→⇒]", lambda match: _SYMBOLS[match[0]]),
+        (
+            r"(?<= )[<>](?= )|[<>](?= ?[-\d])|(?<=[\da-z])[<>](?=[a-z](?![A-Za-z>]))",
+            lambda match: "小于" if match[0] == "<" else "大于",
+        ),
+        (r"~(?=\d)", "约"),
+        (r"[#~～<>\\←-⇿]+", " "),
+        (r"[₀-₉①-⑳]", lambda match: han_number(unicodedata.normalize("NFKC", match[0])) + "，" * (match[0] >= "①")),
     ),
-    (rf"(?P<sign>{SIGN})?(?P<currency>{CURRENCY}) ?{_RANGE}{_SCALE}", _money),
-    (rf"(?P<sign>{SIGN})?(?<![\d,]){_RANGE}{_SCALE} ?(?P<currency>{CURRENCY})(?! ?\d)", _money),
-    (r"(?<![\d./])(\d{1,4})/(\d{1,4})(?![\d/]|\.\d)", lambda m: f"{han_number(m[2])}分之{han_number(m[1])}"),
-    (f"[{VULGAR}]", _vulgar),
-    (rf"(?<=\S) ?{DASH} ?(?=[-$€£¥]?\d)", _dash),
-    (rf"(?P<sign>{SIGN})?(?<![A-Za-z\d,]){_RANGE} ?(?P<unit>{UNIT})(?:/(?P<per>{UNIT}))?", _measure),
-    (r"(?<![\d.])(\d++\.\d*?)0+(?= ?(?:[美欧]?元|块))", lambda match: han_number(match[1].rstrip("."), True)),
-    (rf"({SIGN})?({NUMBER})", _number),
-    (r"(?<=[A-Za-z])-(?=\d)", ""),
-    (r"(?<=\d)[:：](?=\d)", lambda match: "冒号" if before(match, r"\d\.\d+\.\d+") else "比"),
-    (r"(?<=\d) ?x ?(?=\d)", "乘"),
-    (r"(?<=[\d)]) / (?=[\d(])", "除以"),
-    (r"\^(\d{1,4})", lambda match: {"2": "的平方", "3": "的立方"}.get(match[1]) or f"的{han_number(match[1])}次方"),
-    (
-        rf"/({UNIT})?",
-        lambda m: "每" + (UNITS[m[1]].chinese if m[1] else "") if before(m, r"\d ?[^\d/，。]{1,3}") else None,
-    ),
-    (rf"(?:(?<=\d)|(?<=(?<![A-Za-z])[a-z]))(?![²³](?![{RAISED}]))(⁻)?([{RAISED}]{{1,3}})", _power),
-    (r"(?<=[Cc])\+\+", "加加"),
-    (r"==|[!<>]=|[-=]>|[+−*×÷=≈≠≤≥±√∞π&@²³→⇒]", lambda match: _SYMBOLS[match[0]]),
-    (r"(?<= )[<>](?= )|[<>](?=\d)", lambda match: "小于" if match[0] == "<" else "大于"),
-    (r"~(?=\d)", "约"),
-    (r"[#~～<>\\←-⇿]+", " "),
-    (r"[₀-₉①-⑳]", lambda match: han_number(unicodedata.normalize("NFKC", match[0])) + "，" * (match[0] >= "①")),
 )

@@ -6,11 +6,12 @@ import unicodedata
 from cosyserve.text import tags
 from cosyserve.text.addresses import ADDRESS, spell
 from cosyserve.text.english_amounts import AMOUNTS, SIGNS
+from cosyserve.text.english_codes import CODES
 from cosyserve.text.english_dates import DATES, YEARS
 from cosyserve.text.english_words import WORDS
-from cosyserve.text.numerals import digits, number
+from cosyserve.text.numerals import number
 from cosyserve.text.quantities import DASH, NUMBER, RAISED, SIGN, UNIT, UNITS
-from cosyserve.text.rules import Match, after, before, keep, table
+from cosyserve.text.rules import Match, after, before, earlier, keep, table
 
 _IN_ADDRESSES = {".": "dot", "/": "slash", "@": "at", "-": "dash", "_": "underscore", ":": "colon", "\\": "backslash"}
 _IN_ADDRESSES |= {
@@ -22,14 +23,23 @@ _IN_ADDRESSES |= {
     "~": "tilde",
     "%": "percent",
 }
-_SYMBOLS = {"&": "and", "&&": "and", "+": "plus", "=": "equals", "==": "equals", "===": "equals", "*": "times"}
-_SYMBOLS |= {"×": "times", "÷": "divided by", "−": "minus", "±": "plus or minus", "≈": "approximately", "@": "at"}
+_SYMBOLS = {"&": "and", "&&": "and", "+": "plus", "=": "equals", "==": "equals", "===": "equals"}
+_SYMBOLS |= {"×": "times", "÷": "divided by", "−": "minus", "±": "plus or minus", "@": "at"}
 _SYMBOLS |= dict.fromkeys(("≠", "!="), "is not equal to") | dict.fromkeys(("→", "->", "=>", "⇒"), "to")
-_SYMBOLS |= dict.fromkeys(("≤", "<="), "less than or equal to") | dict.fromkeys(("≥", ">="), "greater than or equal to")
 _SYMBOLS |= {"%": "percent", "√": "the square root of", "∞": "infinity", "π": "pi", "§": "section", "©": "copyright"}
 _SYMBOLS |= {"²": "squared", "³": "cubed", "^": "to the power of", "№": "number", "°": "degrees", "w/": "with"}
-_SYMBOLS |= {"w/o": "without", "24/7": "twenty-four seven", "9/11": "nine eleven", "50/50": "fifty-fifty"}
-_PER = r"(?:second|minute|hour|day|night|week|month|year|person|user|seat|unit|item|share|gallon|liter|mile|token)\b"
+_SYMBOLS |= {"w/o": "without", "24/7": "twenty-four seven", "50/50": "fifty-fifty"}
+_SYMBOLS |= {"24/7/365": "twenty-four seven, three sixty-five"}
+_SYMBOLS |= {"∑": "the sum of", "∫": "the integral of", "★": "stars", "∈": "in", "~=": "compatible with"}
+_COMPARISONS = {"<": "less than", ">": "greater than", "≈": "approximately"}
+_COMPARISONS |= dict.fromkeys(("≤", "<="), "less than or equal to") | dict.fromkeys(
+    ("≥", ">="), "greater than or equal to"
+)
+_PER = (
+    r"(?:second|minute|hour|day|night|week|month|quarter|year|person|user|seat|unit|item|share|gallon|liter|mile|token|"
+    r"head|guest|line|device|page|piece|pack|box|dose|serving|visit|session|request|call|pound|ton|acre|barrel)\b"
+)
+_SIZE = r"['’\"”]|(?:in|inch|inches|feet|ft|[cm]?m|meters|px|pixels|grid|matrix|room|rug|photo)\b"
 
 
 def _power(match: Match) -> str:
@@ -39,6 +49,10 @@ def _power(match: Match) -> str:
 def _slash(match: Match) -> str:
     if before(match, r"(?<![\d.])\d\.\d") and after(match, r"(?:5|10)\b(?!\.\d)"):
         return "out of"
+    if before(match, r"\)|= ?\w") and after(match, r"[\d(]|[a-z]\b"):
+        return "divided by"
+    if before(match, r"\b[A-Z]{3,5}"):
+        return " "
     return "slash" if before(match, r"\d") or after(match, r"\d") else " "
 
 
@@ -47,37 +61,67 @@ def _inches(match: Match) -> str | None:
     return None if re.search(r'(?:(?<![^\s(:—])"|“)[^"”]*$', match.string[: match.start()]) else "inches"
 
 
-def _groups(match: Match) -> str:
-    return "plus " * match[0].startswith("+") + ", ".join(map(digits, re.findall(r"\d+", match[0])))
+def _path(match: Match) -> str | None:
+    """A way through menus, and no comparison or change."""
+    cued = earlier(match, r"(?i:\b(?:open|go|head|navigate|tap|click|choose|select|under|menu|settings|file)\b)")
+    named = before(match, r"\b[A-Z][\w-]+(?: [\w&]+){0,2}[\"”]?") and after(match, r"[\"“]?[A-Z][\w-]")
+    worded = before(match, r"[A-Za-z]{2}[\"”]?") and after(match, r"[\"“]?[A-Za-z][A-Za-z-]")
+    return "," if (cued and worded) or (named and match[0].strip() in ">›»") else None
 
 
-def _code(match: Match) -> str | None:
-    cue = r"(?i:\b(?:call|dial|text|phone|tel|fax|zip|code|pin|otp|id|extension|ext|account|order|ending in))"
-    named = before(match, rf"{cue}\.?(?: number| us| me)?(?: is| at| on)?:? #?") or (
-        len(match[0]) == 5 and before(match, r", [A-Z]{2} ")
+def _times(match: Match) -> str | None:
+    if before(match, r"\d(?:['’\"”]| ?[cm]?m| ?ft| ?in)") or after(match, rf"[\d.]+(?: ?[x×] ?[\d.]+)? ?(?:{_SIZE})"):
+        return "by"
+    if not before(match, r"\d"):
+        return None
+    tight = len(match[0]) == 1 and not after(match, r"[\d.]+ ?=")
+    return "by" if tight and (match[0] == "x" or after(match, r"\d\d")) else "times"
+
+
+def _compared(match: Match) -> str:
+    """With a verb between two terms, and without one before a lone amount, as in "takes <5 minutes"."""
+    verb = before(match, r"(?:[\d)²]|\b[b-zA-HJ-Z]) ?") and not before(match, r"\b(?:is|[Ff]or) \S+ ?")
+    return "is " * verb + _COMPARISONS[match[0]]
+
+
+def _colon(match: Match) -> str:
+    books = "Psalms?|Genesis|Exodus|Proverbs|Isaiah|Matthew|Mark|Luke|John|Acts|Romans|Corinthians|Revelation"
+    return "port" if before(match, r"\d\.\d+\.\d+") else " " if before(match, rf"\b(?:{books}) \d+") else "to"
+
+
+def _star(match: Match) -> str:
+    return (
+        "asterisk"
+        if before(match, r"(?i:\b(?:marked|with|an|the|by|use)) ")
+        else "star"
+        if before(match, "SELECT ")
+        else "times"
     )
-    counted = after(match, r" [a-z]+s\b| (?:people|more|extra|of)\b") or before(
-        match, r"(?i:(?:error|status|exit) code) "
-    )
-    return _groups(match) if named and not counted else None
 
 
-def _dotted(match: Match) -> str:
-    parts = match[2].split(".")
-    address = len(parts) == 4 and not match[1]
-    words = (" dot " if address else " point ").join(map(digits if address else number, parts))
-    return "version " * bool(match[1] and not before(match, "[Vv]ersion ")) + words
+def _hash(match: Match) -> str:
+    return " " if before(match, r"(?i:\b(?:number|no\.)) ") else "number"
 
 
 def _per(match: Match) -> str | None:
     name = UNITS[match[1]].one if match[1] in UNITS else match[1]
-    return f"per {name}" if before(match, r"\d\S*(?: \w+)? ?") else None
+    return f"per {name}" if before(match, r"\d\S*(?: \w+){0,2} ?") else None
 
 
 def _dash(match: Match) -> str | None:
+    term = r"(?:\d|\b[b-z]|\d[a-z]|[)²³])"
+    spaced = before(match, term) and match[0] == " - " and earlier(match, r"=|\d[xy]\b|\b[xy]\b|(?i:what is|what's)")
+    if "-" in match[0] and (spaced or (before(match, term) and after(match, r"[\d.]+[a-z]?(?: ?[-+*/] ?\w+)* ?="))):
+        return "minus"
+    if before(match, r"\b[Gg]rades K"):
+        return "to"
+    if before(match, r"\b(?:UTC|GMT)"):
+        return "minus"
     if not before(match, rf"\d(?:st|nd|rd|th|s|[kKMB]| ?[AaPp]\.?[Mm]\.?| ?{UNIT})?"):
         return None
-    return "minus" if "-" in match[0] and (after(match, r"[\d. ]+=") or before(match, r"= ?[\d.]+")) else "to"
+    if before(match, r"\b[Bb]etween \S+(?: ?[AaPp]\.?[Mm]\.?)?") and not after(match, r"\S+ and "):
+        return "and"
+    return "minus" if "-" in match[0] and before(match, r"= ?[\d.]+") else "to"
 
 
 RULES = (
@@ -85,42 +129,49 @@ RULES = (
         (tags.ANY, keep),
         (ADDRESS, lambda match: spell(match[0], _IN_ADDRESSES, number)),
         (r"(?<=\n)(\d{1,3})[.)](?= \S)", lambda match: f"{number(match[1])},"),
-        (r"(?<![\w/])(?:w/o|24/7|9/11|50/50)(?![\w/])|\bw/(?= )", lambda match: _SYMBOLS[match[0]]),
+        (r"(?<![\w/])(?:w/o|24/7(?:/365)?|50/50)(?![\w/])|\bw/(?= )", lambda match: _SYMBOLS[match[0]]),
+        (r"(?<![\w/])9/11(?![\w/])", lambda match: None if before(match, r"(?:due|by|day,?) ") else "nine eleven"),
     ),
     *DATES,
-    *table(
-        (r"(?<![\w.])(?:\+?\d{1,3}[ .-])?(?:\(\d{3}\) ?|\d{3}[.-])\d{3}[ .-]\d{4}(?!\d)", _groups),
-        (r"(?<!\w)\+\d{1,3}(?:[ -]\(?\d{1,5}\)?){2,5}(?!\d)|(?<!\w)\+\d{8,15}|\b0\d{2,4}(?: \d{3,6}){1,2}\b", _groups),
-        (r"(?<![\d-])(?:\d++(?:-\d++){2,}+|\d{3}-(?!\d\d00)\d{4}\b)|\b\d{4}(?: \d{4}){3}\b", _groups),
-        (r"\b1-8\d\d(?=-[A-Z])", _groups),
-        (r"(?<![\w.,])[1-9]\d{0,2}(?: \d{3}){0,2} 000\b", lambda match: number(match[0].replace(" ", ","))),
-        (r"(?<![\d.,])\d{3,}+(?![.,]\d|\w)", _code),
-        (r"(?<![\d.])(\b[vV](?=\d++\.\d))?(\d++(?:\.\d++){2,}+|(?<=\b[vV])\d++\.\d++)", _dotted),
-        (r"(?<=Python )()(\d\.\d+)", _dotted),
-    ),
+    *CODES,
     *AMOUNTS,
     *YEARS,
     *table(
-        (rf"(?<=[\w%°℃.]) ?{DASH} ?(?=[$€£¥]?\d)", _dash),
+        (rf"(?<=[\w%°℃¢.)]) ?{DASH} ?(?=[$€£¥'’]?\.?\d)", _dash),
+        (
+            rf" ?{DASH} ?(?=[Nn]oon\b|[Mm]idnight\b|present\b)",
+            lambda m: "to" if before(m, r"\d(?: ?[AaPp]\.?[Mm]\.?)?") else None,
+        ),
+        (rf"(?:(?<=[Nn]oon)|(?<=idnight)) ?{DASH} ?(?=\d)", "to"),
+        (r"(?<=[\d)a-z²]) - (?=\(|[b-z]\b)", lambda m: "minus" if earlier(m, "=") or after(m, r"\S+ =") else None),
         (rf"({SIGN})?({NUMBER})", lambda match: SIGNS[match[1]] + number(match[2])),
         (rf"{SIGN}(?=[$€£¥]\d)", lambda match: SIGNS[match[0]]),
-        (r"(?<=\d):(?=\d)", lambda match: "port" if before(match, r"\d\.\d+\.\d+") else "to"),
+        (r"(?<=\d):(?=\d)", _colon),
         (r'(?<=\d)["″]', _inches),
-        (r"(?<=\d\d)[x×](?=\d\d)", "by"),
-        (r"(?<=\d) ?x ?(?=\d)|(?<=\d)x\b(?! ?[-+=^*])", "times"),
+        (r"(?<=\d)['′](?![a-wyz\d'])", lambda match: None if earlier(match, r"(?<![\w])['‘]") else "feet"),
+        (r"(?<=[\d'’\"”mtn]) ?[x×] ?(?=\d)", _times),
+        (r"(?<=\d)x\b(?! ?[-−+=^*<>≤≥÷])", lambda match: None if earlier(match, "[=+−^]|(?i:solve)") else "times"),
+        (r"(?<=\b[fghOP])\((?=[\w^² ]{1,12}\))", "of"),
+        (r"\)", lambda match: "" if before(match, r"\b[fghOP]\([\w^² ]{1,12}") else None),
+        (r"(?<=\d)_(?=[A-Za-z\d])|(?<=[A-Za-z])_(?=\d)", " "),
+        (r" ?(?:[>›»→]|->)(?!=) ?", _path),
+        (r"\*", _star),
+        (r"(?<= )--?(?=[a-z]{2,}|[a-z]\b)", lambda match: " ".join(["dash"] * len(match[0]))),
         (r"(?<=[\d)]) / (?=[\d(])", "divided by"),
         (rf"/ ?({UNIT}|{_PER})", _per),
         (r"/", _slash),
         (rf"(?:(?<=\d)|(?<=\b[a-z]))(?![²³](?![{RAISED}]))(⁻)?([{RAISED}]{{1,3}})", _power),
         (r"\^([23])(?![\d.])|\^([23])(?=\.(?!\d))", lambda match: "squared" if "2" in match[0] else "cubed"),
         (r"[~～](?= ?[$€£]?\d)", "about"),
-        (r"#(?=\d)", "number"),
+        (r"#(?=[\dA-Fa-f]{6}\b)(?!\d{6})", "hash"),
+        (r"#(?=\d| \d| of\b|[A-Z]{1,4}-?\d)|(?<=[a-z] )#(?=:| is\b|[.?])", _hash),
         (r"(?<=\b[A-G])#", "sharp"),
         (r"#(?=[A-Za-z])", "hashtag"),
-        (r"===?|&&|[!<>]=|[-=]>|[&+=*×÷−±≈@≠→⇒≤≥%√∞π§©²³^№°]", lambda match: _SYMBOLS[match[0]]),
+        (r"[<>]=|[≤≥≈]", _compared),
+        (r"===?|&&|[!~]=|[-=]>|[∑∫★∈&+=×÷−±@≠→⇒%√∞π§©²³^№°]", lambda match: _SYMBOLS[match[0]]),
         (
-            r"(?<= )[<>](?= )|(?<=\b[a-z])[<>](?=[a-z]\b)|[<>](?=[$€£]?\d)",
-            lambda match: "less than" if match[0] == "<" else "greater than",
+            r"(?<= )[<>](?= )|(?:(?<=\b[a-z])|(?<=\b[a-z] ))[<>](?=[a-z]\b)|[<>](?=[$€£]?\.?\d)",
+            _compared,
         ),
         (r"[#~<>\\←-⇿]+", " "),
         (r"[₀-₉①-⑳]", lambda match: number(unicodedata.normalize("NFKC", match[0]))),

@@ -5,7 +5,7 @@ import unicodedata
 
 from cosyserve.text.english_dates import DOT
 from cosyserve.text.numerals import cardinal, number, ordinal
-from cosyserve.text.quantities import CURRENCIES, CURRENCY, DASH, END, NUMBER, SIGN, UNIT, UNITS, VULGAR
+from cosyserve.text.quantities import CURRENCIES, CURRENCY, DASH, END, NUMBER, SIGN, UNIT, UNITS, VULGAR, Name
 from cosyserve.text.rules import Match, after, before, table
 
 _SCALES = {"k": "thousand", "m": "million", "mm": "million", "mn": "million", "b": "billion", "bn": "billion"}
@@ -16,30 +16,74 @@ _CENTS = {"dollar": ("cent", "cents"), "euro": ("cent", "cents"), "pound": ("pen
 SIGNS = {"-": "minus ", "−": "minus ", "+": "plus ", None: ""}
 _AMOUNT = rf"(?P<amount>{_DECIMAL_COMMA}|{NUMBER})(?P<scale>{_SCALE})?"
 _UPPER = rf"(?P<upper>{NUMBER})(?P<upper_scale>{_SCALE})?"
+_HEAT = (
+    r"(?i:\b(?:bak[ei]|oven|(?:pre)?heat|roast|temp|fever|weather|highs?\b|lows?\b"
+    r"|outside|cook|boil|freez|warm|cold|hot\b))"
+)
+_LETTERED = {
+    "F": ("degree Fahrenheit", "degrees Fahrenheit", _HEAT),
+    "C": ("degree Celsius", "degrees Celsius", _HEAT),
+    "A": ("amp", "amps", r"\d ?[VW]\b|(?i:charg|fuse|breaker|current|circuit)"),
+    "p": ("penny", "pence", r"\dp\b"),
+    "K": ("kelvin", "kelvin", r"\d K\b.*(?:°|temp)|(?:°|temp).*\d K\b"),
+    "d": ("day", "days", r"\dd \d+h|(?i:last|past|every|within) \d+d"),
+}
+_NO_NOUN = (
+    "of|in|on|at|to|for|from|with|by|per|an?|the|and|or|but|that|is|are|was|were|will|has|have|you|we|they|he|she|it|"
+    "back|left|up|down|before|after|today|now|when|if|as|into|over|between"
+)
 
 
 def _modifies(match: Match) -> bool:
     """As in "a $5 bill", where the unit is singular."""
-    return before(match, r"\b[Aa]n? ") and after(match, " [a-z]")
+    if before(match, r"\b[Aa]n? "):
+        return after(match, " [a-z]")
+    return before(match, r"(?i:\b(?:the|y?our|my|his|her|their|this|that)) ") and after(
+        match, rf" (?!(?:{_NO_NOUN})\b|\w+ed\b)[a-z]"
+    )
+
+
+def _price(amount: str, name: Name, modifies: bool) -> str:
+    whole, _, cents = amount.partition(".")
+    words, small = number(amount, True), _CENTS.get(name.one.split()[-1])
+    if small and len(cents) in (1, 2):
+        words, cents = number(whole or "0", True), cents.ljust(2, "0")
+        if int(cents):
+            main = "" if words == "zero" else f"{words} {name.one if words == 'one' else name.many} "
+            return f"{main}{cardinal(int(cents))} {small[int(cents) != 1]}"
+    return f"{words} {name.one if words == 'one' or modifies else name.many}"
 
 
 def _money(match: Match) -> str:
-    name, amounts, first = CURRENCIES[match["currency"]], [], match["amount"]
+    name, first = CURRENCIES[match["currency"]], match["amount"]
+    sign = SIGNS[match["sign"] or match.groupdict().get("inner")]
     if re.fullmatch(_DECIMAL_COMMA, first):
         first = first.replace(".", "").replace(",", ".")
-    for amount, written in ((first, match["scale"]), (match["upper"], match["upper_scale"])):
-        if amount:
-            scale = (written or "").strip().lower()
-            amounts.append(f"{number(amount, True)} {_SCALES.get(scale, scale)}".strip())
-    words, sign = " to ".join(amounts), SIGNS[match["sign"] or match.groupdict().get("inner")]
-    whole, _, cents = first.partition(".")
-    small = _CENTS.get(name.one.split()[-1])
-    if small and len(cents) == 2 and len(amounts) == 1 and not match["scale"]:
-        words = number(whole or "0", True)
-        if int(cents):
-            main = "" if words == "zero" else f"{words} {name.one if words == 'one' else name.many} "
-            return f"{sign}{main}{cardinal(int(cents))} {small[int(cents) != 1]}"
-    return f"{sign}{words} {name.one if words == 'one' or _modifies(match) else name.many}"
+    amounts = [amount for amount in (first, match["upper"]) if amount]
+    scales = [(scale or "").strip().lower() for scale in (match["scale"], match["upper_scale"])]
+    if not any(scales) and (len(amounts) == 1 or "." in "".join(amounts)):
+        return sign + " to ".join(_price(amount, name, _modifies(match)) for amount in amounts)
+    words = (
+        f"{number(one, True)} {_SCALES.get(scale, scale)}".strip() for one, scale in zip(amounts, scales, strict=False)
+    )
+    return f"{sign}{' to '.join(words)} {name.one if _modifies(match) else name.many}"
+
+
+def _lettered(match: Match) -> str | None:
+    """A unit that is a word or a name's letter as well, where the sentence shows that it is neither."""
+    one, many, cue = _LETTERED[match[2]]
+    words = number(match[1], True)
+    if not re.search(cue, match.string[max(match.start() - 60, 0) : match.end() + 16]):
+        return None
+    return f"{words} {one if words == 'one' or _modifies(match) else many}"
+
+
+def _inches(match: Match) -> str | None:
+    sized = before(match, r"(?:[x×]|\bby|ft\.?) ?") or after(match, r" (?:x|wide|long|tall|deep|thick|across|high)\b")
+    if " " in match[0] and not (sized or match[0].endswith(".")):
+        return None
+    words = number(match[1], True)
+    return f"{words} {'inch' if words == 'one' or '-' in match[0] or _modifies(match) else 'inches'}"
 
 
 def _measure(match: Match) -> str:
@@ -58,7 +102,7 @@ def _duration(match: Match) -> str:
 
 
 def _fractions_unit(match: Match) -> str | None:
-    if not before(match, rf"\d[/\u2044]\d+|[{VULGAR}]"):
+    if not before(match, rf"\d[/\u2044]\d+|[{VULGAR}]|\d[x×]\d+|\d (?:thousand|[mb]illion)"):
         return None
     part = before(match, rf"(?<![\d/])(?<!\d )(?:\d[/\u2044]\d\d?|[{VULGAR}])")
     return UNITS[match[1]].one if part else UNITS[match[1]].many
@@ -66,12 +110,20 @@ def _fractions_unit(match: Match) -> str | None:
 
 def _fraction(whole: str | None, top: int, bottom: int) -> str:
     name = {2: "half", 4: "quarter"}.get(bottom) or ordinal(bottom)
+    name = name.removeprefix("one ") if top == 1 or bottom % 100 == 0 else name
+    name = "halve" if bottom == 2 and top != 1 else name
     part = f"{'a' if whole and top == 1 and bottom != 8 else cardinal(top)} {name}{'s' * (top != 1)}"
     return f"{number(whole)} and {part}" if whole else part
 
 
 def _slashed(match: Match) -> str:
     top, bottom = int(match[2]), int(match[3])
+    if after(match, " vision") or (top == 20 and before(match, r"vision (?:is |of )?")):
+        return f"{cardinal(top)} {cardinal(bottom)}"
+    if top + bottom == 100 and top % 5 == 0 and not after(match, " of"):  # a split
+        return f"{cardinal(top)} {cardinal(bottom)}"
+    if before(match, r"(?i:\b(?:step|page|part|question|slide|item)) ") and not match[1]:
+        return f"{cardinal(top)} of {cardinal(bottom)}"
     if 0 < top < bottom and (bottom in (2, 3, 4, 6, 8, 16, 32) or top == 1 or after(match, " of")):
         return _fraction(match[1], top, bottom)
     link = "out of" if top <= bottom else "over"
@@ -99,12 +151,19 @@ AMOUNTS = table(
     ),
     (rf"(?P<sign>{SIGN})?(?<![\d,]){_AMOUNT}(?:{DASH}{_UPPER})? ?(?P<currency>{CURRENCY})(?! ?\d)", _money),
     (
-        r"(?<![\d,])(\d{1,3}(?:,\d{3}){0,3}|\d{1,15})(?i:st|nd|rd|th)\b",
+        r"(?<![\d./])(\d\d?)/([1-9]\d{0,3})(?i:st|nd|rd|th)s?\b",
+        lambda match: _fraction(None, int(match[1]), int(match[2])),
+    ),
+    (
+        r"(?<![\d,])(\d{1,3}(?:,\d{3}){0,3}|\d{1,15})(?:(?i:st|nd|rd|th)\b|(?<=2[23])d(?= of\b))",
         lambda m: ordinal(int(m[1].replace(",", ""))),
     ),
-    (r"(?<![\d./])(?:(\d{1,3}) (?=\d/))?(\d{1,3})[/\u2044](\d{1,3})(?![\d/]|[.,]\d)", _slashed),
+    (
+        r"(?<![\d./])(?:(\d{1,3})(?: (?=\d/)|-(?=\d/(?:[2348]|16)\b)))?(\d{1,3})[/\u2044](\d{1,3})(?![\d/]|[.,]\d)",
+        _slashed,
+    ),
     (rf"(?:(\d{{1,3}}) ?)?([{VULGAR}])", _vulgar),
-    (rf"(?<=[\d{VULGAR}]) ?({UNIT})(?:(?<=[a-z])(?=\. [a-z]){DOT})?", _fractions_unit),
+    (rf"(?<=[\d{VULGAR}nd]) ?({UNIT})(?:(?<=[a-z])(?=\. [a-z]){DOT})?", _fractions_unit),
     (r"(?<![\w.,])(?:\d{1,3}h ?\d\d?m(?:in)?(?: ?\d\d?s)?|\d{1,3}m(?:in)? ?\d\d?s)\b", _duration),
     (r"\b(\d)['’′] ?(\d\d?)(?:[\"”″]|'')", lambda match: f"{number(match[1])} foot {number(match[2])}"),
     (
@@ -112,6 +171,22 @@ AMOUNTS = table(
         rf"(?P<unit>{UNIT})(?:/(?P<per>{UNIT}))?(?:(?<=[a-z])(?=\. [a-z]){DOT})?",
         _measure,
     ),
-    (rf"(?<![\w,])(?!401k)({NUMBER})(k|M|bn|(?<=\.\d)[KB]|(?<=\d\d)K){END}", _scaled),
+    (rf"(?<![\w,.])({NUMBER})(?: (?=[FCK]\b))?([FCAKpd]){END}", _lettered),
+    (rf"(?<![\w,.])({NUMBER})[ -]?in\b(?!-){DOT}", _inches),
+    (r'(?<=\d/\d)["″]|(?<=\d/\d\d)["″]', lambda match: "inches" if before(match, r"\d[ -]\d/\d+") else "inch"),
+    (r"(?<=degrees )[FC]\b", lambda match: _LETTERED[match[0]][1].split()[1]),
+    (
+        r"(?<=°) ?(\d\d?)[′'](?: ?(\d\d?)[″\"])?",
+        lambda m: f"{number(m[1], True)} minutes" + (f" {number(m[2], True)} seconds" if m[2] else ""),
+    ),
+    (
+        r"(?:(?<=\d[°′'″\"])|(?<=\d[°′'″] ))[NSEW]\b",
+        lambda m: {"N": "north", "S": "south", "E": "east", "W": "west"}[m[0]],
+    ),
+    (
+        rf"(?<![\w,])({NUMBER})(k|M|bn|(?<=\.\d)[KB]|(?<=\d\d)K"
+        rf"|K(?= (?:tokens|users|followers|views|people|requests|steps))|B(?= (?:param|people|users))){END}",
+        _scaled,
+    ),
     (r"(?<![\w.])(\d++(?:\.\d++)?)[eE](-)?\+?(\d{1,3})\b", _exponent),
 )

@@ -1,37 +1,96 @@
 """Dates, years and times of day in English."""
 
 from cosyserve.text.numerals import cardinal, ordinal, pair, year
-from cosyserve.text.quantities import DASH, END
-from cosyserve.text.rules import Match, after, before, table
+from cosyserve.text.quantities import DASH, END, UNIT
+from cosyserve.text.rules import Match, after, before, earlier, table
 
 _MONTHS = (
     *("January", "February", "March", "April", "May", "June"),
     *("July", "August", "September", "October", "November", "December"),
 )
-SHORT_MONTHS = "Jan|Feb|Mar|Apr|Jun|Jul|Aug|Sept?|Oct|Nov|Dec"
-MONTH = f"{'|'.join(_MONTHS)}|{SHORT_MONTHS}"
+# In any case, but for those that are also words.
+SHORT_MONTHS = "Mar|MAR|(?i:Jan|Feb|Apr|Jun|Jul|Aug|Sept?|Oct|Nov|Dec)"
+MONTH = f"(?!may|march)(?i:{'|'.join(_MONTHS)})|{SHORT_MONTHS}"
+_ANY_MONTH = f"{MONTH}|may|march|mar"
 # An abbreviation's dot, unless it also ends the sentence.
-DOT = r"(?:\.(?= [^A-Z]|[,;:)?!/-]| (?:[A-Z]{1,2}[SD]?T|UTC|(?:Mon|Tues|Wednes|Thurs|Fri|Satur|Sun)day)\b))?"
+DOT = r"(?:\.(?= [^A-Z]|[,;:)?!/–-]| (?:[A-Z]{1,2}[SD]?T|UTC|(?:Mon|Tues|Wednes|Thurs|Fri|Satur|Sun)day)\b))?"
 _WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
-WEEKDAY = "|".join((*_WEEKDAYS, "Mon|Tues?|Wed|Thu(?:rs)?|Fri|Sat|Sun"))
+WEEKDAY = "|".join((*_WEEKDAYS, "Mon|Tues?|Wed|Thu(?:rs?)?|Fri|Sat|Sun"))
 _DAY = r"(?:3[01]|[12]\d|0?[1-9])"
-_COUNTED = r" (?!(?:was|is|has|as|its|his|this|[a-z]+ss)\b)(?:[a-z]+s|people|men|women|children|feet)\b"
+_NO_PLURAL = (
+    "was|is|has|as|its|his|this|us|plus|does|says|[a-z]+ss|always|perhaps|expires|ends|starts|begins|works|shows|"
+    "ships|arrives|leaves|departs|belongs|needs|remains|seems|appears|looks|matches|gets|goes|opens|includes|covers"
+)
+COUNTED = rf" (?!(?:{_NO_PLURAL})\b)(?:[a-z]+s|people|men|women|children|feet)\b"
+_HISTORY = (
+    r"(?i:\b(?:reign|rul|king|war|battle|empire|dynasty|built|founded|born|died|century|spring|summer|autumn|winter))"
+)
 _NTH = "(?:st|nd|rd|th)?"
 _HALF = rf"(?: ?(?P<half>[AaPp])(?:\. ?[Mm]{END}{DOT}|[Mm]{END}))"
 
 
 def _month(name: str) -> str:
-    return next(month for month in _MONTHS if month.startswith(name[:3]))
+    return next(month for month in _MONTHS if month.startswith(name[:3].title()))
 
 
-def _weekdays(match: Match) -> str:
+def _weekdays(match: Match) -> str | None:
+    if not match[2] and (
+        before(match, r"\b[Tt]he ") or after(match, r" (?:at )?\d++(?![:/–-]| ?[ap]\.?m|st|nd|rd|th| [A-Z])")
+    ):
+        return None
     return " to ".join(day for name in match.groups() for day in _WEEKDAYS if name and day.startswith(name))
+
+
+def _is_a_day(match: Match) -> bool:
+    """Whether 3/4 is one, and no fraction or score."""
+    top, bottom = int(match["month"]), int(match["day"])
+    if after(match, rf" of\b| ?{UNIT}| (?:cups?|inch|mile|teaspoon|tablespoon|pound|full|done|off)\b"):
+        return False
+    if before(match, rf"(?i:\b(?:on|due|until|till|dated|date(?: is)?|birthday(?: is)?|{WEEKDAY}))[.:]?,? \(?"):
+        return True
+    if after(match, r",? (?:at|@) (?:\d|noon)") or "/0" in match[0] or match[0][0] == "0":
+        return True
+    if after(match, COUNTED) or earlier(
+        match, r"(?i:\b(?:scor|rat(?:ed|ing)|got|g[ai]ve|step|page|pain|vision|odds|chance))"
+    ):
+        return False
+    other = r"(?:0?[1-9]|1[0-2])/(?:1[1-57-9]|[23]\d)\b"  # of a range, and surely a day
+    link = rf"(?: ?{DASH} ?| (?:to|through|thru|and|or) )"
+    if before(match, rf"\b{other}{link}") or after(match, link + other):
+        return True
+    fraction = top < bottom and bottom in (2, 3, 4, 8, 16)
+    cued = before(
+        match, r"(?i:\b(?:by|from|to|for|before|after|since|through|thru|starting|starts|ends|effective|expires)) "
+    )
+    return top <= 12 and not fraction and (cued or (bottom > 12 and top > 1))
+
+
+def _month_and_year(match: Match) -> str | None:
+    """With two digits for the year, it is only how a card's last month is written."""
+    if len(match[2]) == 2:
+        expiry = earlier(
+            match, r"(?i:\bexp(?:ir\w+)?\b|\b(?:valid|good) (?:thru|through|until|till|to)\b)", sentences=2
+        )
+        card = earlier(
+            match, r"(?i:\b(?:card|visa|mastercard|amex|expir(?:y|ation)|(?:good|valid) thru)\b)", sentences=2
+        )
+        offer = earlier(match, r"(?i:\b(?:offer|coupon|sale|trial|link|code|deal|promo\w*|quote|discount)\b)")
+        if not expiry or not (int(match[2]) > 31 or card or (len(match[1]) == 2 and int(match[2]) > 23 and not offer)):
+            return None
+    elif after(match, " of| sec") or (match[1] == "1" and match[2].endswith("00")):
+        return None
+    return f"{_MONTHS[int(match[1]) - 1]} {year(int(match[2].rjust(3, '0').rjust(4, '2')))}"
+
+
+def _hyphenated(match: Match) -> str:
+    written = year(int(match[3])) if len(match[3]) == 4 else pair(int(match[3]))
+    return f"{_month(match['month'])} {ordinal(int(match['day']))}, {written}"
 
 
 def _numeric_date(match: Match) -> str | None:
     """The month is first, as in the US, unless that can't be or the parts have dots between them."""
     month, day, written = int(match["month"]), int(match["day"]), match.groupdict().get("year")
-    if not written and (not before(match, r"(?i:\b(?:on|due|until|dated)) ") or after(match, " of")):
+    if not written and not _is_a_day(match):
         return None
     if match.start("month") == match.start() and (month > 12 or ("." in match[0] and day <= 12)):
         month, day = day, month
@@ -49,7 +108,10 @@ def _day_first(match: Match) -> str:
 
 
 def _day_second(match: Match) -> str | None:
-    if not before(match, rf"\b(?:{MONTH})\.? ") or (before(match, r"\b[Ii]n \w+ ") and after(match, _COUNTED)):
+    sure = not match[0][-1].isdigit() or after(match, r",? \d{4}\b") or before(match, r"\b(?:on|by|until|due) \w+ ")
+    if not before(match, rf"\b(?:{_ANY_MONTH if sure else MONTH})\.? ") or (
+        before(match, r"\b[Ii]n \w+ ") and after(match, COUNTED)
+    ):
         return None
     return " to ".join(ordinal(int(day)) for day in (match["day"], match["last"]) if day)
 
@@ -58,11 +120,14 @@ def _time(match: Match) -> str | None:
     hour, minute, second = (int(match.groupdict().get(name) or 0) for name in ("hour", "minute", "second"))
     if hour > 24:
         return None
+    if match.groupdict().get("second") and not match["half"] and before(match, r"\b(?:in|of|took|lasted|lasts) "):
+        parts = zip((hour, minute, second), ("hour", "minute", "second"), strict=True)
+        return " ".join(f"{cardinal(count)} {name}{'s' * (count != 1)}" for count, name in parts if count) or "zero"
     words = cardinal(hour)
     if minute:
         words += f" {pair(minute)}"
     elif not match["half"]:
-        words += " o'clock" * (not after(match, " o.clock")) if 1 <= hour <= 12 else " hundred"
+        words += " o'clock" * (not after(match, " (?:o.clock|noon|midnight)")) if 1 <= hour <= 12 else " hundred"
     if second:
         words += f" and {cardinal(second)} second{'s' * (second > 1)}"
     return words + (f" {match['half'].upper()}M" if match["half"] else "") + " UTC" * match[0].endswith("Z")
@@ -70,36 +135,66 @@ def _time(match: Match) -> str | None:
 
 def _decade(match: Match) -> str | None:
     value = int(match[1])
-    if (
-        value < 100
-        and match[0][0].isdigit()
-        and not before(match, r"(?i:\b(?:the|his|her|my|y?our|their|early|late|mid))[ -]")
-    ):
-        return None
+    if value < 100 and match[0][:-1].isdigit():  # or so many seconds
+        cued = before(match, r"(?i:\b(?:the|his|her|my|y?our|their|early|late|mid|low|high|upper|lower))[ -]")
+        cued = cued or (
+            earlier(match, r"(?:(?:the|their|his|her|y?our|my|['’]) ?|\d\d)\d0s")
+            and before(match, r"s(?:,|,? \w+|/|-) ?")
+        )
+        styled = after(
+            match,
+            r"(?:(?:,| and| or) ['’]?\d0s)?[ -](?:music|kids?|songs?|movies?|films?|rock|pop|hits"
+            r"|style|fashion|era|vibes?|nostalgia|sitcoms?|cartoons?|theme|party|band|hip)",
+        )
+        if not (cued or styled) or after(match, " (?:timeout|delay|timer|limit|clip|interval|mark|window|wait)"):
+            return None
     words = year(value)
     return words[:-1] + "ies" if words.endswith("y") else words + "s"
 
 
 def _year(match: Match) -> str | None:
     value = int(match[0])
-    counted = after(match, _COUNTED)
-    dated = before(match, rf"(?:(?i:\b(?:in|since|until|year|circa))|\b(?:{MONTH})\.?(?: \w{{1,4}})?,?|©) ")
+    counted = after(match, COUNTED)
+    dated = before(
+        match, rf"(?:(?i:\b(?:in|since|until|year|circa))|\b(?:{_ANY_MONTH})\.?(?: \w{{1,4}})?,?|©|\bA\.?D\.?) "
+    )
+    dated = dated or (
+        not counted
+        and value % 100 > 0
+        and before(match, r"(?i:\b(?:from|between|by|before|after|around|of)) ")
+        and earlier(match, _HISTORY)
+    )
+    dated = dated or (not counted and after(match, r" (?:to|and|until) 1\d(?!00)\d\d\b") and value % 100 > 0)
     ranged = after(match, rf"{DASH}\d\d(?:\d\d)?\b") or before(match, rf"\b\d{{4}}{DASH}")
     likely = 1500 <= value < 2040 or ranged or after(match, " (?:AD|BCE?|CE)")
+    if before(match, r"(?:(?i:\b(?:were|than|nearly|total of|equals|costs?|paid|pay))|[=+×*]) ") and not ranged:
+        return None
     return year(value) if (dated and (value % 100 or not counted)) or (likely and not counted) else None
 
 
 _ALONE = r"(?<![\w.,/:])"
 DATES = table(
     (rf"{_ALONE}(?P<year>\d{{4}})([-/.])(?P<month>\d\d?)\2(?P<day>\d\d?)(?:T(?=\d)|(?![\w]|[-/.]\d))", _numeric_date),
-    (rf"{_ALONE}(?P<month>\d\d?)([-/.])(?P<day>\d\d?)\2(?P<year>[12]\d{{3}}|(?<=/)\d\d)(?!\w|[-/.]\d)", _numeric_date),
+    (
+        rf"{_ALONE}(?P<month>\d\d?)([-/.])(?P<day>\d\d?)\2(?P<year>[12]\d{{3}}|(?<=/)\d\d)(?!\w|[/.]\d|-\d++(?!/))",
+        _numeric_date,
+    ),
+    (rf"{_ALONE}(0?[1-9]|1[0-2])/((?:19|20)?\d\d)(?![\w/])", _month_and_year),
+    (rf"{_ALONE}(?P<day>{_DAY})[-/]?(?P<month>{_ANY_MONTH})[-/]?((?:19|20)?\d\d)\b", _hyphenated),
+    (rf"\b(?P<month>{_ANY_MONTH})[-/](?P<day>{_DAY})[-/]((?:19|20)?\d\d)\b", _hyphenated),
     (rf"{_ALONE}(?P<month>\d\d?)/(?P<day>\d\d?)(?![\w/])", _numeric_date),
     (
-        rf"{_ALONE}(?P<day>{_DAY}){_NTH}(?:{DASH}(?P<last>{_DAY}){_NTH})? (?:of )?(?P<month>{MONTH})\b"
+        rf"{_ALONE}(?P<day>{_DAY}){_NTH}(?:{DASH}(?P<last>{_DAY}){_NTH})?"
+        rf" (?:of )?(?P<month>{MONTH}|(?:may|march)(?=,? \d{{4}}))\b"
         rf"(?!\.? {_DAY}\b){DOT}",
         _day_first,
     ),
-    (rf"\b({SHORT_MONTHS})\b\.?(?= \d)", lambda match: _month(match[1])),
+    (rf"\b({SHORT_MONTHS})\b\.?(?= ['’]?\d)", lambda match: _month(match[1])),
+    (
+        r"(?<![\w'’])['’](\d\d)(?![\w'’%]|[.,]\d)",
+        lambda match: None if after(match, r"[^'’]*\w['’](?!\w)") else pair(int(match[1])),
+    ),
+    (r"\bM[-–]F\b", "Monday to Friday"),
     (rf"(?<= )(?P<day>{_DAY}){_NTH}(?:{DASH}(?P<last>{_DAY}){_NTH})?(?![\w%]|[.,:]\d)", _day_second),
     (
         rf"(?<![\d.:])(?P<hour>\d\d?):(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d)(?:\.\d+)?Z?)?(?!\d|:\d){_HALF}?",
@@ -107,7 +202,12 @@ DATES = table(
     ),
     (rf"{_ALONE}(?P<hour>1[0-2]|0?[1-9])(?:\.(?P<minute>[0-5]\d))?{_HALF}", _time),
     (rf"{_ALONE}['’]?((?:1\d|20)\d0|[1-9]0)['’]?s\b", _decade),
+    (rf"{_ALONE}['’]?00s\b", "two thousands"),
     (r"\b(10|100|1000)s(?= of\b)", lambda match: cardinal(int(match[1])).removeprefix("one ") + "s"),
-    (rf"\b({WEEKDAY})(?:{DASH}({WEEKDAY})\b|\.?(?=,? (?:(?:{MONTH})\.? )\d))", _weekdays),
+    (
+        rf"\b({WEEKDAY})(?:\.?(?: ?{DASH} ?| to | through )({WEEKDAY})\b"
+        rf"|\b\.?(?=[,:]? (?:(?:{MONTH})\.? |at |the )?\d))",
+        _weekdays,
+    ),
 )
 YEARS = table((rf"{_ALONE}(?:1\d|20)\d\d(?!\w|[.,]\d)", _year))

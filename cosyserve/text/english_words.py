@@ -15,13 +15,38 @@ _ENDINGS |= {"Ave": "Avenue", "Blvd": "Boulevard", "Rd": "Road", "Dept": "Depart
 _LABELS = {"No": "number", "no": "number", "Fig": "Figure", "Vol": "Volume", "Ch": "Chapter", "p": "page"}
 _LABELS |= {"pp": "pages", "Apt": "Apartment", "ext": "extension", "Eq": "Equation", "Sec": "Section"}
 _SAINTS = {"Dr": ("Doctor", "Drive"), "St": ("Saint", "Street")}
-_ROMAN = r"(?=[IVX])X{0,3}(?:IX|IV|V?I{0,3})"
+_TITLES |= {"Col": "Colonel", "Gen": "General", "Maj": "Major", "Adm": "Admiral", "Rep": "Representative"}
+_TITLES |= {"Messrs": "Messieurs", "Mme": "Madame", "Mlle": "Mademoiselle", "Hon": "Honorable", "Pres": "President"}
+_TITLES |= {"Wm": "William", "Geo": "George", "Chas": "Charles", "Thos": "Thomas", "Jas": "James", "Ft": "Fort"}
+_TITLES |= {"Approx": "Approximately", "I.e": "That is", "cf": "compare", "viz": "namely", "a.k.a": "also known as"}
+_TITLES |= {"incl": "including", "excl": "excluding", "est": "estimated", "Est": "Estimated", "avg": "average"}
+_ENDINGS |= {"dept": "department", "appt": "appointment", "acct": "account", "Acct": "Account", "govt": "government"}
+_ENDINGS |= {"Ln": "Lane", "Ct": "Court", "Pkwy": "Parkway", "Hwy": "Highway", "Bldg": "Building", "Esq": "Esquire"}
+_ENDINGS |= {"Bros": "Brothers", "misc": "miscellaneous", "qty": "quantity", "Qty": "Quantity", "amt": "amount"}
+_LABELS |= {"Ste": "Suite", "Rm": "Room", "Ext": "Extension", "vol": "volume", "ch": "chapter", "fig": "figure"}
+_LABELS |= {"Exp": "Expires", "exp": "expires", "Tel": "Telephone", "Art": "Article", "Nos": "numbers", "pg": "page"}
+_LABELS |= {"apt": "apartment", "Ref": "Reference", "ref": "reference", "ca": "circa", "c": "circa"}
+_UNDOTTED = "etc|Ave|Blvd|Rd|Ln|Pkwy|Hwy|Bldg|Jr|appt|acct|Qty|qty"
+_COMPASS = {"N": "North", "S": "South", "E": "East", "W": "West"}
+_COMPASS |= {"NE": "Northeast", "NW": "Northwest", "SE": "Southeast", "SW": "Southwest"}
+_ROMAN = r"(?=[IVXLC])C{0,3}(?:XC|XL|L?X{0,3})(?:IX|IV|V?I{0,3})(?<=[IVXLC])"
+_NUMBERED = (
+    "chapter|part|act|scene|book|volume|vol\\.|canto|section|article|appendix|phase|stage|type|class|grade|level|"
+    "tier|war|title|episode|bowl|schedule|division|letter|stave|adventure|lecture|table|plate|psalm"
+)
+_RULERS = (
+    "Henry|Louis|Charles|George|Edward|Elizabeth|Richard|James|William|Paul|Philip|Napoleon|Leo|Benedict|Pius|John|"
+    "Mary|Peter|Catherine|Nicholas|Alexander|Frederick|Wilhelm|Ferdinand|Francis|Gregory|Ivan|Ramesses|Ramses|Constantine"
+)
+_RULER = rf"\b(?:{_RULERS}|(?:King|Queen|Pope|Emperor|Empress|Tsar|Czar|Sultan|Pharaoh)(?: [A-Z]\w+){{1,2}}) "
 # Words of letters alone that a rule may change, or that begin a date or a price.
 ABBREVIATION = (
     rf"\b(?:{'|'.join(map(re.escape, [*_TITLES, *_ENDINGS, *_LABELS, *_SAINTS]))})\."
-    rf"|\b(?:Mrs?|Dr|vs|etc|{SHORT_MONTHS}|(?=[IVX]{{2}}|[VX]){_ROMAN}(?<=[IVX]))\b|{CURRENCY}"
+    rf"|\b(?:Mrs?|Dr|vs|{_UNDOTTED}|Apt|Ste|{SHORT_MONTHS}|M[-–]F|WWII?|(?=[IVXLC]{{2}}|[VX]|[ivx]{{2}}){_ROMAN}|[ivx]{{2,4}})\b|{CURRENCY}"
     rf"|\b(?:{WEEKDAY})(?:(?<!day)\b|[-–])"
 )
+# What an I follows where it may be a numeral.
+BEFORE_FIRST = re.compile(rf"(?:\b(?i:{_NUMBERED}) |{_RULER}|\n)\Z")
 
 
 def _saint(match: Match) -> str:
@@ -34,22 +59,58 @@ def _saint(match: Match) -> str:
 
 def _label(match: Match) -> str | None:
     refusal = match[1] == "no" and before(match, r"\b(?:sa(?:id|ys?)|answer(?:ed| is| was)) ")
-    return None if refusal else _LABELS[match[1]]
+    stray = match[1] == "c" and not (after(match, r" ?\d{3}") and before(match, r"[ (]"))
+    return None if refusal or stray else _LABELS[match[1]]
+
+
+def _is_first(match: Match) -> bool:
+    """Whether an I is a numeral. "The part I like" and "tell Henry I left" have none."""
+    if after(match, "['’]"):
+        return False
+    if before(match, _RULER):
+        return after(match, r"[.,;:)]| of\b") or before(
+            match, r"(?:\n|\. |\b(?:of|under|by) )\w+ |\b(?:King|Queen|Pope|Emperor)(?: [A-Z]\w+)+ "
+        )
+    return after(match, r"[.,;:)]|$| [A-Z—–-]| (?:of|is|and|diabetes|trials?|errors?)\b") or before(
+        match, r"\b[A-Z]\w+ "
+    )
 
 
 def _roman(match: Match) -> str | None:
-    values = [{"I": 1, "V": 5, "X": 10}[letter] for letter in match[0]]
+    values = [{"I": 1, "V": 5, "X": 10, "L": 50, "C": 100}[letter] for letter in match[0].upper()]
     value = sum(-this if this < following else this for this, following in zip(values, [*values[1:], 0], strict=True))
-    if before(match, r"(?i:\b(?:chapter|part|act|book|volume|section|phase|stage|type|class|level|war|title)) "):
+    if before(match, r"\n") and after(match, r"\.(?: [A-Z\"“]|$)|$") and (len(match[0]) > 1 or value < 50):
         return cardinal(value)
-    rulers = "Henry|Louis|Charles|George|Edward|Elizabeth|Richard|James|William|Paul|Philip|Napoleon|Leo|Benedict|Pius"
-    return f"the {ordinal(value)}" if before(match, rf"\b(?:{rulers}) ") else None
+    if match[0] in ("L", "C", "CC") or (match[0] == "I" and not _is_first(match)):
+        return None
+    if before(match, rf"\b(?i:{_NUMBERED})s? (?:[IVX]+(?:,| and| or| to) |[IVX]+[-–])?"):
+        return None if match[0] == "XL" and not before(match, "(?i:chapter|bowl|part|book) ") else cardinal(value)
+    if not re.fullmatch("[IVX]+", match[0]):
+        return None
+    if before(match, _RULER):
+        return f"the {ordinal(value)}"
+    # After another name it is a sequel's or a heading's, unless it is the letters of a drip or a blank.
+    named = before(match, r"\b(?!The |An |Your |Start|Give)[A-Z][A-Za-z]+ ") and not re.fullmatch(
+        "[IVX]|XXX?", match[0]
+    )
+    return cardinal(value) if named and not after(match, " (?:drip|fluids?|line|bag|therapy)") else None
+
+
+def _compass(match: Match) -> str | None:
+    address = before(match, r"\b\d+ ") and after(match, r" (?:[A-Z]\w+|\d+\w\w) (?:St|Ave|Rd|Road|Blvd|Dr|Lane|Ln|Way)")
+    road = before(match, r"(?:\b(?:St|Street|Ave|Avenue|Rd|Road|Blvd)\.?|\b(?:I|US)-\d+) ") and "." not in match[0]
+    return _COMPASS[match[1]] if address or road else None
 
 
 WORDS = table(
     (rf"\b({'|'.join(map(re.escape, _TITLES))})\.|\b(Mrs?|vs)\b", lambda match: _TITLES[match[1] or match[2]]),
-    (rf"\b({'|'.join(_ENDINGS)})(?=\.){DOT}|\b(etc)\b", lambda match: _ENDINGS[match[1] or match[2]]),
-    (rf"\b({'|'.join(_LABELS)})\.(?= ?\d)", _label),
-    (r"\b(Dr|St)(?:\.|(?= [A-Z]))", _saint),
-    (rf"\b(?!I\b){_ROMAN}(?<=[IVX])\b|(?<=World War )I\b", _roman),
+    (rf"\b({'|'.join(_ENDINGS)})(?=\.){DOT}|\b({_UNDOTTED})\b", lambda match: _ENDINGS[match[1] or match[2]]),
+    (
+        rf"\b({'|'.join(_LABELS)})(?:\.|(?<=Apt|Ste|ext))(?= ?#?\d| [IVX]{{2}}|(?<=no\.) is \d|(?<=[Nn]o\.): ?\d)",
+        _label,
+    ),
+    (r"\b(Dr|St)(?:\.|(?= [A-Z])|(?<=[a-z] ..)\b(?![-'’]))", _saint),
+    (rf"\b(?:{_ROMAN}|(?=[ivx]{{2}})(?i:{_ROMAN}))\b", _roman),
+    (r"\bWW(I{1,2}|[12])\b", lambda match: f"World War {'one' if match[1] in 'I1' else 'two'}"),
+    (r"\b([NS][EW]?|[EW])\b(?:\.(?= [A-Z\d]))?", _compass),
 )

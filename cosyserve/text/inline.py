@@ -1,18 +1,20 @@
-"""Takes out what chat text has inside a line for the eye alone: emphasis, link targets, HTML, emoji."""
+"""Takes out what chat text has inside a line for the eye alone: emphasis, link targets, citations, emoji."""
 
 import html
+import re
 
 from cosyserve.text import tags
 from cosyserve.text.addresses import MAIL, URL
 from cosyserve.text.characters import COMMAS, EMOJI, HAN, STOPS
-from cosyserve.text.rules import Match, after, before, keep, rewrite, table
+from cosyserve.text.formulas import FORMULAS
+from cosyserve.text.keys import KEYS, MASKED, is_masked, pressed
+from cosyserve.text.quantities import RAISED
+from cosyserve.text.rules import Match, after, before, keep, rewritten, table
 
-_HTML_BLOCKS = "br|p|div|li|ul|ol|h[1-6]|hr|table|thead|tbody|tr|td|th|blockquote|pre|details|summary|img|body|html"
-_HTML_INLINE = "a|b|i|u|s|em|span|code|kbd|mark|small|sub|sup|del|ins|font|center|speak|think"
-_ATTRIBUTES = r"(?: [\w-]+=[^<>]{0,1000}+)? ?/?>"
-_LATEX = {"times": "×", "cdot": "×", "div": "÷", "pm": "±", "approx": "≈", "neq": "≠", "leq": "≤", "le": "≤"}
-_LATEX |= {"geq": "≥", "ge": "≥", "sqrt": "√", "infty": "∞", "pi": "π", "rightarrow": "→", "to": "→"}
-_LATEX |= dict.fromkeys(("left", "right", "text", "mathrm", "mathbf", "boxed", "quad"), "")
+_VALUE = (
+    r"(?:(?i:\b(?:is|are|was|equals|returns?|prints|gives|becomes|gets?|list|array|vector|interval|range|shape|input|"
+    r"output|given|like|of|to|into|sort|takes?))|[=是为]|[区数列][间组表]):? ?"
+)
 
 
 def _gap(match: Match) -> str:
@@ -33,40 +35,64 @@ def _stars(match: Match) -> str:
 
 
 def _citation(match: Match) -> str | None:
-    """Unless it is the sentence's value."""
-    return None if before(match, r"(?:\b(?:is|are|was|equals|returns|prints|gives)|=|[是为]) ?") else ""
+    """Unless it is the sentence's value. Sources are cited in order, and none is number 0."""
+    cited = [int(part) for part in re.findall(r"\d{1,4}", match[0])]
+    listed = re.search(r"\d[,，;–-]", match[0]) and (
+        cited != sorted(set(cited)) or not cited[0] or before(match, r"[\n\[(`]")
+    )
+    return None if listed or before(match, _VALUE) else ""
+
+
+def _title_end(match: Match) -> str | None:
+    return None if before(match, r"(?i:\b(?:press|dial|hit|by|then|or|and))|按") else ""
 
 
 def _cell(match: Match) -> str:
     return " " if before(match, f"[{STOPS}{COMMAS}\n]") else ", "
 
 
-_RULES = table(
-    (f"{tags.SOUNDS}|{tags.MARKER}", keep),
-    (rf"{tags.PHONES}(?!\()", tags.pronunciation),
-    (r"\]\((?:[^()]|\([^()]{0,200}+\)){0,2000}+\)", ""),  # a link's target
-    (
-        r" ?(?:\[\^\w{1,16}\]:?|(?:\[\d{1,3}\]){2,}+|(?<![A-Za-z0-9_])\[\d{1,3}\](?!\()|【\d[\d:]{0,8}†[^】]{0,80}】)",
-        _citation,
+_RULES = (
+    *table(
+        (f"{tags.SOUNDS}|{tags.MARKER}", keep),
+        (rf"{tags.PHONES}(?!\()", tags.pronunciation),
+        (r"\]\((?:[^()]|\([^()]{0,200}+\)){0,2000}+\)", ""),  # a link's target
+        (
+            r" ?(?:\[\^\w{1,16}\]:?|(?:\[\d{1,3}\]){2,}+"
+            r"|(?<![A-Za-z0-9_])\[\d{1,3}(?:(?:[,，;] ?|[–-])\d{1,3}){0,12}\](?!\()"
+            r"|\[(?:citation needed|edit|note \d{1,3}|(?i:source|ref|cite|doc):? ?\d{1,3})\](?!\()"
+            r"|【\d{1,3}】|【\d[\d:]{0,8}†[^】]{0,80}】)",
+            _citation,
+        ),
+        (rf"<({URL}|{MAIL})>", lambda match: match[1]),
+        (f"{URL}|{MAIL}", keep),
+        (r"&#?\w{2,8};", lambda match: " ".join(html.unescape(match[0]).split()) or " "),
     ),
-    (rf"<({URL}|{MAIL})>", lambda match: match[1]),
-    (f"{URL}|{MAIL}", keep),
-    (rf"<!--.{{0,1000}}?-->|(?i:</?(?:{_HTML_BLOCKS}){_ATTRIBUTES})", " "),
-    (rf"(?i:</?(?:{_HTML_INLINE}){_ATTRIBUTES})", ""),
-    (r"&#?\w{2,8};", lambda match: " ".join(html.unescape(match[0]).split()) or " "),
-    (r"\\[dt]?frac\{([^{}]{1,40})\}\{([^{}]{1,40})\}", lambda match: f"{match[1]}/{match[2]}"),
-    (rf"\\({'|'.join(_LATEX)})(?![a-zA-Z\\])", lambda match: _LATEX[match[1]]),
-    (r"\\[()\[\],;]|\\(?=[*_#`.!$%&|~<>-])|\$\$+|(?<![\w$])\$(?=[a-zA-Z\\])|(?<=[a-z})])\$(?!\d)|(?<=[\^=]\d)\$", ""),
-    (rf" ?[{EMOJI}][{EMOJI}\u200d]*+| ?(?<![^ \n])(?:[:;]-?[()DP]|<3|:[a-z_]{{3,30}}:)(?![^ {STOPS}])", _gap),
-    (r"\x1b(?:\[[\d;]{0,20}[A-Za-z])?", ""),  # a terminal's colours
-    (r"\*+", _stars),
-    (r"`+|~~+|(?<![A-Za-z0-9])_++|(?<!_)_++(?![A-Za-z0-9])| #+$", ""),
-    (r"(?<![\w)])!\[|[\[{]", lambda match: " " * before(match, "[A-Za-z0-9]")),
-    (r"[\]}]", lambda match: " " * after(match, "[A-Za-z0-9]")),
-    (r" ?\|[| ]*+", _cell),
-    (r" ?[•·](?= )", ","),
+    *FORMULAS,
+    *table(
+        (MASKED, lambda match: match[0] if is_masked(match) else None),
+        (KEYS, pressed),
+        (
+            rf"(?<=[{STOPS},][{STOPS}\"”])[{RAISED}]+|(?<=[{STOPS},])(?:[{RAISED}]+|\^\d{{1,3}})|(?<=[a-z]{{4}})[{RAISED}]+",
+            "",
+        ),  # notes
+        (r"\^(?=st\b|nd\b|rd\b|th\b|e\b|er\b|[\[®™])", ""),
+        (r"(?<=\d) ?[★⭐](?![★⭐])", lambda match: "★" if before(match, r"(?<![\d.])[1-5](?:\.\d)?") else None),
+        (
+            r"\\[()\[\],;]|\\(?=[*_#`.!$%&|~<>-])|\$\$+|(?<![\w$])\$(?=[a-zA-Z\\])|(?<=[a-z})])\$(?!\d)|(?<=[\^=]\d)\$",
+            "",
+        ),
+        (rf" ?[{EMOJI}][{EMOJI}\u200d]*+| ?(?<![^ \n])(?:[:;]-?[()DP]|<3|:[a-z_]{{3,30}}:)(?![^ {STOPS}])", _gap),
+        (r"\x1b(?:\[[\d;]{0,20}[A-Za-z])?", ""),  # a terminal's colours
+        (r"\*+", _stars),
+        (r"[`†‡]+|~~+|(?<![A-Za-z0-9])_++|(?<!_)_++(?![A-Za-z0-9])", ""),
+        (r" #+$", _title_end),
+        (r"(?<![\w)])!\[|[\[{]", lambda match: " " * before(match, "[A-Za-z0-9]")),
+        (r"[\]}]", lambda match: " " * after(match, "[A-Za-z0-9]")),
+        (r" ?\|[| ]*+", _cell),
+        (r" ?[•·](?= )", ","),
+    ),
 )
 
 
 def clean(context: str, text: str) -> str:
-    return "".join(source if spoken is None else spoken for source, spoken in rewrite(_RULES, context, text))
+    return rewritten(_RULES, context, text)

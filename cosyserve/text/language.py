@@ -11,7 +11,7 @@ from cosyserve.text.characters import HAN, KANA
 from cosyserve.text.quantities import RAISED, UNIT, VULGAR
 from cosyserve.text.tags import ANY
 
-Language = Literal["en", "zh", "ja", "other"]
+Language = Literal["en", "zh", "ja", "ko", "de", "es", "fr", "it", "ru", "other"]
 MAX_CODE = 100  # characters
 
 
@@ -21,11 +21,13 @@ def _words(text: str) -> frozenset[str]:
 
 _NAMED: dict[str, Language] = {"en": "en", "english": "en", "ja": "ja", "japanese": "ja"}
 _NAMED |= dict.fromkeys(("zh", "cmn", "yue", "chinese", "mandarin", "cantonese"), "zh")
+_NAMED |= {"ko": "ko", "korean": "ko", "de": "de", "german": "de", "es": "es", "spanish": "es"}
+_NAMED |= {"fr": "fr", "french": "fr", "it": "it", "italian": "it", "ru": "ru", "russian": "ru"}
 _OTHERS = _words(
-    "af am ar as az ba be bg bn bo br bs ca cs cy da de el eo es et eu fa fi fil fo fr ga gd gl gu ha he hi hr ht hu "
-    "hy id ig is it jv ka kk km kn ko ku ky la lb ln lo lt lv mg mi mk ml mn mr ms mt my nb ne nl nn no oc or pa pl ps "
-    "pt ro ru sa sd si sk sl sn so sq sr su sv sw ta te tg th tk tl tr tt ug uk ur uz vi xh yi yo zu "
-    "french german italian korean portuguese russian spanish"
+    "af am ar as az ba be bg bn bo br bs ca cs cy da el eo et eu fa fi fil fo ga gd gl gu ha he hi hr ht hu "
+    "hy id ig is jv ka kk km kn ku ky la lb ln lo lt lv mg mi mk ml mn mr ms mt my nb ne nl nn no oc or pa pl ps "
+    "pt ro sa sd si sk sl sn so sq sr su sv sw ta te tg th tk tl tr tt ug uk ur uz vi xh yi yo zu "
+    "portuguese"
 )
 # Common words that the other side lacks. Those on both sides (a, in, no, was, die, per, come) are in neither.
 _ENGLISH = _words(
@@ -37,32 +39,59 @@ _ENGLISH = _words(
     "new now today please page step room chapter number left open lost won sold born dollars percent cup cups "
     "data video videos photo photos camera media extra banana bananas avocado avocados tomato tomatoes potato potatoes"
 )
-_FOREIGN = _words(
-    "der das den dem des ein eine einen einem einer und ist sind wir ich sie er es nicht mit von zu zum zur auf für im "
-    "um bei nach aus auch noch nur sich wird werden habe haben hast gibt kostet uhr jahre jahren bitte seite heute "
-    "kapitel teil schritt chapitre capitolo pagina paso "
-    "kein keine oder aber wenn dass kann muss soll wurde waren sehr mehr alle einige diese dieser dieses mein meine "
-    "sans trop mais tout tous ou sur sous chez leur notre votre cet peut fois chaque avez sommes "
-    "sobre entre cada todo todos puede hace tienen veces meses otro otra mucho donde cuando "
-    "sul sulla dal dalla degli anche tutti tutto questa ogni volte molto troppo senza nessun sem mais muito pelo pela "
-    "geen te dat naar bij ook maar deze wordt hebben uur "
-    "le la les un une du de et est sont je tu il elle nous vous ils ne pas que qui dans sur avec au aux ce cette ces "
-    "mon mes ses ont avons suis fait ans heures jours mois en depuis merci bonjour prix environ personnes "
-    "el los las una unos unas y del al por para con se su sus mi yo tengo tiene tenemos hay cuesta son muy pero como "
-    "este esta hoy horas hola gracias precio personas desde hasta quiero necesito somos "
-    "lo gli di della dei delle nel nella alle alla che non sono ho ha hanno abbiamo ci anni ore costa e da più oggi "
-    "giorni circa questo ciao grazie vorrei persone o os uma em na nos dos com eu tenho tem custa anos foi reais "
-    "het een van ik zijn niet op voor heb heeft jaar kost och att jag är har det og jeg ikke til på "
-    "jest nie się jsem mam lat bir ve bu ile yang dan saya ada ini itu untuk tahun ja ei olen"
-)
+_COMMON: dict[Language, frozenset[str]] = {
+    "de": _words(
+        "der das den dem des ein eine einen einem einer und ist sind wir ich sie er es nicht mit von zu zum zur auf "
+        "für im um bei nach aus auch noch nur sich wird werden habe haben hast gibt kostet uhr jahre jahren bitte "
+        "seite heute kapitel teil schritt kein keine oder aber wenn dass kann muss soll wurde waren sehr mehr alle "
+        "einige diese dieser dieses mein meine ihr ihre ihren ihnen bis vom seit etwa lautet tage tagen minuten "
+        "stunden prozent du uns unter kommt morgen zimmer preis"
+    ),
+    "es": _words(
+        "el la los las un una unos unas y de del al en por para con se su sus mi yo tengo tiene tenemos hay cuesta "
+        "son muy pero como este esta hoy horas hola gracias precio personas desde hasta quiero necesito somos sobre "
+        "entre cada todo todos puede hace tienen veces meses otro otra mucho donde cuando que es lo le tu fue está "
+        "años días más minutos pedido llega usted llame pulse"
+    ),
+    "fr": _words(
+        "le la les un une du de des et est sont je tu il elle nous vous ils ne pas que qui dans sur avec au aux ce "
+        "cette ces mon mes ses ont avons suis fait ans heures jours mois en depuis merci bonjour prix environ "
+        "personnes sans trop mais tout tous ou sous chez leur notre votre vos cet peut fois chaque avez sommes "
+        "chapitre à y se son entre été sera avant après coûte appelez reste faut soit était moins très déjà jusqu'à"
+    ),
+    "it": _words(
+        "il lo la le gli un una di del della dei delle nel nella al alle alla che non sono ho ha hanno abbiamo ci "
+        "anni ore costa e è da più oggi giorni circa questo ciao grazie vorrei persone sul sulla dal dalla dalle "
+        "degli anche tutti tutto questa ogni volte molto troppo senza nessun capitolo pagina con se mi suo sua tuo "
+        "minuti prezzo codice sarà stato tra fra entro"
+    ),
+    "other": _words(
+        "os uma em na nos dos com eu tenho tem custa anos foi reais sem mais muito pelo pela "
+        "são não é seu sua você "
+        "het een van ik zijn niet op voor heb heeft jaar kost geen te dat naar bij ook maar deze wordt hebben uur "
+        "och att jag är har det og jeg ikke til på jest nie się jsem mam lat bir ve bu ile yang dan saya ada ini itu "
+        "untuk tahun ja ei olen els amb és"
+    ),
+}
+_FOREIGN = frozenset().union(*_COMMON.values(), ["paso"])
+# Words that English has too, and spellings: they tell only one of the others from the rest.
+_SPELLINGS: dict[Language, str] = {
+    "de": r"^(?:die|in|am|an|war|hat|ab)$|[äöüß]|sch|(?:ung|ungen|keit|heit|cht|chen)$",
+    "es": r"^(?:a|no|sale|o)$|[ñ]|[áíóú](?!.*[ãõç])|(?:dad|[^s]os|[^aeiou][ao])$",
+    "fr": r"^(?:a|on|pour|par|part)$|[èêâîôûçœë].|é(?:e?s?$|.*e$)|^(?:[cdjlmnst]|qu)'|(?:eux|eaux?|ez|ons|ait)$",
+    "it": r"^(?:a|i|in|per|come|o)$|.[àòùì]$|^(?:dell|all|nell|un|l)'|zz|cch|(?:zion[ei]|[^aeiou][aio])$",
+    "other": r"^(?:do|as|um|is)$|[^a-z'äöüßñáéíóúàèìòùêâîôûçœëïºª]|ij|aa|ç[ãõ]|[aeiou]nh[ao]",
+}
+_NOT_RUSSIAN = re.compile(r"[\u0450\u0452-\u052f]|ъ[^еёюя]|\b(?:е|са|това|ще|има|имам|що|це)\b")
 _ENGLISH_SPELLING = re.compile(r"th|wh|^sh|sh$|ght|ee|oo|ea[^u]|ow|aw|(?:ing|ed|[^aeiou]y|ay|ck|[kwp]s|'s|n't)$")
 _FOREIGN_SPELLING = re.compile(r"sch|ij|cch|zz[aeio]|aa|(?:[^aeiou][aio]|[^aeiou][ao]s|ung|eux|eaux?|ez|[^e]en)$")
 _ELISION = re.compile(r"(?:[cdjlmnst]|qu|dell|all|nell|un)'[aeiouhyéèêà]")
 # Addresses, code, units, numerals that count as letters, and the first word of a place such as Los Angeles.
 _NO_LANGUAGE = re.compile(
     r"(?<![!-~])[!-~]*?(?:[/@_]|\.[a-z]|\]\[|[A-Za-z]\d)[!-~]*"
-    rf"|(?<=[\d{VULGAR}])[ -]?{UNIT}(?!\w)|[{VULGAR}{RAISED}₀-₉①-⑳]|\b(?:L[ao]s|L[ae]|El|Costa) (?=[A-Z])"
+    rf"|(?<=[\d{VULGAR}])[ -]?{UNIT}(?!\w)|[{VULGAR}{RAISED}₀-₉①-⑳]|\b(?:L[ao]s|L[ae]|El|Costa) (?=[A-Z])|\bet al\b"
 )
+_WORD = re.compile(rf"[^\W\d_{HAN}{KANA}](?:[^\W\d_{HAN}{KANA}]|'(?=\w))*")
 
 
 def resolve(language: str | None) -> Language | None:
@@ -106,24 +135,71 @@ def _english_lead(words: list[str]) -> float:
 
 def _guess(text: str, margin: float) -> Language | None:
     text = _NO_LANGUAGE.sub(" ", text)
-    words = re.findall(rf"[^\W\d_{HAN}{KANA}](?:[^\W\d_{HAN}{KANA}]|'(?=\w))*", text.replace("’", "'"))
+    words = _WORD.findall(text.replace("’", "'"))
     lead, kana, han = _english_lead(words), len(re.findall(f"[{KANA}]", text)), len(re.findall(f"[{HAN}]", text))
     if han + kana > len(words) / 2 or (han + kana and abs(lead) < 1):
-        return "ja" if kana else "zh"
+        return "ja" if kana and is_japanese(text) else "zh"
     if "¿" in text or "¡" in text or lead < -max(margin, 0.3):
         return "other"
-    return "en" if lead > margin else None
+    return "en" if lead > margin else "zh" if not words and re.search("[，。]", text) else None
+
+
+def _sentence(context: str, text: str) -> str:
+    return re.split(r"[.?!] |[。？！\n]", context)[-1] + text
 
 
 def guess(context: str, text: str) -> Language | None:
-    """The language of `text`, by its sentence or else by those before. None if they don't show."""
-    sentence = re.split(r"[.?!] |[。？！\n]", context)[-1] + text
+    """The language of `text`, by its sentence or else by those before: en, zh, ja, other, or None."""
+    sentence = _sentence(context, text)
     language = _guess(sentence, 1) or _guess(context + text, 1) or _guess(context + text, 0)
     if language == "zh" and not re.search(f"[{HAN}]", near := context[-12:] + text) and _guess(near, 0.9) == "en":
         return "en"  # the sentence only quotes Chinese
     if language == "zh" and not re.search("[，的了是]", sentence) and _guess(context, 1) == "ja":
-        return "ja"  # a Japanese date or heading may have no kana
+        return "zh" if is_japanese(sentence) is False else "ja"  # a Japanese date or heading may have no kana
     return language
+
+
+def _which(text: str, margin: int) -> Language | None:
+    text = _NO_LANGUAGE.sub(" ", text).lower().replace("’", "'")
+    if re.search("[\uac00-\ud7af]", text):
+        return "ko"
+    if re.search("[а-я]", text):
+        return "other" if _NOT_RUSSIAN.search(text) else "ru"
+    words = _WORD.findall(text)
+    scores = Counter(
+        {
+            name: sum(2 if word in common else bool(re.search(_SPELLINGS[name], word)) for word in words)
+            for name, common in _COMMON.items()
+        }
+    )
+    scores["other"] *= 2  # its words are only those that the four lack
+    scores["es"] += 3 * bool(re.search("[¿¡]", text))
+    (name, best), (_, second) = scores.most_common(2)
+    return name if best > second + margin else None
+
+
+def which_other(context: str, text: str) -> Language:
+    """Which of the model's other languages it is, where `guess` says other. It stays other if none stands out."""
+    return _which(_sentence(context, text), 2) or _which(context + text, 0) or "other"
+
+
+def _encodes(text: str, encoding: str) -> bool:
+    return text.encode(encoding, "ignore").decode(encoding) == text
+
+
+def is_japanese(text: str) -> bool | None:
+    """Whether its Han characters are kanji, by those that only one side's standard has. None if both have them all."""
+    han, kana = re.findall(f"[{HAN}]", text), len(re.findall(f"[{KANA}]", text))
+    if re.search("[，个从广听]", text) or not _encodes("".join(han), "shift_jis"):
+        return 4 * kana >= max(len(han), 1)  # a Chinese shop's name may have a の
+    if kana:
+        return True
+    return any(not (_encodes(one, "gb2312") or _encodes(one, "cp950")) for one in han) or None
+
+
+def may_be_japanese(sentence: str) -> bool:
+    """Whether one that could be either is worth a look at the next: a date, a heading, or not simplified."""
+    return bool(re.search(r"\d[年月章]", sentence)) or not _encodes("".join(re.findall(f"[{HAN}]", sentence)), "gb2312")
 
 
 class Tongue:
@@ -133,6 +209,7 @@ class Tongue:
         text = re.sub(ANY, " ", text)
         scripts = Counter(unicodedata.name(letter, "").partition(" ")[0] for letter in text if letter.isalpha())
         self._script = max(scripts, key=scripts.__getitem__, default="")
+        given = given if given in ("en", "zh", "ja", None) else "other"
         self._language = given or guess(re.sub(ANY, " ", context) + " ", text)
 
     def differs_from(self, other: "Tongue") -> bool:

@@ -4,21 +4,20 @@ Whole text and streamed text take the same path. What is decided, and where, dep
 can't depend on how it was cut into fragments.
 """
 
-import logging
+import functools
 import re
 import unicodedata
 from collections.abc import Iterator
 
-from cosyserve.text import chinese, english, inline
+from cosyserve.text import chinese, east_asian, english, european_grammars, inline, katakana
 from cosyserve.text.blocks import Blocks
-from cosyserve.text.characters import CLOSERS, COMMAS, EMOJI, HAN, KANA, LINE, PARAGRAPH, STOPS
-from cosyserve.text.english_words import ABBREVIATION
-from cosyserve.text.language import Language, guess, resolve
+from cosyserve.text.characters import CLOSERS, COMMAS, EMOJI, HAN, HIRAGANA, KANA, LINE, PARAGRAPH, STOPS
+from cosyserve.text.english_words import ABBREVIATION, BEFORE_FIRST
+from cosyserve.text.language import Language, guess, is_japanese, may_be_japanese, resolve, which_other
 from cosyserve.text.quantities import RAISED, VULGAR
-from cosyserve.text.rules import Piece, rewrite
+from cosyserve.text.rules import Piece, Rule, rewrite
+from cosyserve.text.spelling import speller
 from cosyserve.text.tags import ANY
-
-logger = logging.getLogger(__name__)
 
 _UNSPACED = f"{HAN}{KANA}。？！，；、।"
 # A break, or a word with the space before it and the punctuation after. Each Chinese character is a word.
@@ -27,17 +26,34 @@ _WORD = re.compile(
 )
 # A word without any of these is spoken as it is written.
 _SPECIAL = re.compile(
-    rf"[\x1b\d*_`~～#@$%&=+<>\[\]{{}}|\\/^¢-¥§©°-³·×÷π•‰₀-⋿①-⑳【{RAISED}{VULGAR}{EMOJI}]"
-    rf"|\.[A-Za-z]|^ ?[:;-]|{ABBREVIATION}"
+    rf"[\x1b\d*_`~～#@$%&=+<>\[\]{{}}|\\/^¢-¥§©°-³·×÷π†‡•›»‰№₀-⋿①-⑳【{RAISED}{VULGAR}{EMOJI}]"
+    rf"|\.[A-Za-z]|^ ?[:;-]|\b[fghOP]\(|{ABBREVIATION}"
 )
 _ENDED = re.compile(rf"[{STOPS}][{CLOSERS}*_`]*$")
-_GOES_ON = re.compile(rf"(?:{ABBREVIATION})\.?$|(?:\b[A-Za-z]|[AaPp]\.?[Mm]|\b(?:lbs?|oz|ft|mins?|hrs?|sec|tb?sp))\.$")
-_OPEN = re.compile(r"\]\((?:[^()]|\([^()]*+\)?)*+$|<[a-z]+(?: [\w-]+=[^<>]*+)?$|<!--[^>]*+$")
+_GOES_ON = re.compile(
+    rf"(?:{ABBREVIATION})\.?$|(?:\b[A-Za-z]|[AaPp]\.?[Mm]|\d in|\b(?:lbs?|oz|ft|mins?|hrs?|sec|tb?sp"
+    r"|Mio|Mrd|Nr|Std|Min|руб|тыс|млн|млрд|г))\.$"
+)
+_OPEN = re.compile(r"\]\((?:[^()]|\([^()]*+\)?)*+$|\\[(\[](?:[^\\]|\\[^()\[\]])*+$")
 _TAG = re.compile(ANY)
+_HAN, _HIRAGANA = re.compile(f"[{HAN}]"), re.compile(f"[{HIRAGANA}]")
+_MOST_UNDECIDED = 24  # words
 _LOOK_AHEAD = 8  # plain text that ends a span: this many Chinese characters, or half as many words
 _MAX_WORDS, _MAX_SPAN, _CONTEXT = 96, 2000, 240
 _BLOCK = 256
 WORD_END = Piece("", "")  # a space has been seen, which belongs to the next piece
+
+
+@functools.cache
+def _spelled_rules(language: Language) -> tuple[Rule, ...]:
+    spell = speller(language)
+    return (east_asian.rules if language in ("ja", "ko") else european_grammars.rules)(language, spell) if spell else ()
+
+
+def _rules(language: Language, text: str) -> tuple[Rule, ...]:
+    if language in ("en", "zh"):
+        return english.RULES if language == "en" else chinese.RULES
+    return _spelled_rules(language) if language != "other" and re.search(r"[\d*#]", text) else ()
 
 
 class Normalizer:
@@ -55,14 +71,16 @@ class Normalizer:
         self._context = LINE  # the cleaned text before the span
         self._last, self._space = LINE, False  # how the spoken text ends, and whether a space is owed
         self._letter = ""  # its last letter or digit outside the tags
-        self._apart = False  # the last piece was put into English words, which no letter may touch
-        self._warned = False
+        self._apart = False  # the last piece was put into spaced words, which no letter may touch
+        self._japanese = self._given == "ja" if self._given or not normalize else None  # until Han characters show
+        self._undecided: list[str] = []  # words and breaks, from the first of those on
 
     def write(self, fragment: str) -> Iterator[Piece]:
         return self._read(self._blocks.write(fragment), last=False)
 
     def close(self) -> Iterator[Piece]:
         yield from self._read(self._blocks.close(), last=True)
+        yield from self._decide(False)
         yield from self._read_span(ends_line=True)
 
     def read(self, text: str) -> Iterator[Piece]:
@@ -81,10 +99,31 @@ class Normalizer:
         text, done = re.sub("  +", " ", self._rest + text), 0
         while (match := _WORD.match(text, done)) and (last or match[1] or match.end() < len(text)):
             done = match.end()
-            yield from self._break(match[1]) if match[1] else self._word(unicodedata.normalize("NFC", match[0]))
-            if not (self._span or match[1]) and text.startswith(" ", done):
+            word = match[1] or unicodedata.normalize("NFC", match[0])
+            waits = self._japanese is None and (self._undecided or _HAN.search(word))
+            yield from self._wait(word) if waits else self._take(word)
+            if not (self._span or self._undecided or match[1]) and text.startswith(" ", done):
                 yield WORD_END
         self._rest = text[done:]
+
+    def _take(self, word: str) -> Iterator[Piece]:
+        return self._break(word) if word in (LINE, PARAGRAPH) else self._word(word)
+
+    def _wait(self, word: str) -> Iterator[Piece]:
+        """A text's first Han characters may be Chinese or Japanese. What follows them soon shows which."""
+        self._undecided.append(word)
+        text = "".join(self._undecided)
+        found = is_japanese(self._context[-8:] + text)
+        ended = (_ENDED.search(word) or word in (LINE, PARAGRAPH)) and not may_be_japanese(self._span + text)
+        if found is not None or ended or len(self._undecided) >= _MOST_UNDECIDED:
+            yield from self._decide(bool(found))
+
+    def _decide(self, japanese: bool) -> Iterator[Piece]:
+        words, self._undecided = self._undecided, []
+        if words:
+            self._japanese = japanese
+        for word in words:
+            yield from self._take(word)
 
     def _break(self, kind: str) -> Iterator[Piece]:
         yield from self._read_span(ends_line=True)
@@ -94,18 +133,30 @@ class Normalizer:
         yield Piece(" ", kind)
 
     def _word(self, word: str) -> Iterator[Piece]:
-        special = self._normalize and _SPECIAL.search(word)
+        special = self._normalize and (_SPECIAL.search(word) or self._may_be_first(word) or self._needs_katakana(word))
         if not (special or self._span):
             self._remember(word)
             yield from self._say(word, word)
             return
         self._span, self._words = self._span + word, self._words + 1
         self._plain = 0 if special else self._plain + (1 if word[-1] > "\u2e7f" else 2)
-        ended = _ENDED.search(word[-12:]) and not _GOES_ON.search(word[-12:]) and not self._may_be_ordinal(word)
+        ended = _ENDED.search(word[-12:]) and not _GOES_ON.search(self._span[-12:]) and not self._may_be_ordinal(word)
         ended = ended or self._plain >= _LOOK_AHEAD or (self._words > _MAX_WORDS // 3 and word[-1] in "，；、;")
         full = self._words >= _MAX_WORDS or len(self._span) > _MAX_SPAN
         if full or (ended and not _OPEN.search(self._span)):
             yield from self._read_span(ends_line=False)
+
+    def _needs_katakana(self, word: str) -> bool:
+        return self._given in ("ja", None) and bool(_HIRAGANA.search(word) or (self._japanese and _HAN.search(word)))
+
+    def _may_be_first(self, word: str) -> bool:
+        """As in "Part I". The pronoun waits for nothing."""
+        begins = self._context.endswith(LINE) and word == "I"
+        return (
+            word.strip(" .,;:)") == "I"
+            and not begins
+            and bool(BEFORE_FIRST.search(self._context[-40:] + word[: word.index("I")]))
+        )
 
     def _may_be_ordinal(self, word: str) -> bool:
         """A dot after a small number ends no sentence in an item's "1." or in German's "Am 3. Oktober"."""
@@ -113,7 +164,7 @@ class Normalizer:
             return False
         if word == self._span and self._context.endswith(LINE):
             return True
-        return not (self._given or guess(self._context, self._span))
+        return self._language_of(self._context, self._span) in ("de", None)
 
     def _read_span(self, ends_line: bool) -> Iterator[Piece]:
         span, self._span, self._words, self._plain = self._span, "", 0, 0
@@ -122,32 +173,32 @@ class Normalizer:
         context = self._context
         text = re.sub("  +", " ", inline.clean(context, span.rstrip("| ") if ends_line else span))
         text = text.lstrip() if context.endswith(LINE) else text
-        self._language = self._given or guess(context, text) or self._language
+        found = self._language_of(context, text)
+        self._language = found or self._language
+        if found in ("zh", "ja"):
+            self._japanese = found == "ja"
         self._remember(text)
-        rules = {"en": english.RULES, "zh": chinese.RULES}.get(self._language, ())
-        for source, spoken in rewrite(rules, context, text):
+        stretches = rewrite(_rules(self._language, text), context, text)
+        for source, spoken in katakana.read(context, stretches) if self._language == "ja" else stretches:
             if spoken is None or spoken == source:
                 for word in _WORD.finditer(source):
                     yield from self._say(word[0], word[0])
                 if source.endswith(" "):
                     yield from self._say(" ", " ")
             else:
-                apart = self._language == "en"  # from the letters on either side, as in mp3
-                lead = " " * (apart and (self._last[-1].isalnum() or self._last[-1] in ").,:") and source[0] != " ")
-                yield from self._say(
-                    source, " " * source.startswith(" ") + lead + spoken + " " * source.endswith(" "), apart
-                )
+                apart = self._language not in ("zh", "ja", "ko")  # from the letters on either side, as in mp3
+                lead = " " * (apart and (self._last[-1].isalnum() or self._last[-1] in ").,:!") and source[0] != " ")
+                lead = "" if spoken[:1] in ("", ",", "，") else " " * source.startswith(" ") + lead
+                yield from self._say(source, lead + spoken + " " * source.endswith(" "), apart)
+
+    def _language_of(self, context: str, text: str) -> Language | None:
+        found = self._given or guess(context, text)
+        if found == "other" and not self._given:
+            return which_other(context, text)
+        return "ja" if found == "zh" and self._japanese and is_japanese(text) is not False else found
 
     def _remember(self, text: str) -> None:
         self._context = (self._context + text)[-_CONTEXT:]
-        if not self._warned and text[-1:] > "\u2e7f" and re.search(f"[{HAN}]", self._context[-40:]):
-            self._warned = self._given == "ja" or (
-                not self._given and bool(re.search(f"[{KANA}]", self._context[-40:]))
-            )
-            if self._warned:
-                logger.warning(
-                    "The model reads kanji as Chinese. Write Japanese in katakana, with spaces between words."
-                )
 
     def _say(self, source: str, spoken: str, apart: bool = False) -> Iterator[Piece]:
         words = spoken.strip()

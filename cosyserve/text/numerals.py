@@ -13,7 +13,7 @@ _HAN_DIGITS = "零一二三四五六七八九"
 _HAN_SCALES = ((10**8, "亿"), (10**4, "万"), (1000, "千"), (100, "百"), (10, "十"))
 
 
-def _is_code(whole: str) -> bool:
+def is_code(whole: str) -> bool:
     """Read digit by digit: it begins with a zero, or is too long to be an amount."""
     plain = whole.replace(",", "")
     long = len(plain) > 15 or (len(whole) > 8 and "," not in whole and not whole.endswith("000"))
@@ -47,6 +47,12 @@ def year(value: int) -> str:
     return f"{cardinal(value // 100)} {pair(value % 100) if value % 100 else 'hundred'}"
 
 
+def in_pairs(text: str) -> str:
+    """Three or four digits that name something, as in room 204 or 1080p."""
+    head, rest = divmod(int(text), 100)
+    return cardinal(int(text)) if int(text) % 1000 == 0 else f"{cardinal(head)} {pair(rest) if rest else 'hundred'}"
+
+
 def digits(text: str) -> str:
     return " ".join(_SMALL[int(digit)] for digit in text if digit.isdecimal())
 
@@ -54,7 +60,7 @@ def digits(text: str) -> str:
 def number(text: str, amount: bool = False) -> str:
     """Digits, with any commas and a decimal point. An `amount` is known to be no code."""
     whole, _, fraction = text.partition(".")
-    spelled = not whole or (_is_code(whole) and not (amount and len(whole) < 16))
+    spelled = not whole or (is_code(whole) and not (amount and len(whole) < 16))
     words = digits(whole) if spelled else cardinal(int(whole.replace(",", "")))
     return f"{words} point {digits(fraction)}".strip() if fraction else words
 
@@ -78,6 +84,6 @@ def han_cardinal(value: int, leading: bool = True) -> str:
 
 def han_number(text: str, amount: bool = False) -> str:
     whole, _, fraction = text.partition(".")
-    spelled = _is_code(whole) and not (amount and len(whole) < 16)
+    spelled = is_code(whole) and not (amount and len(whole) < 16)
     words = han_digits(whole) if spelled else han_cardinal(int(whole.replace(",", "") or 0))
     return f"{words}点{han_digits(fraction)}" if fraction else words

@@ -3,6 +3,8 @@
 import re
 from typing import NamedTuple
 
+from cosyserve.text.rules import either
+
 
 class Name(NamedTuple):
     one: str
@@ -25,7 +27,8 @@ UNITS = _names("""
     km KM: kilometer*: 公里; m: meter*: 米; cm: centimeter*: 厘米; mm: millimeter*: 毫米; nm: nanometer*: 纳米
     μm µm: micrometer*: 微米; mi: mile*: 英里; ft: foot/feet: 英尺; yd: yard*: 码
     m² m2 ㎡: square meter*: 平方米; km² km2: square kilometer*: 平方公里; cm²: square centimeter*: 平方厘米
-    ft² sqft sq_ft: square foot/square feet: 平方英尺; m³ m3: cubic meter*: 立方米; cm³ cc: cubic centimeter*: 立方厘米
+    ft² sqft sq_ft sq._ft: square foot/square feet: 平方英尺; km³: cubic kilometer*: 立方公里
+    m³ m3: cubic meter*: 立方米; cm³ cc: cubic centimeter*: 立方厘米
     kg KG Kg: kilogram*: 千克; g: gram*: 克; mg: milligram*: 毫克; μg µg mcg: microgram*: 微克
     lb lbs: pound*: 磅; oz: ounce*: 盎司; L l: liter*: 升; ml mL: milliliter*: 毫升; dL dl: deciliter*: 分升
     gal: gallon*: 加仑; tsp: teaspoon*: 茶匙; tbsp Tbsp: tablespoon*: 汤匙
@@ -33,33 +36,39 @@ UNITS = _names("""
     μs µs: microsecond*: 微秒; ns: nanosecond*: 纳秒; yr yrs: year*: 年; mo: month*: 月; wk: week*: 周
     mph: mile* per hour: 英里每小时; kph kmh: kilometer* per hour: 公里每小时; mpg: mile* per gallon: 英里每加仑
     rpm RPM: revolution* per minute: 转每分钟; bpm BPM: beat* per minute: 次每分钟; fps FPS: frame* per second: 帧每秒
-    °C ℃ ºC: degree* Celsius: 摄氏度; °F ℉ ºF: degree* Fahrenheit: 华氏度; °: degree*: 度
+    °C ℃ ºC: degree* Celsius: 摄氏度; °F ℉ ºF: degree* Fahrenheit: 华氏度; ° º: degree*: 度
     KB kB KiB: kilobyte*: KB; MB MiB: megabyte*: MB; GB GiB: gigabyte*: GB; TB TiB: terabyte*: TB
-    kbps Kbps: kilobit* per second: Kbps; Mbps: megabit* per second: Mbps; Gbps: gigabit* per second: Gbps
+    kbps Kbps: kilobit* per second: Kbps; Mbps mbps: megabit* per second: Mbps; Gbps: gigabit* per second: Gbps
     Hz: hertz: 赫兹; kHz KHz: kilohertz: 千赫兹; MHz: megahertz: 兆赫兹; GHz: gigahertz: 吉赫兹; dB: decibel*: 分贝
     W: watt*: 瓦; kW KW: kilowatt*: 千瓦; MW: megawatt*: 兆瓦; GW: gigawatt*: 吉瓦; kWh: kilowatt hour*: 千瓦时
     V: volt*: 伏; kV: kilovolt*: 千伏; mA: milliamp*: 毫安; mAh: milliamp hour*: 毫安时; Ω: ohm*: 欧姆
     cal: calorie*: 卡; kcal: kilocalorie*: 千卡; kJ: kilojoule*: 千焦; hp: horsepower: 马力; px: pixel*: 像素
     Pa: pascal*: 帕; kPa: kilopascal*: 千帕; hPa: hectopascal*: 百帕; mmHg: millimeter* of mercury: 毫米汞柱
+    mol: mole*: 摩尔; mmol: millimole*: 毫摩尔; μmol µmol umol: micromole*: 微摩尔; nmol: nanomole*: 纳摩尔
+    pmol: picomole*: 皮摩尔; ng: nanogram*: 纳克; pg: picogram*: 皮克; ug: microgram*: 微克; μL µL μl: microliter*: 微升
+    IU: international unit*: 国际单位; mIU: milli-international unit*: 毫国际单位; mEq: milliequivalent*: 毫当量
+    fl_oz: fluid ounce*: 液量盎司; qt: quart*: 夸脱; psi PSI: PSI: 磅每平方英寸; MPa: megapascal*: 兆帕
+    s²: second* squared: 二次方秒; mm²: square millimeter*: 平方毫米; ha: hectare*: 公顷; Nm N·m: newton meter*: 牛米
+    Wh: watt hour*: 瓦时; MWh: megawatt hour*: 兆瓦时; mW: milliwatt*: 毫瓦; mV: millivolt*: 毫伏; Ah: amp hour*: 安时
+    MP: megapixel*: 百万像素; PB: petabyte*: PB; ppm: part* per million: PPM
+    bps: basis point*: 个基点; U/L: unit* per liter: 单位每升; pts: point*: 分; pcs: piece*: 件
+    wks: week*: 周; mos: month*: 个月; sq_mi: square mile*: 平方英里; sq_km: square kilometer*: 平方公里
     %: percent: 百分之; ‰: per mille: 千分之; ¢: cent*: 美分
 """)
 CURRENCIES = _names("""
     $: dollar*: 美元; US$ USD: US dollar*: 美元; € EUR: euro*: 欧元; £ GBP: pound*: 英镑; ¥: yen: 元; JPY: yen: 日元
-    CNY RMB CN¥: yuan: 元; ₹ INR: rupee*: 卢比; ₩ KRW: won: 韩元; ₽ RUB: ruble*: 卢布; CHF: Swiss franc*: 瑞士法郎
+    CNY RMB CN¥: yuan: 元; ₹ INR Rs Rs.: rupee*: 卢比; ₩ KRW: won: 韩元; ₽ RUB: ruble*: 卢布
+    CHF: Swiss franc*: 瑞士法郎
     HK$ HKD: Hong Kong dollar*: 港元; C$ CA$ CAD: Canadian dollar*: 加元; A$ AU$ AUD: Australian dollar*: 澳元
     NT$ TWD: Taiwan dollar*: 新台币; R$ BRL: real/reais: 雷亚尔; ₿ BTC: bitcoin: 比特币
 """)
 
 
-def _either(names: dict[str, Name]) -> str:
-    return "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
-
-
 END = r"(?![A-Za-z0-9])"
 NUMBER = r"(?:(?:\d{1,3}(?:,\d{3})++(?!\d)|\d{1,2}(?:,\d\d){1,3},\d{3}(?!\d)|\d++)(?:\.\d++)?|(?<![\w.])\.\d++)"
 SIGN = r"(?:(?<![A-Za-z0-9%°℃)+-])[-−+])"
-UNIT = rf"(?:(?:{_either(UNITS)})(?![A-Za-z0-9'’&]|\.[a-z]))"
-CURRENCY = rf"(?:(?<![A-Za-z])(?:{_either(CURRENCIES)})(?![A-Za-z]))"
+UNIT = rf"(?:(?:{either(UNITS)})(?![A-Za-z0-9'’&]|\.[a-z]))"
+CURRENCY = rf"(?:(?<![A-Za-z])(?:{either(CURRENCIES)})(?![A-Za-z]))"
 DASH = "[-–—~～]"
 VULGAR = "¼-¾⅐-⅞"
 RAISED = "⁰¹²³⁴-⁹"

@@ -1,7 +1,8 @@
 """Rewrites text by a table of patterns, and keeps what each spoken piece stood for."""
 
+import functools
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 Match = re.Match[str]
@@ -18,17 +19,34 @@ def table(*rules: tuple[str, Reading]) -> tuple[Rule, ...]:
     return tuple((re.compile(pattern), reading) for pattern, reading in rules)
 
 
+def either(names: Iterable[str]) -> str:
+    return "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
+
+
 def keep(match: Match) -> str:
     return match[0]
 
 
+@functools.cache
+def _compiled(pattern: str) -> re.Pattern[str]:
+    """The rules' cues, in all languages, are more than `re` keeps."""
+    return re.compile(pattern)
+
+
 def before(match: Match, pattern: str) -> bool:
     """Whether the few words that lead up to the match end in the pattern."""
-    return bool(re.search(f"(?:{pattern})$", match.string[max(match.start() - 32, 0) : match.start()]))
+    return bool(_compiled(f"(?:{pattern})$").search(match.string[max(match.start() - 32, 0) : match.start()]))
+
+
+def earlier(match: Match, pattern: str, sentences: int = 1) -> bool:
+    """Whether the pattern is anywhere in the match's sentence before it, or in the last few, within a line's length."""
+    text = match.string[max(match.start() - 100, 0) : match.start()]
+    parts = re.split(r"(?<=[.?!])(?= [A-Z])|(?<=[。？！\n])(?=.)", text)
+    return bool(_compiled(pattern).search("".join(parts[-sentences:])))
 
 
 def after(match: Match, pattern: str) -> bool:
-    return bool(re.match(pattern, match.string[match.end() : match.end() + 32]))
+    return bool(_compiled(pattern).match(match.string[match.end() : match.end() + 32]))
 
 
 def rewrite(rules: Sequence[Rule], context: str, text: str) -> Iterator[tuple[str, str | None]]:
@@ -55,3 +73,7 @@ def rewrite(rules: Sequence[Rule], context: str, text: str) -> Iterator[tuple[st
             del found[index]
     if done < len(whole):
         yield whole[done:], None
+
+
+def rewritten(rules: Sequence[Rule], context: str, text: str) -> str:
+    return "".join(source if spoken is None else spoken for source, spoken in rewrite(rules, context, text))

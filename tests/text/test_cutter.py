@@ -19,6 +19,7 @@ from tests.text.cases import CASES
 
 SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=100)
 BITS = [*".,\n\r#-*_`[]()<>|$%:/1。，好年は🥛\u200d", "20", "3.5", "word", "May", "Dr.", "km", "```", "[breath]"]
+BITS += ["<think>", "</think>", "<p ", 'a="', "<!--", "-->", "press", "und", "円", "개", "руб"]
 TEXTS = st.lists(st.text(max_size=6) | st.sampled_from([*BITS, *[" "] * 9]) | st.sampled_from(list(CASES))).map("".join)
 
 
@@ -71,7 +72,7 @@ def test_what_is_not_text_gets_a_typed_error(text):
 
 
 @pytest.mark.parametrize(
-    "run", ["9", "1,", "1.", "1-", "a.", "[", "](", "<a b=", "*", "_", "|", "$1 ", "😀", "a@", "\n", " "]
+    "run", ["9", "1,", "1.", "1-", "a.", "[", "](", "<a b=", "*", "_", "|", "$1 ", "😀", "a@", "\n", " ", "#1"]
 )
 def test_a_long_run_of_one_mark_keeps_the_words_around_it(run):
     text = " ".join(spoken(f"Before {run * 1500} after"))
@@ -169,6 +170,11 @@ def test_streamed_text_is_given_as_soon_as_it_is_safe():
         *(["When the rain had stopped."], ["we left, sadly."], [], ["It was five dollars."], ["你好。"], [], ["再见。"])
     ]
     assert written(WordWriter(), ["Hel", "lo ", "you. ", "你好吗"]) == ["", "Hello", " you.", " 你好", "吗。"]
+
+
+def test_text_goes_on_as_soon_as_a_hidden_element_ends_or_a_bracket_is_no_tag():
+    assert written(WordWriter(), ["<think>No. No. ", "</think>Yes we ", "can"]) == ["", "Yes we", "", " can."]
+    assert written(WordWriter(), ["If a <b then we all go home now ", "too"])[0].endswith("home now")
 
 
 def check_fragments_change_nothing(text, normalized=True):

@@ -1,7 +1,5 @@
 """What is spoken for what is written."""
 
-import logging
-
 import pytest
 
 from cosyserve import InvalidRequestError
@@ -16,7 +14,16 @@ def test_text_is_read_as_a_person_would(written):
 
 @pytest.mark.parametrize(
     ("language", "spoken"),
-    [(None, "forty-two"), ("auto", "forty-two"), ("zh-CN", "四十二"), ("Chinese", "四十二"), ("de_DE", "42")],
+    [
+        (None, "forty-two"),
+        ("auto", "forty-two"),
+        ("zh-CN", "四十二"),
+        ("Chinese", "四十二"),
+        ("de_DE", "zweiundvierzig"),
+        ("French", "quarante-deux"),
+        ("ko", "사십이"),
+        ("pt", "42"),
+    ],
 )
 def test_the_language_overrides_the_guess(language, spoken):
     assert normalize("**42**", language) == spoken
@@ -29,10 +36,11 @@ def test_an_unknown_language_is_refused(language):
     assert caught.value.param == "language"
 
 
-@pytest.mark.parametrize(
-    ("text", "warnings"), [("今日は3人です。明日も晴れ。", 1), ("コンニチワ 3 デス", 0), ("今天3个人", 0)]
-)
-def test_kanji_get_one_warning_that_holds_none_of_the_text(caplog, text, warnings):
-    with caplog.at_level(logging.DEBUG):
-        normalize(text)
-    assert ["katakana" in message and message.isascii() for message in caplog.messages] == [True] * warnings
+@pytest.mark.parametrize("opening", ["<think>", "<script>", "<!--"])
+def test_an_element_that_never_ends_is_not_spoken_and_the_log_says_so(caplog, opening):
+    assert normalize(f"Yes. {opening}secret") == "Yes."
+    assert ["not spoken" in message and "secret" not in message for message in caplog.messages] == [True]
+
+
+def test_a_long_value_in_a_tag_is_not_spoken():
+    assert normalize(f'A <img src="data:{"x" * 5000}"> cat') == "A cat"

@@ -1,0 +1,107 @@
+"""Digits that are no amount in Chinese: a telephone's keys and numbers, codes, and the names of things."""
+
+import re
+
+from cosyserve.text.keys import KEYS, MASKED, is_masked, pressed
+from cosyserve.text.numerals import han_digits, han_number
+from cosyserve.text.quantities import CURRENCY, DASH, UNIT
+from cosyserve.text.rules import Match, after, before, earlier, table
+
+# What 两, not 二, counts.
+COUNTED = (
+    " ?(?:[个個只隻条條张張本位名次件台辆輛种種家天周週岁歲倍块塊元角毛米斤克吨升杯瓶碗份双对套把间座篇首部场項项"
+    "点點人口头匹棵朵颗粒根支片包箱遍趟句段页步秒万萬亿億千百款门节封盒袋轮类批架艘所笔晚笼勺滴针枚幅栏]"
+    "|年(?![级級])|小[时時]|分(?![之机店公])|公[里斤]|[厘毫][米升克秒]|[美欧港日]元|英[镑里尺寸]|星期|平方|立方)"
+)
+_MEASURED = (
+    rf"(?! ?(?:人工|点击|周[一二三四五六末]|本人|部门)){COUNTED}"
+    rf"| ?(?:{UNIT}|{CURRENCY}|[多余字分户票股步+]|积分|左右|以[上下内])"
+)
+_CODES = (
+    "电话|電話|手机|手機|座机|分机|热线|熱線|专线|客服|传真|[拨撥]打?|致[电電]|呼叫|[报火匪]警|急救|输入|口令|邮编|订单|工单|快递|"
+    "房间|QQ|ID|PIN|[后後末前][三四五六3-6]位(?:数字?)?|(?<![尺数页起筹])[码碼]|(?<![\\d一二三四五六七八九十])[号號]"
+)
+_NAMED = rf"(?:{_CODES})(?:就?是|[为為]|改[为成]|请?打)?[:： “「【(（]*"
+_SERVICE = r"11[0249]|12[02]|999|12\d{3}|9[56]\d{3}|100[01]0|10086"  # numbers that everyone knows
+_NAME = r"985|211|996|618|360"
+
+
+def _spelled(code: str) -> str:
+    return "加" * code.startswith("+") + "，".join(han_digits(part, "幺") for part in re.findall(r"\d+", code))
+
+
+def _groups(match: Match) -> str:
+    return _spelled(match[0])
+
+
+def _keys(match: Match) -> str | None:
+    if not pressed(match):
+        return None
+    words = "".join({"*": "星号", "#": "井号"}.get(key) or han_digits(key, "幺") for key in match[0])
+    return words.removesuffix("号") if after(match, '[”"]? ?[号號]') else words
+
+
+def _masked(match: Match) -> str | None:
+    if not is_masked(match):
+        return None
+    first = f"{_spelled(match['first'])}，" if match["first"] else ""
+    return first + "尾号" * (not before(match, "尾[号號][为是]?")) + _spelled(match["last"])
+
+
+def _is_code(match: Match) -> bool:
+    code = match[0]
+    if before(match, "(?<![A-Za-z])[GDCZTK]") and after(match, "次"):  # a train
+        return True
+    if after(match, _MEASURED) or after(match, r" ?[=×*÷]"):
+        return False
+    if before(match, _NAMED) or after(
+        match, " ?(?:[是为為][您你本]|[为是]?验证码|热线|电话|客服|急救|报警|尾号|结尾|开头)"
+    ):
+        return True
+    if before(match, r"(?:发送?|回复|编辑)\w{0,8}[至到] ?") or (
+        re.fullmatch(_SERVICE, code) and earlier(match, "[报火]警|急救|热线")
+    ):
+        return True
+    if re.fullmatch(_SERVICE, code) and (
+        before(match, "(?:打|联系|咨询|登录|通过|叫|发送?[至到]|[或和、]|转) ?")
+        or (len(code) == 5 and not code.endswith("0"))
+    ):
+        return not before(match, r"[=共约达] ?|等于") and (len(code) == 5 or earlier(match, "[打拨撥叫警]|联系"))
+    if len(code) < 5:
+        room = after(
+            match, " ?(?:号?房间?(?![价租产])|(?:会议|教|办公|病)?室|[高院]校|工程|大学|路(?!程)|次列?车|错误|页面)"
+        )
+        lettered = before(match, r"(?<![A-Za-z])[A-Z]{1,3}-?") or after(match, "[pP](?![A-Za-z])")
+        return (
+            room or lettered or bool(re.fullmatch(_NAME, code) and after(match, " ?(?:[大购活期工加、和都]|的[活优])"))
+        )
+    amount = code.endswith("000") or before(match, r"(?:[=共约达了有到至]|等于|[额价数计量款入](?:是|为)?)[:： ]*")
+    return before(match, "[A-Za-z]-?") or (not amount and earlier(match, _CODES, sentences=2))
+
+
+def _code(match: Match) -> str | None:
+    return _groups(match) if _is_code(match) else None
+
+
+def _grouped(match: Match) -> str | None:
+    return _groups(match) if before(match, _NAMED) and len(match[0]) > 5 and not after(match, _MEASURED) else None
+
+
+def _dotted(match: Match) -> str:
+    return "点".join(map(han_digits if match[0].count(".") == 3 else han_number, match[0].split(".")))
+
+
+CODES = table(
+    (MASKED, _masked),
+    (KEYS, _keys),
+    (r"(?<![\d.])(?:\+\d\d[ -]?)?(?:1[3-9]\d(?:[ -]?\d{4}){2}|0\d{2,3}[ -]\d{7,8})(?![\d元])", _groups),
+    (r"[(（]0\d{2,3}[)）] ?\d{3,4}[ -]?\d{4}(?!\d)|(?<![\d.])[48]00 \d{3,4} \d{3,4}(?!\d)", _groups),
+    (r"(?<![\d-])\d++(?:-\d++){2,}+|(?<!\d)\d{4}(?: \d{4}){2,3}(?: \d{3})?(?!\d)", _groups),
+    (r"(?<![\d.,])\d{1,8}+(?:[ -]\d{1,8}+(?![.:：]\d)){1,7}", _grouped),
+    (r"(?<![\d.,])\d{3,}+(?![.,]\d)", _code),
+    (
+        rf"(?<![\d.])(?:\d++(?:\.\d++){{2,}}+(?!{DASH}\d)"
+        rf"|(?:(?<=[vV])|(?<=[Pp]ython )|(?<=[Pp]ython)|(?<=版本))\d++\.\d++)",
+        _dotted,
+    ),
+)

@@ -1,0 +1,240 @@
+"""Digits that are no amount in English: a telephone's keys and numbers, codes, and the names of things."""
+
+import re
+
+from cosyserve.text.english_dates import COUNTED, MONTH
+from cosyserve.text.keys import KEYS, MASKED, is_masked, pressed
+from cosyserve.text.numerals import digits, in_pairs, number
+from cosyserve.text.quantities import CURRENCY, DASH, UNIT
+from cosyserve.text.rules import Match, after, before, earlier, table
+
+_CODES = (
+    "(?:pass|zip|post|bar)?code|pin|otp|password|id|cv[vc]2?|ssn|iban|imei|isbn|vin|sku|zip|extension|ext|phone|tel|"
+    "fax|mobile|cell|account|acct|order|ticket|case|invoice|claim|policy|reference|ref|confirmation|booking|"
+    "reservation|tracking|routing|serial|digits|plate|badge|combination|hotline|helpline|voucher|coupon|passport|"
+    "license|licence|rx|prescription|transaction|receipt|membership|card|visa|mastercard|amex|pnr|rma|passphrase|username"
+)
+_DIALS = r"call(?:ed|ing)?|dial(?:l?ed|l?ing)?|text(?:ed|ing)?|ring|enter(?:ed|ing)?|press|typed?|key in|punch in"
+_ENDS = r"(?:end(?:s|ed|ing)?|start(?:s|ing)|begin(?:s|ning))(?: (?:in|with))?|last (?:four|4|three|3|two|2)"
+_LINK = r"\.?(?: (?:number|num|no\.?|us|me|is|are|was|were|reads|as|at|on|now|it|still))*(?: ?#)?:? ?[#\"“'(]?"
+# Straight before the digits, and anywhere before them in the sentence.
+_NAMED = rf"(?i:\b(?:{_CODES}|{_DIALS}|[a-z]+ (?:number|no)){_LINK})"
+_HINTED = (
+    rf"(?i:\b(?:{_CODES}|{_DIALS}|numbers?(?! of)|line|reach|contact|verif\w+"
+    rf"|emergency|confirm|said|repeat|read (?:\w+ )?back|it as)s?\b)"
+)
+_SECRET = r"(?i:\b(?:(?:pass)?code|pin|otp|digits|extension)\b)"
+_CARD = r"(?i:\b(?:card|visa|mastercard|amex|discover|account|checking|savings|number|phone|one|line|ssn|id)s?\b)"
+_AMOUNT = (
+    r"(?i:\b(?:about|around|over|under|nearly|almost|roughly|approximately|than|only|least|most|up to|of|by|all|"
+    r"(?:grew|rose|fell|dropped|increased|climbed|comes?|came|amounts|adds up) to|reached|hit|sold|made|earned|"
+    r"total(?:s|ing)?|balance|limit|sum|price|cost|costs|paid|pay|owes?|worth|population|answer|result|product|"
+    r"equals|count|score|has|have|had|were|plus|minus|times)(?: (?:is|was|of|to))?:? )|[-+=×*/÷^<>~≈] ?"
+)
+_DATED = (
+    rf"(?i:\b(?:in|since|until|from|year|before|after|during|circa|your|our|the))\b |\b(?:{MONTH})\.?(?: \w{{1,4}})?,? "
+)
+_MEASURED = rf"{COUNTED}| (?:more|extra|of|per|[mb]illion)\b| ?(?:{UNIT}|{CURRENCY})|\+| ?[=×*/÷^] ?\d| [-+x] \d"
+_STREET = (
+    r"(?: [NSEW]\.?)?(?: (?:[A-Z][a-z]+|\d+(?:st|nd|rd|th))){1,3} (?:St|Street|Ave|Avenue|Rd|Road|Blvd|Boulevard|Dr|"
+    r"Drive|Ln|Lane|Way|Court|Ct|Place|Pl|Terrace|Parkway|Pkwy|Circle"
+    r"|Expy|Expressway|Trail|Highway|Hwy|Square)\b| Broadway"
+)
+_LABELLED = (
+    r"(?i:\b(?:room|rm|suite|ste|apt|apartment|unit|flight|locker|route|highway|hwy|interstate|bus|train|form|box|port|model|"
+    r"boeing|[rg]tx|geforce|ryzen \d|nokia|porsche|peugeot|fahrenheit)\.?(?: number)?(?: is)? #?)"
+    r"|\b(?:I|US|SHA|AES|RS)-"
+    r"|(?i:\bflight(?: number)?(?: is)?) [A-Z]{2} ?|\b(?:[A-Z]|RTX|GTX)"
+)
+_VERSIONED = (
+    r"(?i:\b(?:version|release|python|node(?:\.js)?|[im]a?c?os|ipados|android|ubuntu|debian|cuda|java|go|ruby|rust|php|"
+    r"perl|linux|kernel|(?:py)?torch|numpy|pandas|django|kubernetes|postgres(?:ql)?|section|chapter|figure|table))"
+    r"(?: ?(?:[=<>~]=|[=@:]) ?| ?)|[a-z]{2}(?:[=<>~]=|@)"
+)
+
+
+def _spelled(code: str) -> str:
+    """Sign by sign, with a pause between groups."""
+    groups = [code.replace(" ", "")] if re.fullmatch(r"\d(?: \d)+", code) else re.findall(r"[A-Za-z\d]+", code)
+    spoken = (" ".join(digits(sign) or sign for sign in group) for group in groups)
+    return "plus " * code.startswith("+") + ", ".join(spoken)
+
+
+def _groups(match: Match) -> str:
+    return _spelled(match[0])
+
+
+def _keys(match: Match) -> str | None:
+    if not pressed(match):
+        return None
+    return " ".join({"*": "star", "#": "pound"}.get(key) or digits(key) for key in match[0])
+
+
+def _masked(match: Match) -> str | None:
+    if not is_masked(match):
+        return None
+    first = f"{digits(match['first'])}, " if match["first"] else ""
+    return first + "ending in " * (not before(match, rf"(?:{_ENDS}):? ")) + digits(match["last"])
+
+
+def _is_code(match: Match) -> bool:
+    """The longer it is, the less of a cue it needs. A code that is read as an amount does harm."""
+    length, year = sum(map(str.isdigit, match[0])), re.fullmatch(r"(?:1[5-9]|20)\d\d", match[0])
+    if before(match, rf"(?i:\b(?:{_ENDS})(?: digits| numbers)?(?: is| are)?:? )"):
+        ended = year and before(match, r"(?:ed|s|ing) in ") and not earlier(match, _CARD)
+        return not ended and (earlier(match, _CARD) or (length > 3 and not after(match, _MEASURED)))
+    if before(match, r"(?i:\b(?:error|status|exit|response|HTTP) code(?: is| was)?:? )") and length < 4:
+        return False
+    if before(match, rf"(?i:\b(?:(?:pass)?code|pin|otp|id|number|extension|ext){_LINK})") and length > 2:
+        return not before(match, r"(?i:\b(?:the|a|total|average|prime|even|odd) number(?: is)? )") or length > 4
+    if after(match, _MEASURED):  # though what looks like a plural may be a verb, as in "order 48213 contains"
+        return length > 3 and before(match, _NAMED) and not match[0].endswith("0")
+    if year and before(match, rf"\b(?:{MONTH})\.? "):
+        return False
+    if length < 3:
+        return before(match, r"(?i:\b(?:dial|press|(?:country|area) code(?: is)?) )") and match[0] != "10"
+    if before(match, _NAMED) or (length == 5 and before(match, r"\b[A-Z][a-z]+,? [A-Z]{2},? |, [A-Z][a-z]+ ")):
+        return not (match[0].endswith("00") and before(match, r"(?i:\b(?:order|enter|type|account is|card is) )"))
+    if before(match, _AMOUNT) or (year and before(match, _DATED)) or match[0].endswith("000"):
+        return False
+    if length == 3:
+        return earlier(match, _HINTED) and bool(re.fullmatch("[2-9]11|988|999|11[12]", match[0]))
+    if after(match, r" (?:is|as) your\b") or before(match, "#"):
+        return True
+    if year or (length == 4 and match[0].endswith("00")):
+        return earlier(match, _SECRET)
+    return earlier(match, _HINTED, sentences=2) or (
+        length > 4 and before(match, r"\w[:,]? ") and not match[0].endswith("00")
+    )
+
+
+def _code(match: Match) -> str | None:
+    return _groups(match) if _is_code(match) else None
+
+
+def _grouped(match: Match) -> str | None:
+    """Groups with spaces or hyphens between them, unless they are a range or an amount's thousands."""
+    parts = re.split("[ /-]", match[0])
+    if "/" in match[0]:
+        return _groups(match) if max(map(len, parts)) > 4 and (len(parts) > 2 or before(match, _NAMED)) else None
+    if " " in match[0] and before(match, _SECRET + _LINK):
+        return _groups(match) if not after(match, rf"{_MEASURED}|-") else None
+    if len(match[0]) > 6 and any(len(part) > 2 and part[0] == "0" for part in parts) and "-" in match[0]:
+        return _groups(match)
+    ranged = len(parts) == 2 and "-" in match[0] and int(parts[0]) < int(parts[1])
+    if ranged and not before(match, rf"{_NAMED}|\b[A-Z]{{2}} "):
+        ranged = not earlier(match, _SECRET) or before(match, _DATED)
+    elif ranged:
+        ranged = len(match[0]) < 7 or (len(parts[0]) == len(parts[1]) == 4 and before(match, r"\b[A-Z]{2} "))
+    else:
+        ranged = len(match[0]) < 6 or bool(re.fullmatch(r"(?:1\d|20)\d\d-\d\d", match[0]))
+    cued = earlier(match, _HINTED, sentences=2) or before(match, r"\b[A-Z]{2} ") or after(match, r" (?:is|as) your\b")
+    thousands = re.fullmatch(r"\d{1,3}(?: \d{3})+", match[0])
+    cued = cued or ("-" not in match[0] and min(map(len, parts)) > 2 and not thousands and not before(match, _DATED))
+    return _groups(match) if cued and not ranged and not after(match, _MEASURED) else None
+
+
+def _mixed(match: Match) -> str | None:
+    """Letters and digits, where they are a code and no name such as B2B, A320, SHA-256 or 256GB."""
+    code, runs = match[0], re.findall(r"\d+", match[0])
+    if not re.search("[A-Za-z]", code) or not runs or re.fullmatch(r"\d+-?[a-z]+", code):
+        return None
+    if re.search("[a-z]{3}", code) and not re.search(r"\d[A-Za-z]+\d", code):  # such as guest2024
+        named = before(match, _NAMED) and re.fullmatch(r"([A-Za-z]+)(\d+)", code)
+        return f"{named[1]} {digits(named[2])}" if named else None
+    if not before(match, _NAMED) and re.fullmatch(
+        rf"[\d-]+(?:{UNIT}|[KMB]|[AP]M)|\d+(?:x\d+)+[a-z]*|i\d-.*|\d{{4}}-[A-Z]+|[\dhms]+", code
+    ):
+        return None
+    count, cued = len("".join(runs)), before(match, _NAMED)
+    if before(match, r"(?i:\bflight(?: number)?(?: is)? )") and re.fullmatch(r"[A-Z]{2}\d{1,4}", code):
+        return None
+    if word := re.fullmatch(r"([A-Z]+[AEIOU][A-Z]+)(\d{1,4})", code):  # such as SAVE20
+        if len(word[1]) > 3:
+            return f"{word[1]} {digits(word[2])}" if cued else None
+        return _spelled(code) if count > 2 else None
+    scattered = len(code) > 5 and len(re.findall(r"\d[A-Z]|[A-Z]\d", code)) > 1
+    long = count > 4 or (count == 4 and bool(re.match(r"[A-Z]{2,4}-?\d", code)))
+    return _spelled(code) if scattered or long or (cued and len(code) > 3) else None
+
+
+def _labelled(match: Match) -> str | None:
+    house = after(match, rf"[A-D]?(?:{_STREET})") and not before(match, r"(?i:\b(?:in|since|until) )")
+    counted = after(match, COUNTED) and before(match, r"\b(?:unit|route|bus|train|form|box|model|port|A) ")
+    named = before(match, _LABELLED) and not (counted or after(match, rf" ?{UNIT}"))
+    known = re.fullmatch(r"10(?:40|9[589])|529|7[0-8]7|360|365|101", match[0]) and (
+        after(match, r"-[A-Z]| (?:plan|form)") or before(match, r"(?:Xbox|Office|Microsoft) ")
+    )
+    error = len(match[0]) == 3 and (
+        earlier(match, r"(?i:\b(?:error|status|HTTP|API|server returns)\b)")
+        or after(match, r" (?:error|Not Found|response|status)")
+    )
+    error = error and match[0][0] in "345" and not (before(match, _AMOUNT) or after(match, rf" ?{UNIT}| times"))
+    return in_pairs(match[0]) if house or named or known or error else None
+
+
+def _clause(match: Match) -> str:
+    return " ".join((in_pairs(match[1]), *(digits(part) or part for part in re.findall(r"\w", match[2]))))
+
+
+def _dotted(match: Match) -> str:
+    parts = match[2].split(".")
+    address = len(parts) == 4 and not match[1]
+    words = (" dot " if address else " point ").join(map(digits if address else number, parts))
+    return "version " * bool(match[1] and not before(match, "[Vv]ersion ")) + words
+
+
+def _version(match: Match) -> str | None:
+    listed = earlier(match, rf"(?:{_VERSIONED})\d+\.\d") and before(match, r"\.\d+(?:,|,? (?:or|and|to)) ")
+    return _dotted(match) if (before(match, _VERSIONED) or listed) and not after(match, rf" ?{UNIT}| miles") else None
+
+
+_WHOLE = r"(?![\w%]|[.,:/]\d)"
+CODES = table(
+    (MASKED, _masked),
+    (r" \([*#]\)", lambda m: "" if before(m, r"(?i:\b(?:star|pound|hash|asterisk)(?: key| sign)?)") else None),
+    (KEYS, _keys),
+    (
+        r"(?<![\w.])(?:\+?\d{1,3}[ .-]?(?=\()|\+?\d{1,3}[ .-])?(?:\(\d{3}\)[ .-]?|\d{3}[.-])\d{3}[ .-]?\d{4}(?!-?\d)",
+        _groups,
+    ),
+    (r"(?<![\w.,])(?:1[ -])?[2-9]\d\d \d{3}[ -]\d{4}(?!\d)", _groups),
+    (r"(?<!\w)\+\d{1,3}(?: ?\(0\)\d{0,4})?(?:[ .-]\(?\d{1,8}\)?){2,5}(?!\d)|(?<!\w)\+\d{1,3} ?\d{7,14}", _groups),
+    (r"(?:\b0\d{1,4}|\(0\d{1,4}\))(?: \d{3,8}){1,3}\b", _groups),
+    (r"\b[A-Z]{2}\d\d(?: (?=[A-Z]{0,4}\d|[A-Z]{4} \d)[A-Z\d]{4}){2,7}(?: \d{1,3}\b)?", _groups),  # a bank's
+    (r"\b[A-Z]{1,2}\d[A-Z\d]? \d(?:[A-Z]{2}|[A-Z]\d)\b(?<![AP]M)(?<![GTM]B)", _groups),  # the post's
+    (r"(?<![\d-])(?:\d++(?:-\d++){2,}+|\d{3}-(?!\d\d00)\d{4}\b)|\b\d{4}(?: \d{4}){3}\b", _groups),
+    (
+        r"(?<![\w.,-])(?:(?=[A-Z]{0,5}\d)[A-Z\d]{2,6}+ ){3,8}(?=[A-Z]{0,5}\d)[A-Z\d]{2,6}+(?![\w%]|[.,:]\d)",
+        lambda match: (
+            _groups(match) if not re.search(rf"\d(?:{UNIT})", match[0]) and re.search("[A-Z]", match[0]) else None
+        ),
+    ),
+    (r"\b1-8\d\d(?=-[A-Z])", _groups),
+    (r"(?<![\w.,])[1-9]\d{0,2}(?: \d{3}){0,2} 000\b", lambda match: number(match[0].replace(" ", ","))),
+    (rf"(?<![\w.,:/-])\d{{1,8}}+(?:[ /-]\d{{1,8}}+){{1,7}}{_WHOLE}", _grouped),
+    (
+        r"(?<=[-. ]\d{4}),? ?(?:x|ext\.?)(\d{1,5})\b",
+        lambda m: f", extension {digits(m[1])}" if before(m, r"\d{3}[-. ]\d{4}") else None,
+    ),
+    (r"(?<=\bi[3579])-(\d\d?)(\d{3})", lambda match: f"{number(match[1])} {in_pairs(match[2])}"),
+    (r"\b([3-5]\d\d) ?((?:\([a-z]\))(?:\(\d\))?|(?<=401)[kK]\b|(?<=403)b\b|(?<=501)c3\b)", _clause),
+    (
+        r"(?<![\w.,])(144|240|360|480|576|720|1080|1440|2160|4320)([pPi])(?![A-Za-z])",
+        lambda m: f"{in_pairs(m[1])} {m[2]}",
+    ),
+    (
+        r"(?<![\w.,])(\d{3,4}) ?[x×] ?(480|600|720|768|800|900|10[28]\d|1200|1440|1600|2160)\b",
+        lambda m: " by ".join(map(in_pairs, m.groups())),
+    ),
+    (r"\b[\dA-Fa-f]{2}(?::[\dA-Fa-f]{2}){5}\b", _groups),  # a network card's
+    (r"(?<=\bH)\.(26\d)\b", lambda match: in_pairs(match[1])),
+    (r"(?<=\d)\.x\b", "point x"),
+    (r"\b802\.11", "eight oh two dot eleven"),
+    (r"(?<=#)(?=\d{0,5}[A-Fa-f])[\dA-Fa-f]{6}\b|\b0x[\dA-Fa-f]{2,16}\b", _groups),
+    (r"(?<![\w.,$€£/-])(?=[A-Za-z-]{0,24}\d)[A-Za-z\d]{1,40}+(?:-[A-Z\d]{1,16}+\b){0,6}(?![\w%]|[.,:]\d)", _mixed),
+    (rf"(?<![\d.,:$€£])[1-9]\d{{2,3}}(?![\d%]|[.,:]\d|{DASH}\d|[a-z])", _labelled),
+    (r"(?<![\d.,])\d{2,}+(?![.,:/]\d|\w)", _code),
+    (r"(?<![\d.])(\b[vV](?=\d++\.\d))?(\d++(?:\.\d++){2,}+|(?<=\b[vV])\d++\.\d++)", _dotted),
+    (r"(?<![\d.])()(\d{1,3}\.\d{2,3})(?!\d)", _version),
+)

@@ -1,0 +1,50 @@
+"""Whole numbers in the model's other seven languages, by Unicode's rules for spelling them out."""
+
+import functools
+import logging
+import re
+from typing import Any
+
+from cosyserve.audio.packages import need
+from cosyserve.errors import ConfigurationError
+from cosyserve.text.numerals import is_code
+from cosyserve.text.rules import Match, after, before
+
+logger = logging.getLogger(__name__)
+
+# Groups that begin with a zero or a plus, or that have a telephone number's shape.
+PHONE = (
+    r"(?<![\d.,+])(?:(?:\+\d{1,3}|\(?0\d{1,4}\)?)(?:[ /-]{1,3}\(?\d{1,8}+\)?(?![:,]\d)){1,6}(?<=\d\d)|\+\d{8,15}"
+    r"|0\d(?:\.\d\d){4}|(?:\d[ -]?)?\(?\d{3,4}\)?[ -]\d{3}(?:-\d\d){2}|\d++(?:-\d++){2,}+|\d{4}(?: \d{4}){3})(?!\d)"
+)
+
+
+class Speller:
+    def __init__(self, engine: Any) -> None:
+        self._engine = engine
+
+    def __call__(self, value: int, rules: str = "numbering") -> str:
+        return self._engine.format_number(value, ruleset_names=[f"spellout-{rules}"]).text
+
+
+@functools.cache
+def _library() -> Any:
+    try:
+        return need("unicode_rbnf", "Reading numbers in this language")
+    except ConfigurationError as error:
+        logger.warning("%s. Its digits stay as they are written.", str(error).rstrip("."))
+        return None
+
+
+def speller(language: str) -> Speller | None:
+    """None, with one warning, on a machine that lacks the library."""
+    library = _library()
+    return Speller(library.RbnfEngine.for_language(language)) if library else None
+
+
+def is_named_code(match: Match, cue: str, counted: str) -> bool:
+    """Whether digits are said one by one: for their shape, or since the words of `cue` lead up to them."""
+    length = len(re.sub(r"\D", "", match[0]))
+    return (match[0].isdigit() and length > 2 and is_code(match[0])) or (
+        length > 2 and before(match, cue) and not after(match, counted)
+    )
