@@ -12,7 +12,7 @@ from cosyserve.text.quantities import CURRENCIES, CURRENCY, DASH, NUMBER, RAISED
 from cosyserve.text.rules import Match, after, before, earlier, keep, table
 
 _WON = (
-    "[战险大小完力获取惜告]胜|[击打]败|不敌|[战踢打逼][平成]|领先|落后|[惜告惨]?负于?|输给|[赢胜]|绝杀|逆转|淘汰|横扫|"
+    "[战险大小完力获取惜告]胜|[击打惨惜完]?败|不敌|[战踢打逼][平成]|领先|落后|[惜告惨]?负于?|输给|[赢胜]|绝杀|逆转|淘汰|横扫|"
     "力克|轻取|拿下|夺冠|晋级|平局|结束比赛|的比"
 )
 _SCORE = r"(?:比分|比例|比率|战绩|大比分|战成|打成|扳成|比)\D{0,4}"
@@ -75,7 +75,11 @@ def _day(match: Match) -> str | None:
     cued = (
         cued
         or (match[1][0] == "0" and len(match[3]) == 2)
-        or after(match, r"[ （(]?(?:[上下中]午|[早晚]上|周[一二三四五六日]|星期|当天|之?前[，。发到送完]|[号日])")
+        or after(
+            match,
+            r"[ （(]?(?:[上下中]午|[早晚]上|周[一二三四五六日]|星期|当天|\w{2}节"
+            r"|开[始学售业]|到期|截止|起[，。]|之?前[，。发到送完]|[号日])",
+        )
     )
     if not (cued and 1 <= day <= 31) or after(match, rf"(?! ?周[一二三四五六日]| ?星期){COUNTED}| ?{UNIT}|的"):
         return None
@@ -91,6 +95,8 @@ def _short_year(match: Match) -> str | None:
 
 def _score(match: Match) -> str | None:
     first, second = int(match[1]), int(match[2])
+    if before(match, "满 ?"):  # a discount
+        return f"{han_cardinal(first)}减{han_cardinal(second)}"
     counted = after(match, rf"{COUNTED}| ?{UNIT}| ?[=号月日]")
     cued = before(match, _SCORE) or after(match, f" ?(?:{_WON})") or (before(match, "以 ?") and not counted)
     played = not counted and earlier(match, "[队赛局盘场]|点球" if first >= second else r"[局盘场节] ?$|比分")

@@ -19,7 +19,7 @@ _MEASURED = (
 )
 _CODES = (
     "电话|電話|手机|手機|座机|分机|热线|熱線|专线|客服|传真|[拨撥]打?|致[电電]|呼叫|[报火匪]警|急救|输入|口令|邮编|订单|工单|快递|"
-    "房间|QQ|ID|PIN|[后後末前][三四五六3-6]位(?:数字?)?|(?<![尺数页起筹])[码碼]|(?<![\\d一二三四五六七八九十])[号號]"
+    "房间|No[.]|QQ|ID|PIN|[后後末前][三四五六3-6]位(?:数字?)?|(?<![尺数页起筹])[码碼]|(?<![\\d一二三四五六七八九十])[号號]"
 )
 _NAMED = rf"(?:{_CODES})(?:就?是|[为為]|改[为成]|请?打)?[:： “「【(（]*"
 _SERVICE = r"11[0249]|12[02]|999|12\d{3}|9[56]\d{3}|100[01]0|10086"  # numbers that everyone knows
@@ -71,7 +71,7 @@ def _is_code(match: Match) -> bool:
         room = after(
             match, " ?(?:号?房间?(?![价租产])|(?:会议|教|办公|病)?室|[高院]校|工程|大学|路(?!程)|次列?车|错误|页面)"
         )
-        lettered = before(match, r"(?<![A-Za-z])[A-Z]{1,3}-?") or after(match, "[pP](?![A-Za-z])")
+        lettered = before(match, r"(?<![A-Za-z])[A-Z]{1,3}-?|[栋幢楼座层]|单元") or after(match, "[pP](?![A-Za-z])")
         return (
             room or lettered or bool(re.fullmatch(_NAME, code) and after(match, " ?(?:[大购活期工加、和都]|的[活优])"))
         )

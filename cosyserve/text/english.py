@@ -29,7 +29,8 @@ _SYMBOLS |= dict.fromkeys(("≠", "!="), "is not equal to") | dict.fromkeys(("�
 _SYMBOLS |= {"%": "percent", "√": "the square root of", "∞": "infinity", "π": "pi", "§": "section", "©": "copyright"}
 _SYMBOLS |= {"²": "squared", "³": "cubed", "^": "to the power of", "№": "number", "°": "degrees", "w/": "with"}
 _SYMBOLS |= {"w/o": "without", "24/7": "twenty-four seven", "50/50": "fifty-fifty"}
-_SYMBOLS |= {"24/7/365": "twenty-four seven, three sixty-five"}
+_SYMBOLS |= {"24/7/365": "twenty-four seven, three sixty-five", "50-50": "fifty-fifty"}
+_SYMBOLS |= {"y/o": "years old", "b/c": "because"}
 _SYMBOLS |= {"∑": "the sum of", "∫": "the integral of", "★": "stars", "∈": "in", "~=": "compatible with"}
 _COMPARISONS = {"<": "less than", ">": "greater than", "≈": "approximately"}
 _COMPARISONS |= dict.fromkeys(("≤", "<="), "less than or equal to") | dict.fromkeys(
@@ -58,7 +59,13 @@ def _slash(match: Match) -> str:
 
 def _inches(match: Match) -> str | None:
     """Unless it closes a quotation."""
-    return None if re.search(r'(?:(?<![^\s(:—])"|“)[^"”]*$', match.string[: match.start()]) else "inches"
+    return (
+        None
+        if re.search(r'(?:(?<![^\s(:—])"|“)[^"”]*$', match.string[: match.start()])
+        else "inch"
+        if before(match, r"\b(?:[Aa]n?) [\d.]+") and after(match, r" \w")
+        else "inches"
+    )
 
 
 def _path(match: Match) -> str | None:
@@ -129,7 +136,10 @@ RULES = (
         (tags.ANY, keep),
         (ADDRESS, lambda match: spell(match[0], _IN_ADDRESSES, number)),
         (r"(?<=\n)(\d{1,3})[.)](?= \S)", lambda match: f"{number(match[1])},"),
-        (r"(?<![\w/])(?:w/o|24/7(?:/365)?|50/50)(?![\w/])|\bw/(?= )", lambda match: _SYMBOLS[match[0]]),
+        (
+            r"(?<![\w/])(?:w/o|y/o|b/c|50-50(?!\d)|24/7(?:/365)?|50/50)(?![\w/])|\bw/(?= )",
+            lambda match: _SYMBOLS[match[0]],
+        ),
         (r"(?<![\w/])9/11(?![\w/])", lambda match: None if before(match, r"(?:due|by|day,?) ") else "nine eleven"),
     ),
     *DATES,
@@ -166,6 +176,7 @@ RULES = (
         (r"#(?=[\dA-Fa-f]{6}\b)(?!\d{6})", "hash"),
         (r"#(?=\d| \d| of\b|[A-Z]{1,4}-?\d)|(?<=[a-z] )#(?=:| is\b|[.?])", _hash),
         (r"(?<=\b[A-G])#", "sharp"),
+        (r"(?<=\d\d)#", "pound"),
         (r"#(?=[A-Za-z])", "hashtag"),
         (r"[<>]=|[≤≥≈]", _compared),
         (r"===?|&&|[!~]=|[-=]>|[∑∫★∈&+=×÷−±@≠→⇒%√∞π§©²³^№°]", lambda match: _SYMBOLS[match[0]]),

@@ -49,8 +49,9 @@ def _price(amount: str, name: Name, modifies: bool) -> str:
     if small and len(cents) in (1, 2):
         words, cents = number(whole or "0", True), cents.ljust(2, "0")
         if int(cents):
-            main = "" if words == "zero" else f"{words} {name.one if words == 'one' else name.many} "
-            return f"{main}{cardinal(int(cents))} {small[int(cents) != 1]}"
+            main = "" if words == "zero" else f"{words} {name.one if words == 'one' or modifies else name.many} "
+            kind = "euro " * (name.one == "euro" and not main)
+            return f"{main}{cardinal(int(cents))} {kind}{small[int(cents) != 1 and not modifies]}"
     return f"{words} {name.one if words == 'one' or modifies else name.many}"
 
 
@@ -86,7 +87,9 @@ def _inches(match: Match) -> str | None:
     return f"{words} {'inch' if words == 'one' or '-' in match[0] or _modifies(match) else 'inches'}"
 
 
-def _measure(match: Match) -> str:
+def _measure(match: Match) -> str | None:
+    if re.search(" [A-Z]$", match[0]) and after(match, r"\.? (?:[A-Z][a-z]|\d+(?:st|nd|rd|th))"):  # as in 77 W Main St
+        return None
     name, words = UNITS[match["unit"]], number(match["amount"], True)
     if match["unit"] == "m" and after(match, r" (?:people|users|views|viewers|copies|units|followers|downloads)\b"):
         return f"{words} million"
@@ -168,7 +171,7 @@ AMOUNTS = table(
     (r"\b(\d)['’′] ?(\d\d?)(?:[\"”″]|'')", lambda match: f"{number(match[1])} foot {number(match[2])}"),
     (
         rf"(?P<sign>{SIGN})?(?<![A-Za-z\d,])(?P<amount>{NUMBER})(?: |(?P<hyphen>-)(?=[a-z]{{2}}))?"
-        rf"(?P<unit>{UNIT})(?:/(?P<per>{UNIT}))?(?:(?<=[a-z])(?=\. [a-z]){DOT})?",
+        rf"(?P<unit>{UNIT})(?:/(?P<per>{UNIT}))?(?:(?<=[a-z])(?=\. [a-z]|\. \d\d? ?(?:oz|in|min|sec)){DOT})?",
         _measure,
     ),
     (rf"(?<![\w,.])({NUMBER})(?: (?=[FCK]\b))?([FCAKpd]){END}", _lettered),

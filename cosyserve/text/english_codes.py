@@ -77,12 +77,16 @@ def _masked(match: Match) -> str | None:
     return first + "ending in " * (not before(match, rf"(?:{_ENDS}):? ")) + digits(match["last"])
 
 
+def _last_digits(match: Match) -> str | None:
+    return digits(match[1]) if before(match, rf"(?i:{_ENDS}) |{_CARD} ?\(?") else None
+
+
 def _is_code(match: Match) -> bool:
     """The longer it is, the less of a cue it needs. A code that is read as an amount does harm."""
     length, year = sum(map(str.isdigit, match[0])), re.fullmatch(r"(?:1[5-9]|20)\d\d", match[0])
     if before(match, rf"(?i:\b(?:{_ENDS})(?: digits| numbers)?(?: is| are)?:? )"):
         ended = year and before(match, r"(?:ed|s|ing) in ") and not earlier(match, _CARD)
-        return not ended and (earlier(match, _CARD) or (length > 3 and not after(match, _MEASURED)))
+        return not ended and (earlier(match, f"{_CARD}|{_SECRET}") or (length > 3 and not after(match, _MEASURED)))
     if before(match, r"(?i:\b(?:error|status|exit|response|HTTP) code(?: is| was)?:? )") and length < 4:
         return False
     if before(match, rf"(?i:\b(?:(?:pass)?code|pin|otp|id|number|extension|ext){_LINK})") and length > 2:
@@ -92,7 +96,7 @@ def _is_code(match: Match) -> bool:
     if year and before(match, rf"\b(?:{MONTH})\.? "):
         return False
     if length < 3:
-        return before(match, r"(?i:\b(?:dial|press|(?:country|area) code(?: is)?) )") and match[0] != "10"
+        return before(match, r"(?i:\b(?:dial|press|star|(?:country|area) code(?: is)?) )") and match[0] != "10"
     if before(match, _NAMED) or (length == 5 and before(match, r"\b[A-Z][a-z]+,? [A-Z]{2},? |, [A-Z][a-z]+ ")):
         return not (match[0].endswith("00") and before(match, r"(?i:\b(?:order|enter|type|account is|card is) )"))
     if before(match, _AMOUNT) or (year and before(match, _DATED)) or match[0].endswith("000"):
@@ -121,6 +125,14 @@ def _grouped(match: Match) -> str | None:
         return _groups(match) if not after(match, rf"{_MEASURED}|-") else None
     if len(match[0]) > 6 and any(len(part) > 2 and part[0] == "0" for part in parts) and "-" in match[0]:
         return _groups(match)
+    if (
+        len(match[0]) > 6
+        and before(match, _NAMED)
+        and not after(match, rf" ?{UNIT}| (?:people|more|times|items|units)")
+    ):
+        return _groups(match) if not any(part.endswith("00") for part in parts) or " " in match[0] else None
+    if re.fullmatch(r"\d{3}-\d{3}", match[0]) and after(match, r" (?:to (?:log|sign|verify|confirm|continue)|is your)"):
+        return _groups(match)
     ranged = len(parts) == 2 and "-" in match[0] and int(parts[0]) < int(parts[1])
     if ranged and not before(match, rf"{_NAMED}|\b[A-Z]{{2}} "):
         ranged = not earlier(match, _SECRET) or before(match, _DATED)
@@ -129,7 +141,7 @@ def _grouped(match: Match) -> str | None:
     else:
         ranged = len(match[0]) < 6 or bool(re.fullmatch(r"(?:1\d|20)\d\d-\d\d", match[0]))
     cued = earlier(match, _HINTED, sentences=2) or before(match, r"\b[A-Z]{2} ") or after(match, r" (?:is|as) your\b")
-    thousands = re.fullmatch(r"\d{1,3}(?: \d{3})+", match[0])
+    thousands = re.fullmatch(r"\d{1,3}(?: \d{3})+", match[0]) and (before(match, _AMOUNT) or match[0].endswith("00"))
     cued = cued or ("-" not in match[0] and min(map(len, parts)) > 2 and not thousands and not before(match, _DATED))
     return _groups(match) if cued and not ranged and not after(match, _MEASURED) else None
 
@@ -163,7 +175,7 @@ def _labelled(match: Match) -> str | None:
     counted = after(match, COUNTED) and before(match, r"\b(?:unit|route|bus|train|form|box|model|port|A) ")
     named = before(match, _LABELLED) and not (counted or after(match, rf" ?{UNIT}"))
     known = re.fullmatch(r"10(?:40|9[589])|529|7[0-8]7|360|365|101", match[0]) and (
-        after(match, r"-[A-Z]| (?:plan|form)") or before(match, r"(?:Xbox|Office|Microsoft) ")
+        after(match, r"-[A-Z]| (?:plan|form)") or before(match, r"(?:Xbox|Office|Microsoft|\ba|\byour) ")
     )
     error = len(match[0]) == 3 and (
         earlier(match, r"(?i:\b(?:error|status|HTTP|API|server returns)\b)")
@@ -185,7 +197,9 @@ def _dotted(match: Match) -> str:
 
 
 def _version(match: Match) -> str | None:
-    listed = earlier(match, rf"(?:{_VERSIONED})\d+\.\d") and before(match, r"\.\d+(?:,|,? (?:or|and|to)) ")
+    listed = earlier(match, rf"(?:{_VERSIONED})\d+\.\d|(?i:\b(?:up(?:dat|grad)|version|firmware))") and not before(
+        match, CURRENCY
+    )
     return _dotted(match) if (before(match, _VERSIONED) or listed) and not after(match, rf" ?{UNIT}| miles") else None
 
 
@@ -195,7 +209,7 @@ CODES = table(
     (r" \([*#]\)", lambda m: "" if before(m, r"(?i:\b(?:star|pound|hash|asterisk)(?: key| sign)?)") else None),
     (KEYS, _keys),
     (
-        r"(?<![\w.])(?:\+?\d{1,3}[ .-]?(?=\()|\+?\d{1,3}[ .-])?(?:\(\d{3}\)[ .-]?|\d{3}[.-])\d{3}[ .-]?\d{4}(?!-?\d)",
+        r"(?<![\w.])(?:\+?\d{1,3}[ .-]?(?=\()|\+?\d{1,3}[ .-])?(?:\(\d{3}\)[ .-]?|\d{3}[./-])\d{3}[ .-]?\d{4}(?!-?\d)",
         _groups,
     ),
     (r"(?<![\w.,])(?:1[ -])?[2-9]\d\d \d{3}[ -]\d{4}(?!\d)", _groups),
@@ -210,6 +224,7 @@ CODES = table(
             _groups(match) if not re.search(rf"\d(?:{UNIT})", match[0]) and re.search("[A-Z]", match[0]) else None
         ),
     ),
+    (r"(?:-|\.{2,3}|…)(\d{4})\b", _last_digits),
     (r"\b1-8\d\d(?=-[A-Z])", _groups),
     (r"(?<![\w.,])[1-9]\d{0,2}(?: \d{3}){0,2} 000\b", lambda match: number(match[0].replace(" ", ","))),
     (rf"(?<![\w.,:/-])\d{{1,8}}+(?:[ /-]\d{{1,8}}+){{1,7}}{_WHOLE}", _grouped),
@@ -230,6 +245,10 @@ CODES = table(
     (r"\b[\dA-Fa-f]{2}(?::[\dA-Fa-f]{2}){5}\b", _groups),  # a network card's
     (r"(?<=\bH)\.(26\d)\b", lambda match: in_pairs(match[1])),
     (r"(?<=\d)\.x\b", "point x"),
+    (
+        r"\b(1099|1040|529|401(?=[kK]))([kK]?)s\b",
+        lambda m: in_pairs(m[1]).removesuffix("y") + (" k's" if m[2] else "ies" if m[1] == "1040" else "s"),
+    ),
     (r"\b802\.11", "eight oh two dot eleven"),
     (r"(?<=#)(?=\d{0,5}[A-Fa-f])[\dA-Fa-f]{6}\b|\b0x[\dA-Fa-f]{2,16}\b", _groups),
     (r"(?<![\w.,$€£/-])(?=[A-Za-z-]{0,24}\d)[A-Za-z\d]{1,40}+(?:-[A-Z\d]{1,16}+\b){0,6}(?![\w%]|[.,:]\d)", _mixed),

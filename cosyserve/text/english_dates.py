@@ -34,8 +34,10 @@ def _month(name: str) -> str:
 
 
 def _weekdays(match: Match) -> str | None:
-    if not match[2] and (
-        before(match, r"\b[Tt]he ") or after(match, r" (?:at )?\d++(?![:/–-]| ?[ap]\.?m|st|nd|rd|th| [A-Z])")
+    if (
+        match[1] in ("Sat", "Sun")
+        and not match[2]
+        and (before(match, r"\b[Tt]he ") or after(match, r" (?:at )?\d++(?![:/–-]| ?[ap]\.?m|st|nd|rd|th| [A-Z])"))
     ):
         return None
     return " to ".join(day for name in match.groups() for day in _WEEKDAYS if name and day.startswith(name))
@@ -69,7 +71,7 @@ def _month_and_year(match: Match) -> str | None:
     """With two digits for the year, it is only how a card's last month is written."""
     if len(match[2]) == 2:
         expiry = earlier(
-            match, r"(?i:\bexp(?:ir\w+)?\b|\b(?:valid|good) (?:thru|through|until|till|to)\b)", sentences=2
+            match, r"(?i:\bexp(?:ir\w+)?\b|\b(?:valid|good) (?:from|thru|through|until|till|to)\b)", sentences=2
         )
         card = earlier(
             match, r"(?i:\b(?:card|visa|mastercard|amex|expir(?:y|ation)|(?:good|valid) thru)\b)", sentences=2
@@ -118,7 +120,13 @@ def _day_second(match: Match) -> str | None:
 
 def _time(match: Match) -> str | None:
     hour, minute, second = (int(match.groupdict().get(name) or 0) for name in ("hour", "minute", "second"))
-    if hour > 24:
+    if hour > 24 or (
+        not match["half"]
+        and (
+            before(match, r"(?i:ratio|odds|scale)(?: of| is| are)? ")
+            or after(match, r"(?: [\w-]+)? (?:ratio|scale|odds)")
+        )
+    ):
         return None
     if match.groupdict().get("second") and not match["half"] and before(match, r"\b(?:in|of|took|lasted|lasts) "):
         parts = zip((hour, minute, second), ("hour", "minute", "second"), strict=True)
@@ -131,6 +139,29 @@ def _time(match: Match) -> str | None:
     if second:
         words += f" and {cardinal(second)} second{'s' * (second > 1)}"
     return words + (f" {match['half'].upper()}M" if match["half"] else "") + " UTC" * match[0].endswith("Z")
+
+
+def _dotted_time(match: Match) -> str | None:
+    """As the British write it."""
+    valued = earlier(match, r"(?i:\b(?:pric|trad|clos|valu|rat|sell|sold|st[ao]+n?d|peak|set|index)\w*)") or after(
+        match, COUNTED
+    )
+    return (
+        _time(match)
+        if before(match, r"\b(?:[Aa]t|until|till) ") and not (valued or after(match, rf" ?{UNIT}| (?:per|a|each)\b"))
+        else None
+    )
+
+
+def _weekday(match: Match) -> str | None:
+    """Of those that are also words or names, only after a word that leads up to a day."""
+    led = before(
+        match,
+        r"\b(?:on|next|last|this|every|until|till|by|through|closed|open"
+        r"|(?:day|Mon|Tues?|Wed|Thu|Fri|Sat)\.?(?:,| and| or| &|/)) ?",
+    )
+    sure = led or match[1] in ("Tue", "Tues", "Thur", "Thurs", "Fri")
+    return next(day for day in _WEEKDAYS if day.startswith(match[1])) if sure else None
 
 
 def _decade(match: Match) -> str | None:
@@ -209,5 +240,7 @@ DATES = table(
         rf"|\b\.?(?=[,:]? (?:(?:{MONTH})\.? |at |the )?\d))",
         _weekdays,
     ),
+    (rf"\b({WEEKDAY})(?<!day)\b{DOT}", _weekday),
+    (rf"{_ALONE}(?P<hour>1?\d|2[0-3])\.(?P<minute>[0-5][05])(?P<half>)(?![\w%]|\.\d)", _dotted_time),
 )
 YEARS = table((rf"{_ALONE}(?:1\d|20)\d\d(?!\w|[.,]\d)", _year))

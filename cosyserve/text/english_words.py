@@ -106,11 +106,13 @@ WORDS = table(
     (rf"\b({'|'.join(map(re.escape, _TITLES))})\.|\b(Mrs?|vs)\b", lambda match: _TITLES[match[1] or match[2]]),
     (rf"\b({'|'.join(_ENDINGS)})(?=\.){DOT}|\b({_UNDOTTED})\b", lambda match: _ENDINGS[match[1] or match[2]]),
     (
-        rf"\b({'|'.join(_LABELS)})(?:\.|(?<=Apt|Ste|ext))(?= ?#?\d| [IVX]{{2}}|(?<=no\.) is \d|(?<=[Nn]o\.): ?\d)",
+        rf"\b({'|'.join(_LABELS)})(?:\.|(?<=Apt|Ste|ext))(?= ?#?\d| [IVX]{{2}}"
+        rf"|(?<=no\.) is \d|(?<=[Nn]o\.): ?\d| [IVX]\b)",
         _label,
     ),
     (r"\b(Dr|St)(?:\.|(?= [A-Z])|(?<=[a-z] ..)\b(?![-'’]))", _saint),
     (rf"\b(?:{_ROMAN}|(?=[ivx]{{2}})(?i:{_ROMAN}))\b", _roman),
+    (rf"(?<=\d\d )pp\b{DOT}", "pages"),
     (r"\bWW(I{1,2}|[12])\b", lambda match: f"World War {'one' if match[1] in 'I1' else 'two'}"),
     (r"\b([NS][EW]?|[EW])\b(?:\.(?= [A-Z\d]))?", _compass),
 )

@@ -10,7 +10,7 @@ MASKED = (
     rf"(?<![A-Za-z\d*•●·])(?:(?P<first>\d{{2,6}})[ -]?)?(?!\*{{2,3}}\d)(?P<mask>(?:\(?{_HIDDEN}\)?[ -]?){{1,4}})"
     r"(?P<last>\d{2,6})(?![A-Za-z\d]|[.,]\d)"
 )
-_PRESS = r"(?i:\b(?:press|dial|hit|push|tap|punch|key in)(?:e?[sd]|l?ing|ping|ting)?\b)|[按拨撥]"
+_PRESS = r"(?i:\b(?:press|dial|hit|push|tap|touch|punch|key in)(?:e?[sd]|l?ing|ping|ting)?\b)|[按拨撥]"
 _PRESS += (
     r"|(?i:\b(?:drücken?|wählen?|pulse|pulsa|presione|oprima|marque|appuyez"
     r"|tapez|composez|prem[ai]|digit[ai]|нажмите|наберите)\b)"
@@ -42,5 +42,6 @@ def pressed(match: Match) -> str | None:
     stands = keys != "*" or not (before(match, "[A-Za-z.,!?]") or match[0] != keys) or before(match, r"[\\ ]")
     cued = earlier(match, _PRESS) or (earlier(match, _PHONE) and not after(match, " (?:of|for (?:a )?comment)"))
     cued = cued or (len(keys) > 2 and after(match, r"[\w ]* (?:number|call|voicemail)"))
-    coded = re.fullmatch(r"[*#]+\d[\d*]*#", keys)
+    cued = cued or (before(match, r"\b(?:Select|select|[Cc]hoose) ") and after(match, " (?:to|for) "))
+    coded = re.fullmatch(r"(?:[*#]+\d|\d\d)[\d*]*#", keys)
     return keys if after(match, _NAMED) or coded or (cued and stands and not emphasis and not product) else None
