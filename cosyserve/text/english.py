@@ -73,6 +73,7 @@ def _path(match: Match) -> str | None:
     cued = earlier(match, r"(?i:\b(?:open|go|head|navigate|tap|click|choose|select|under|menu|settings|file)\b)")
     named = before(match, r"\b[A-Z][\w-]+(?: [\w&]+){0,2}[\"”]?") and after(match, r"[\"“]?[A-Z][\w-]")
     worded = before(match, r"[A-Za-z]{2}[\"”]?") and after(match, r"[\"“]?[A-Za-z][A-Za-z-]")
+    worded = worded or (before(match, r"[>›»→] ?[A-Z]\w+(?: [A-Z]\w+)?") and after(match, r"\d"))
     return "," if (cued and worded) or (named and match[0].strip() in ">›»") else None
 
 
@@ -122,6 +123,8 @@ def _dash(match: Match) -> str | None:
         return "minus"
     if before(match, r"\b[Gg]rades K"):
         return "to"
+    if match[0] == "-" and before(match, r"\b[a-z]\d\d"):  # as in x86-64
+        return " "
     if before(match, r"\b(?:UTC|GMT)"):
         return "minus"
     if not before(match, rf"\d(?:st|nd|rd|th|s|[kKMB]| ?[AaPp]\.?[Mm]\.?| ?{UNIT})?"):

@@ -6,7 +6,7 @@ import unicodedata
 from cosyserve.text.english_dates import DOT
 from cosyserve.text.numerals import cardinal, number, ordinal
 from cosyserve.text.quantities import CURRENCIES, CURRENCY, DASH, END, NUMBER, SIGN, UNIT, UNITS, VULGAR, Name
-from cosyserve.text.rules import Match, after, before, table
+from cosyserve.text.rules import Match, after, before, earlier, table
 
 _SCALES = {"k": "thousand", "m": "million", "mm": "million", "mn": "million", "b": "billion", "bn": "billion"}
 _SCALES |= {"t": "trillion", "tn": "trillion"}
@@ -37,7 +37,7 @@ _NO_NOUN = (
 def _modifies(match: Match) -> bool:
     """As in "a $5 bill", where the unit is singular."""
     if before(match, r"\b[Aa]n? "):
-        return after(match, " [a-z]")
+        return after(match, " [A-Za-z]")
     return before(match, r"(?i:\b(?:the|y?our|my|his|her|their|this|that)) ") and after(
         match, rf" (?!(?:{_NO_NOUN})\b|\w+ed\b)[a-z]"
     )
@@ -119,6 +119,12 @@ def _fraction(whole: str | None, top: int, bottom: int) -> str:
     return f"{number(whole)} and {part}" if whole else part
 
 
+def _is_arithmetic(match: Match) -> bool:
+    return earlier(match, r"[=+×÷]|(?i:\b(?:half|fraction|simplif|multipl|divid|probabilit))") or after(
+        match, " ?[=+×÷]"
+    )
+
+
 def _slashed(match: Match) -> str:
     top, bottom = int(match[2]), int(match[3])
     if after(match, " vision") or (top == 20 and before(match, r"vision (?:is |of )?")):
@@ -127,7 +133,9 @@ def _slashed(match: Match) -> str:
         return f"{cardinal(top)} {cardinal(bottom)}"
     if before(match, r"(?i:\b(?:step|page|part|question|slide|item)) ") and not match[1]:
         return f"{cardinal(top)} of {cardinal(bottom)}"
-    if 0 < top < bottom and (bottom in (2, 3, 4, 6, 8, 16, 32) or top == 1 or after(match, " of")):
+    if 0 < top < bottom and (
+        bottom in (2, 3, 4, 6, 8, 16, 32) or top == 1 or after(match, " of") or _is_arithmetic(match)
+    ):
         return _fraction(match[1], top, bottom)
     link = "out of" if top <= bottom else "over"
     return f"{number(match[1]) if match[1] else ''} {cardinal(top)} {link} {cardinal(bottom)}".strip()

@@ -45,6 +45,7 @@ _LABELLED = (
     r"boeing|[rg]tx|geforce|ryzen \d|nokia|porsche|peugeot|fahrenheit)\.?(?: number)?(?: is)? #?)"
     r"|\b(?:I|US|SHA|AES|RS)-"
     r"|(?i:\bflight(?: number)?(?: is)?) [A-Z]{2} ?|\b(?:[A-Z]|RTX|GTX)"
+    r"|\b(?:AA|AC|AF|BA|DL|EK|KL|LH|QF|UA|WN) ?|(?i:\berror(?: code)?) "
 )
 _VERSIONED = (
     r"(?i:\b(?:version|release|python|node(?:\.js)?|[im]a?c?os|ipados|android|ubuntu|debian|cuda|java|go|ruby|rust|php|"
@@ -179,7 +180,7 @@ def _labelled(match: Match) -> str | None:
     )
     error = len(match[0]) == 3 and (
         earlier(match, r"(?i:\b(?:error|status|HTTP|API|server returns)\b)")
-        or after(match, r" (?:error|Not Found|response|status)")
+        or after(match, r" (?:error|Not Found|response|status|means|page)")
     )
     error = error and match[0][0] in "345" and not (before(match, _AMOUNT) or after(match, rf" ?{UNIT}| times"))
     return in_pairs(match[0]) if house or named or known or error else None
@@ -249,6 +250,7 @@ CODES = table(
         r"\b(1099|1040|529|401(?=[kK]))([kK]?)s\b",
         lambda m: in_pairs(m[1]).removesuffix("y") + (" k's" if m[2] else "ies" if m[1] == "1040" else "s"),
     ),
+    (r"\b(\d\d?)W-(\d0)\b", lambda match: f"{number(match[1])} W {number(match[2])}"),  # an oil's grade
     (r"\b802\.11", "eight oh two dot eleven"),
     (r"(?<=#)(?=\d{0,5}[A-Fa-f])[\dA-Fa-f]{6}\b|\b0x[\dA-Fa-f]{2,16}\b", _groups),
     (r"(?<![\w.,$€£/-])(?=[A-Za-z-]{0,24}\d)[A-Za-z\d]{1,40}+(?:-[A-Z\d]{1,16}+\b){0,6}(?![\w%]|[.,:]\d)", _mixed),

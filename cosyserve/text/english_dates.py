@@ -148,7 +148,8 @@ def _dotted_time(match: Match) -> str | None:
     )
     return (
         _time(match)
-        if before(match, r"\b(?:[Aa]t|until|till) ") and not (valued or after(match, rf" ?{UNIT}| (?:per|a|each)\b"))
+        if before(match, r"\b(?:[Aa]t|until|till|(?:caught|catch|missed|took|take|by) the) ")
+        and not (valued or after(match, rf" ?{UNIT}| (?:per|a|each)\b"))
         else None
     )
 
@@ -169,7 +170,7 @@ def _decade(match: Match) -> str | None:
     if value < 100 and match[0][:-1].isdigit():  # or so many seconds
         cued = before(match, r"(?i:\b(?:the|his|her|my|y?our|their|early|late|mid|low|high|upper|lower))[ -]")
         cued = cued or (
-            earlier(match, r"(?:(?:the|their|his|her|y?our|my|['’]) ?|\d\d)\d0s")
+            earlier(match, r"(?:(?:the|their|his|her|y?our|my|early|late|mid|low|high|upper|['’])[ -]?|\d\d)\d0s")
             and before(match, r"s(?:,|,? \w+|/|-) ?")
         )
         styled = after(
@@ -243,4 +244,4 @@ DATES = table(
     (rf"\b({WEEKDAY})(?<!day)\b{DOT}", _weekday),
     (rf"{_ALONE}(?P<hour>1?\d|2[0-3])\.(?P<minute>[0-5][05])(?P<half>)(?![\w%]|\.\d)", _dotted_time),
 )
-YEARS = table((rf"{_ALONE}(?:1\d|20)\d\d(?!\w|[.,]\d)", _year))
+YEARS = table((rf"{_ALONE}(?:(?:1\d|20)\d\d|[23]\d{{3}}(?= BC))(?!\w|[.,]\d)", _year))

@@ -103,6 +103,7 @@ def _compass(match: Match) -> str | None:
 
 
 WORDS = table(
+    (r"\b[Ee]std?\.(?= (?:1[5-9]|20)\d\d\b(?! [a-z]))", "established"),
     (rf"\b({'|'.join(map(re.escape, _TITLES))})\.|\b(Mrs?|vs)\b", lambda match: _TITLES[match[1] or match[2]]),
     (rf"\b({'|'.join(_ENDINGS)})(?=\.){DOT}|\b({_UNDOTTED})\b", lambda match: _ENDINGS[match[1] or match[2]]),
     (

@@ -15,7 +15,7 @@ _PRESS += (
     r"|(?i:\b(?:drücken?|wählen?|pulse|pulsa|presione|oprima|marque|appuyez"
     r"|tapez|composez|prem[ai]|digit[ai]|нажмите|наберите)\b)"
 )
-_PHONE = r"(?i:\b(?:enter|followed by|call|phone|keypad|voicemail|use|using|code|menu)(?:s|ing)?\b)|输入|致电"
+_PHONE = r"(?i:\b(?:enter|type|followed by|call|phone|keypad|voicemail|use|using|code|menu)(?:s|ing)?\b)|输入|致电"
 _NAMED = r"[\"'”’`)]? ?(?:(?:key|button|sign|symbol)s?\b|号?[键鍵]|-?Taste|ボタン|キー|を押|버튼|[을를] (?:누|눌))"
 
 
@@ -43,5 +43,8 @@ def pressed(match: Match) -> str | None:
     cued = earlier(match, _PRESS) or (earlier(match, _PHONE) and not after(match, " (?:of|for (?:a )?comment)"))
     cued = cued or (len(keys) > 2 and after(match, r"[\w ]* (?:number|call|voicemail)"))
     cued = cued or (before(match, r"\b(?:Select|select|[Cc]hoose) ") and after(match, " (?:to|for) "))
+    cued = cued or (
+        keys == "#" and before(match, r"\b(?:with|then|by|and|or) ") and after(match, r"[.,;!]| (?:to|when|key)\b|$")
+    )
     coded = re.fullmatch(r"(?:[*#]+\d|\d\d)[\d*]*#", keys)
     return keys if after(match, _NAMED) or coded or (cued and stands and not emphasis and not product) else None

@@ -57,7 +57,7 @@ _COMMON: dict[Language, frozenset[str]] = {
         "le la les un une du de des et est sont je tu il elle nous vous ils ne pas que qui dans sur avec au aux ce "
         "cette ces mon mes ses ont avons suis fait ans heures jours mois en depuis merci bonjour prix environ "
         "personnes sans trop mais tout tous ou sous chez leur notre votre vos cet peut fois chaque avez sommes "
-        "chapitre à y se son entre été sera avant après coûte appelez reste faut soit était moins très déjà jusqu'à"
+        "chapitre à se son entre été sera avant après coûte appelez reste faut soit était moins très déjà jusqu'à"
     ),
     "it": _words(
         "il lo la le gli un una di del della dei delle nel nella al alle alla che non sono ho ha hanno abbiamo ci "
@@ -78,7 +78,7 @@ _FOREIGN = frozenset().union(*_COMMON.values(), ["paso"])
 _SPELLINGS: dict[Language, str] = {
     "de": r"^(?:die|in|am|an|war|hat|ab)$|[äöüß]|sch|(?:ung|ungen|keit|heit|cht|chen)$",
     "es": r"^(?:a|no|sale|o)$|[ñ]|[áíóú](?!.*[ãõç])|(?:dad|[^s]os|[^aeiou][ao])$",
-    "fr": r"^(?:a|on|pour|par|part)$|[èêâîôûçœë].|é(?:e?s?$|.*e$)|^(?:[cdjlmnst]|qu)'|(?:eux|eaux?|ez|ons|ait)$",
+    "fr": r"^(?:a|y|on|pour|par|part)$|[èêâîôûçœë].|é(?:e?s?$|.*e$)|^(?:[cdjlmnst]|qu)'|(?:eux|eaux?|ez|ons|ait)$",
     "it": r"^(?:a|i|in|per|come|o)$|.[àòùì]$|^(?:dell|all|nell|un|l)'|zz|cch|(?:zion[ei]|[^aeiou][aio])$",
     "other": r"^(?:do|as|um|is)$|[^a-z'äöüßñáéíóúàèìòùêâîôûçœëïºª]|ij|aa|ç[ãõ]|[aeiou]nh[ao]",
 }

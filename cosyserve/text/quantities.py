@@ -39,7 +39,8 @@ UNITS = _names("""
     °C ℃ ºC: degree* Celsius: 摄氏度; °F ℉ ºF: degree* Fahrenheit: 华氏度; ° º: degree*: 度
     KB kB KiB: kilobyte*: KB; MB MiB: megabyte*: MB; GB GiB: gigabyte*: GB; TB TiB: terabyte*: TB
     kbps Kbps: kilobit* per second: Kbps; Mbps mbps: megabit* per second: Mbps; Gbps: gigabit* per second: Gbps
-    Hz: hertz: 赫兹; kHz KHz: kilohertz: 千赫兹; MHz: megahertz: 兆赫兹; GHz: gigahertz: 吉赫兹; dB: decibel*: 分贝
+    Hz: hertz: 赫兹; kHz KHz: kilohertz: 千赫兹; MHz: megahertz: 兆赫兹; GHz: gigahertz: 吉赫兹
+    dBm: decibel milliwatt*: dBm; dB: decibel*: 分贝
     W: watt*: 瓦; kW KW: kilowatt*: 千瓦; MW: megawatt*: 兆瓦; GW: gigawatt*: 吉瓦; kWh: kilowatt hour*: 千瓦时
     V: volt*: 伏; kV: kilovolt*: 千伏; mA: milliamp*: 毫安; mAh: milliamp hour*: 毫安时; Ω: ohm*: 欧姆
     cal: calorie*: 卡; kcal: kilocalorie*: 千卡; kJ: kilojoule*: 千焦; hp: horsepower: 马力; px: pixel*: 像素
