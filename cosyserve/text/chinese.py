@@ -74,6 +74,7 @@ def _day(match: Match) -> str | None:
     cued = before(match, rf"(?:{_DATED}|[周期][一二三四五六日天])[为是至到：:，（( ]*(?:[\d./]+(?:{DASH}|至|到))?")
     cued = (
         cued
+        or (match[2] == "/" and month > 1 and day > 12 and not earlier(match, "[=占]|概率|比例|分数|得分"))
         or (match[1][0] == "0" and len(match[3]) == 2)
         or after(
             match,
@@ -108,7 +109,7 @@ def _path(match: Match) -> str | None:
     worded = before(match, rf"(?:[{HAN}”」】]|[A-Za-z]{{2}})") and after(match, rf"[{HAN}“「【]|[A-Za-z][A-Za-z-]")
     return (
         "，"
-        if worded and earlier(match, "打开|进入|点[击开]|选择|前往|依次|设置|菜单|路径|[在到][“「【]|我的")
+        if worded and earlier(match, "打开|进入|点[击开“「【]|选择|前往|依次|设置|菜单|路径|[在到][“「【]|我的")
         else None
     )
 

@@ -22,7 +22,7 @@ _CODES = (
     "房间|No[.]|QQ|ID|PIN|[后後末前][三四五六3-6]位(?:数字?)?|(?<![尺数页起筹])[码碼]|(?<![\\d一二三四五六七八九十])[号號]"
 )
 _NAMED = rf"(?:{_CODES})(?:就?是|[为為]|改[为成]|请?打)?[:： “「【(（]*"
-_SERVICE = r"11[0249]|12[02]|999|12\d{3}|9[56]\d{3}|100[01]0|10086"  # numbers that everyone knows
+_SERVICE = r"11[0249]|12[02]|999|12[1-3]\d\d|9[56]\d{3}|100[01]0|10086"  # numbers that everyone knows
 _NAME = r"985|211|996|618|360"
 
 
@@ -59,7 +59,7 @@ def _is_code(match: Match) -> bool:
     ):
         return True
     if before(match, r"(?:发送?|回复|编辑)\w{0,8}[至到] ?") or (
-        re.fullmatch(_SERVICE, code) and earlier(match, "[报火]警|急救|热线")
+        re.fullmatch(_SERVICE, code) and earlier(match, f"[报火]警|急救|热线|客服|(?<!\\d)(?:{_SERVICE})(?!\\d)")
     ):
         return True
     if re.fullmatch(_SERVICE, code) and (
@@ -67,9 +67,12 @@ def _is_code(match: Match) -> bool:
         or (len(code) == 5 and not code.endswith("0"))
     ):
         return not before(match, r"[=共约达] ?|等于") and (len(code) == 5 or earlier(match, "[打拨撥叫警]|联系"))
+    if earlier(match, "验证码|密码|尾号|取件码") and before(match, "[是为成] ?") and not code.endswith("00"):
+        return True
     if len(code) < 5:
         room = after(
-            match, " ?(?:号?房间?(?![价租产])|(?:会议|教|办公|病)?室|[高院]校|工程|大学|路(?!程)|次列?车|错误|页面)"
+            match,
+            " ?(?:[号的]?房间?(?![价租产贷子])|(?:会议|教|办公|病)?室|[高院]校|工程|大学|路(?!程)|次列?车|错误|页面)",
         )
         lettered = before(match, r"(?<![A-Za-z])[A-Z]{1,3}-?|[栋幢楼座层]|单元") or after(match, "[pP](?![A-Za-z])")
         return (
@@ -84,7 +87,8 @@ def _code(match: Match) -> str | None:
 
 
 def _grouped(match: Match) -> str | None:
-    return _groups(match) if before(match, _NAMED) and len(match[0]) > 5 and not after(match, _MEASURED) else None
+    cued = before(match, _NAMED) or ("-" not in match[0] and earlier(match, _CODES))
+    return _groups(match) if cued and len(match[0]) > 5 and not after(match, _MEASURED) else None
 
 
 def _dotted(match: Match) -> str:

@@ -175,6 +175,7 @@ RULES = (
         (r"/", _slash),
         (rf"(?:(?<=\d)|(?<=\b[a-z]))(?![²³](?![{RAISED}]))(⁻)?([{RAISED}]{{1,3}})", _power),
         (r"\^([23])(?![\d.])|\^([23])(?=\.(?!\d))", lambda match: "squared" if "2" in match[0] else "cubed"),
+        (r"(?<=[A-Z]{2})~(?=\d)", "tilde"),
         (r"[~～](?= ?[$€£]?\d)", "about"),
         (r"#(?=[\dA-Fa-f]{6}\b)(?!\d{6})", "hash"),
         (r"#(?=\d| \d| of\b|[A-Z]{1,4}-?\d)|(?<=[a-z] )#(?=:| is\b|[.?])", _hash),

@@ -12,7 +12,7 @@ _CODES = (
     "(?:pass|zip|post|bar)?code|pin|otp|password|id|cv[vc]2?|ssn|iban|imei|isbn|vin|sku|zip|extension|ext|phone|tel|"
     "fax|mobile|cell|account|acct|order|ticket|case|invoice|claim|policy|reference|ref|confirmation|booking|"
     "reservation|tracking|routing|serial|digits|plate|badge|combination|hotline|helpline|voucher|coupon|passport|"
-    "license|licence|rx|prescription|transaction|receipt|membership|card|visa|mastercard|amex|pnr|rma|passphrase|username"
+    "license|licence|rx|prescription|transaction|receipt|membership|card|visa|mastercard|amex|waybill|chmod|pnr|rma|passphrase|username"
 )
 _DIALS = r"call(?:ed|ing)?|dial(?:l?ed|l?ing)?|text(?:ed|ing)?|ring|enter(?:ed|ing)?|press|typed?|key in|punch in"
 _ENDS = r"(?:end(?:s|ed|ing)?|start(?:s|ing)|begin(?:s|ning))(?: (?:in|with))?|last (?:four|4|three|3|two|2)"
@@ -23,7 +23,7 @@ _HINTED = (
     rf"(?i:\b(?:{_CODES}|{_DIALS}|numbers?(?! of)|line|reach|contact|verif\w+"
     rf"|emergency|confirm|said|repeat|read (?:\w+ )?back|it as)s?\b)"
 )
-_SECRET = r"(?i:\b(?:(?:pass)?code|pin|otp|digits|extension)\b)"
+_SECRET = r"(?i:\b(?:(?:pass)?code|pin|otp|digits|cv[vc]|extension)\b)"
 _CARD = r"(?i:\b(?:card|visa|mastercard|amex|discover|account|checking|savings|number|phone|one|line|ssn|id)s?\b)"
 _AMOUNT = (
     r"(?i:\b(?:about|around|over|under|nearly|almost|roughly|approximately|than|only|least|most|up to|of|by|all|"
@@ -38,7 +38,7 @@ _MEASURED = rf"{COUNTED}| (?:more|extra|of|per|[mb]illion)\b| ?(?:{UNIT}|{CURREN
 _STREET = (
     r"(?: [NSEW]\.?)?(?: (?:[A-Z][a-z]+|\d+(?:st|nd|rd|th))){1,3} (?:St|Street|Ave|Avenue|Rd|Road|Blvd|Boulevard|Dr|"
     r"Drive|Ln|Lane|Way|Court|Ct|Place|Pl|Terrace|Parkway|Pkwy|Circle"
-    r"|Expy|Expressway|Trail|Highway|Hwy|Square)\b| Broadway"
+    r"|Expy|Expressway|Trail|Walk|Close|Row|Gardens|Crescent|Highway|Hwy|Square)\b| Broadway"
 )
 _LABELLED = (
     r"(?i:\b(?:room|rm|suite|ste|apt|apartment|unit|flight|locker|route|highway|hwy|interstate|bus|train|form|box|port|model|"
@@ -103,14 +103,16 @@ def _is_code(match: Match) -> bool:
     if before(match, _AMOUNT) or (year and before(match, _DATED)) or match[0].endswith("000"):
         return False
     if length == 3:
-        return earlier(match, _HINTED) and bool(re.fullmatch("[2-9]11|988|999|11[12]", match[0]))
+        told = earlier(match, _SECRET) and before(match, r"\b(?:is|are|was|were|reads?|says?|to) ")
+        return told or (earlier(match, _HINTED) and bool(re.fullmatch("[2-9]11|988|999|11[12]", match[0])))
     if after(match, r" (?:is|as) your\b") or before(match, "#"):
         return True
     if year or (length == 4 and match[0].endswith("00")):
         return earlier(match, _SECRET)
-    return earlier(match, _HINTED, sentences=2) or (
-        length > 4 and before(match, r"\w[:,]? ") and not match[0].endswith("00")
-    )
+    if earlier(match, _HINTED, sentences=2) or after(match, rf"[\w ,']*(?:{_SECRET}|{_CARD})"):
+        return True
+    lead = r"\w[:,]? " if length > 4 else r"(?i:\b(?:use|try|ignore|tried)) "
+    return before(match, lead) and not match[0].endswith("00")
 
 
 def _code(match: Match) -> str | None:
@@ -132,6 +134,8 @@ def _grouped(match: Match) -> str | None:
         and not after(match, rf" ?{UNIT}| (?:people|more|times|items|units)")
     ):
         return _groups(match) if not any(part.endswith("00") for part in parts) or " " in match[0] else None
+    if "-" in match[0] and len(parts[-1]) > 4 and not parts[-1].endswith("00") and len(parts[0]) != len(parts[-1]):
+        return _groups(match)  # no range has such ends
     if re.fullmatch(r"\d{3}-\d{3}", match[0]) and after(match, r" (?:to (?:log|sign|verify|confirm|continue)|is your)"):
         return _groups(match)
     ranged = len(parts) == 2 and "-" in match[0] and int(parts[0]) < int(parts[1])
@@ -180,9 +184,13 @@ def _labelled(match: Match) -> str | None:
     )
     error = len(match[0]) == 3 and (
         earlier(match, r"(?i:\b(?:error|status|HTTP|API|server returns)\b)")
-        or after(match, r" (?:error|Not Found|response|status|means|page)")
+        or after(match, r" (?:error|Not Found|response|status|means|page|redirect)")
     )
     error = error and match[0][0] in "345" and not (before(match, _AMOUNT) or after(match, rf" ?{UNIT}| times"))
+    titled = before(match, r"[a-z,] (?!(?:I|The)\b)[A-Z][a-z]+ ") and not (after(match, _MEASURED) or _is_code(match))
+    named = named or (
+        titled and not re.fullmatch(r"(?:1[05-9]|20)\d\d", match[0]) and not before(match, f"(?:{MONTH}) ")
+    )
     return in_pairs(match[0]) if house or named or known or error else None
 
 

@@ -21,7 +21,8 @@ _NO_PLURAL = (
     "was|is|has|as|its|his|this|us|plus|does|says|[a-z]+ss|always|perhaps|expires|ends|starts|begins|works|shows|"
     "ships|arrives|leaves|departs|belongs|needs|remains|seems|appears|looks|matches|gets|goes|opens|includes|covers"
 )
-COUNTED = rf" (?!(?:{_NO_PLURAL})\b)(?:[a-z]+s|people|men|women|children|feet)\b"
+_KIND = "new|more|other|active|total|different|extra|additional|open|unique|small|large|young|old|full|daily|monthly"
+COUNTED = rf"(?: (?:{_KIND}))? (?!(?:{_NO_PLURAL})\b)(?:[a-z]+s|people|men|women|children|feet)\b"
 _HISTORY = (
     r"(?i:\b(?:reign|rul|king|war|battle|empire|dynasty|built|founded|born|died|century|spring|summer|autumn|winter))"
 )
@@ -60,7 +61,8 @@ def _is_a_day(match: Match) -> bool:
     link = rf"(?: ?{DASH} ?| (?:to|through|thru|and|or) )"
     if before(match, rf"\b{other}{link}") or after(match, link + other):
         return True
-    fraction = top < bottom and bottom in (2, 3, 4, 8, 16)
+    reckoned = earlier(match, r"=|(?i:\b(?:simplif|reduc|fraction|probabilit|equal|answer|sum\b|divid|multipl))")
+    fraction = reckoned or (top < bottom and bottom in (2, 3, 4, 8, 16))
     cued = before(
         match, r"(?i:\b(?:by|from|to|for|before|after|since|through|thru|starting|starts|ends|effective|expires)) "
     )
@@ -77,7 +79,9 @@ def _month_and_year(match: Match) -> str | None:
             match, r"(?i:\b(?:card|visa|mastercard|amex|expir(?:y|ation)|(?:good|valid) thru)\b)", sentences=2
         )
         offer = earlier(match, r"(?i:\b(?:offer|coupon|sale|trial|link|code|deal|promo\w*|quote|discount)\b)")
-        if not expiry or not (int(match[2]) > 31 or card or (len(match[1]) == 2 and int(match[2]) > 23 and not offer)):
+        padded = len(match[1]) == 2 and int(match[2]) > 12
+        monthly = int(match[2]) > 31 or card or (padded and int(match[2]) > 23 and not offer)
+        if not ((expiry and monthly) or (padded and before(match, r"\bin "))):
             return None
     elif after(match, " of| sec") or (match[1] == "1" and match[2].endswith("00")):
         return None
@@ -128,7 +132,10 @@ def _time(match: Match) -> str | None:
         )
     ):
         return None
-    if match.groupdict().get("second") and not match["half"] and before(match, r"\b(?:in|of|took|lasted|lasts) "):
+    lasting = before(match, r"\b(?:in|of|took|lasted|lasts) ") or earlier(
+        match, r"\b(?:record|runtime|duration|length)"
+    )
+    if match.groupdict().get("second") and not match["half"] and lasting:
         parts = zip((hour, minute, second), ("hour", "minute", "second"), strict=True)
         return " ".join(f"{cardinal(count)} {name}{'s' * (count != 1)}" for count, name in parts if count) or "zero"
     words = cardinal(hour)
@@ -143,15 +150,10 @@ def _time(match: Match) -> str | None:
 
 def _dotted_time(match: Match) -> str | None:
     """As the British write it."""
-    valued = earlier(match, r"(?i:\b(?:pric|trad|clos|valu|rat|sell|sold|st[ao]+n?d|peak|set|index)\w*)") or after(
-        match, COUNTED
-    )
-    return (
-        _time(match)
-        if before(match, r"\b(?:[Aa]t|until|till|(?:caught|catch|missed|took|take|by) the) ")
-        and not (valued or after(match, rf" ?{UNIT}| (?:per|a|each)\b"))
-        else None
-    )
+    valued = earlier(match, r"(?i:\b(?:pric|trad|clos|valu|rat|sell|sold|st[ao]+n?d|peak|set|index))")
+    if valued or after(match, rf"{COUNTED}| ?{UNIT}| (?:per|a|each)\b"):
+        return None
+    return _time(match) if before(match, r"\b(?:[Aa]t|until|till|(?:caught|catch|missed|took|take|by) the) ") else None
 
 
 def _weekday(match: Match) -> str | None:
@@ -173,7 +175,10 @@ def _decade(match: Match) -> str | None:
             earlier(match, r"(?:(?:the|their|his|her|y?our|my|early|late|mid|low|high|upper|['’])[ -]?|\d\d)\d0s")
             and before(match, r"s(?:,|,? \w+|/|-) ?")
         )
-        styled = after(
+        timed = earlier(
+            match, r"(?i:\b(?:after|for|in|every|wait|within|t[ao]+ke?s?|is|was|to|under|about|time\w*|last\w*)) $"
+        )
+        styled = (value > 60 and not timed and after(match, " [a-z]")) or after(
             match,
             r"(?:(?:,| and| or) ['’]?\d0s)?[ -](?:music|kids?|songs?|movies?|films?|rock|pop|hits"
             r"|style|fashion|era|vibes?|nostalgia|sitcoms?|cartoons?|theme|party|band|hip)",
@@ -197,6 +202,7 @@ def _year(match: Match) -> str | None:
         and earlier(match, _HISTORY)
     )
     dated = dated or (not counted and after(match, r" (?:to|and|until) 1\d(?!00)\d\d\b") and value % 100 > 0)
+    dated = dated or before(match, rf"\b(?:19|20)\d[1-9]{DASH}")
     ranged = after(match, rf"{DASH}\d\d(?:\d\d)?\b") or before(match, rf"\b\d{{4}}{DASH}")
     likely = 1500 <= value < 2040 or ranged or after(match, " (?:AD|BCE?|CE)")
     if before(match, r"(?:(?i:\b(?:were|than|nearly|total of|equals|costs?|paid|pay))|[=+×*]) ") and not ranged:

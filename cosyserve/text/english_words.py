@@ -37,6 +37,7 @@ _NUMBERED = (
 _RULERS = (
     "Henry|Louis|Charles|George|Edward|Elizabeth|Richard|James|William|Paul|Philip|Napoleon|Leo|Benedict|Pius|John|"
     "Mary|Peter|Catherine|Nicholas|Alexander|Frederick|Wilhelm|Ferdinand|Francis|Gregory|Ivan|Ramesses|Ramses|Constantine"
+    "|Clement|Innocent|Urban|Boniface|Otto|Leopold|Joseph|Alfonso|Gustav|Christian|Darius|Suleiman|Mehmed|Thutmose"
 )
 _RULER = rf"\b(?:{_RULERS}|(?:King|Queen|Pope|Emperor|Empress|Tsar|Czar|Sultan|Pharaoh)(?: [A-Z]\w+){{1,2}}) "
 # Words of letters alone that a rule may change, or that begin a date or a price.

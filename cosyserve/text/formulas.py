@@ -32,6 +32,7 @@ _INSIDE = (
         (r"(?<=[A-Za-z)}])/|/(?=[A-Za-z(\\])", " ÷ "),
         (r" ?([<>]) ?(?!=)", lambda match: f" {match[1]} "),
         (r"\*", "×"),
+        (r"(?<=\d)[kKM]", lambda match: f" {match[0]}"),  # no thousands or millions
         (r"\\(?=[%$])", ""),
         (r"\\[,;! ]|[_{}|&\\]", " "),
     ),

@@ -24,6 +24,28 @@ def is_masked(match: Match) -> bool:
     return len(re.findall("[^ ()-]", match["mask"])) > 2 and match["mask"].strip() not in ("** **", "**-**")
 
 
+def _is_emphasis(match: Match, keys: str) -> bool:
+    """Whether a star at either end has its partner nearby."""
+    if re.fullmatch(r"\*\d+\*", keys):
+        return not after(match, r",? (?:followed by|(?:and |then |plus )+(?:the|your) (?:\w+ )?number)")
+    if keys == "*" and (before(match, "[A-Za-z.,!?]") or match[0] != keys) and not before(match, r"[\\ ]"):
+        return True
+    opens = keys[0] == "*" and after(match, r"[^*#]*[^\s\d*#\"'`(]\*(?![\d*])")
+    return opens or (keys[-1] == "*" and before(match, r"(?<![\w*])\*[^\W\d][^*]*" + "(?<![ (])" * (keys == "*")))
+
+
+def _is_cued(match: Match, keys: str) -> bool:
+    if keys == "*" and before(match, r"(?:[\d)]|\b[a-z]) ?") and after(match, r" ?(?:[\d(]|[a-z]\b)"):  # a product
+        return False
+    return (
+        earlier(match, _PRESS)
+        or (earlier(match, _PHONE) and not after(match, " (?:of|for (?:a )?comment)"))
+        or (len(keys) > 2 and after(match, r"[\w ]* (?:number|call|voicemail)"))
+        or (before(match, r"(?i:\b(?:select|choose)) ") and after(match, " (?:to|for) "))
+        or (keys == "#" and before(match, r"\b(?:with|then|by|and|or) ") and after(match, r"[.,;!]| (?:to|when)\b|$"))
+    )
+
+
 def pressed(match: Match) -> str | None:
     """A match of KEYS without any emphasis around it, if they are keys."""
     keys = match[0]
@@ -31,20 +53,9 @@ def pressed(match: Match) -> str | None:
         keys = keys[:-2].removeprefix("**") or "*"
     elif keys.startswith("**"):
         keys = keys[2:]
-    if not re.search("[*#]", keys) or re.fullmatch(r"\*\d+\*|\d+(?:\*+\d+)+|\*\*+", keys):
+    if not re.search("[*#]", keys) or re.fullmatch(r"\d+(?:\*+\d+)+|\*\*+", keys):
         return None
-    if re.fullmatch(r"#\d+", keys):
-        return keys if before(match, rf"(?:{_PRESS})打? ?") else None
-    emphasis = (keys[0] == "*" and after(match, r"[^*#]*[^\s\d*#\"'`(]\*(?![\d*])")) or (
-        keys[-1] == "*" and before(match, r"(?<![\w*])\*[^\W\d][^*]*" + "(?<![ (])" * (keys == "*"))
-    )
-    product = keys == "*" and before(match, r"(?:[\d)]|\b[a-z]) ?") and after(match, r" ?(?:[\d(]|[a-z]\b)")
-    stands = keys != "*" or not (before(match, "[A-Za-z.,!?]") or match[0] != keys) or before(match, r"[\\ ]")
-    cued = earlier(match, _PRESS) or (earlier(match, _PHONE) and not after(match, " (?:of|for (?:a )?comment)"))
-    cued = cued or (len(keys) > 2 and after(match, r"[\w ]* (?:number|call|voicemail)"))
-    cued = cued or (before(match, r"\b(?:Select|select|[Cc]hoose) ") and after(match, " (?:to|for) "))
-    cued = cued or (
-        keys == "#" and before(match, r"\b(?:with|then|by|and|or) ") and after(match, r"[.,;!]| (?:to|when|key)\b|$")
-    )
-    coded = re.fullmatch(r"(?:[*#]+\d|\d\d)[\d*]*#", keys)
-    return keys if after(match, _NAMED) or coded or (cued and stands and not emphasis and not product) else None
+    if re.fullmatch(r"#\d+", keys):  # or else "number"
+        return keys if before(match, rf"(?:{_PRESS})打? ?|(?:\bcode\b[\w ]* is |密码[是为]?)") else None
+    sure = re.fullmatch(r"(?:[*#]+\d|\d\d)[\d*]*#", keys) or (after(match, _NAMED) and not keys[1:-1].isdigit())
+    return keys if sure or (_is_cued(match, keys) and not _is_emphasis(match, keys)) else None
