@@ -238,6 +238,7 @@ RULES = (
             lambda m: "每" + (UNITS[m[1]].chinese if m[1] else "") if before(m, r"\d ?[^\d/，。]{1,3}|\^\d+") else None,
         ),
         (rf"(?:(?<=\d)|(?<=(?<![A-Za-z])[a-z]))(?![²³](?![{RAISED}]))(⁻)?([{RAISED}]{{1,3}})", _power),
+        (r"\^([a-z])(?![A-Za-z])", lambda match: f"的{match[1]}次方"),
         (r"(?<=[Cc])\+\+", "加加"),
         (r"(?<=[\dkw万])\+(?![\dA-Za-z(（ ])", "多"),
         (r"(?<=[\da-z)])-(?=[a-z](?![A-Za-z]))", lambda match: None if before(match, "[A-Za-z]{2}") else "减"),

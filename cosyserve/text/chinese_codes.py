@@ -87,7 +87,9 @@ def _code(match: Match) -> str | None:
 
 
 def _grouped(match: Match) -> str | None:
-    cued = before(match, _NAMED) or ("-" not in match[0] and earlier(match, _CODES))
+    cued = before(match, _NAMED) or (
+        "-" not in match[0] and (earlier(match, _CODES) or (before(match, "[是为]") and not match[0].endswith("00")))
+    )
     return _groups(match) if cued and len(match[0]) > 5 and not after(match, _MEASURED) else None
 
 

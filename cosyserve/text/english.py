@@ -93,6 +93,8 @@ def _compared(match: Match) -> str:
 
 
 def _colon(match: Match) -> str:
+    if before(match, r"(?:-p|port) \d+"):
+        return "colon"
     books = "Psalms?|Genesis|Exodus|Proverbs|Isaiah|Matthew|Mark|Luke|John|Acts|Romans|Corinthians|Revelation"
     return "port" if before(match, r"\d\.\d+\.\d+") else " " if before(match, rf"\b(?:{books}) \d+") else "to"
 
@@ -172,6 +174,7 @@ RULES = (
         (r"(?<= )--?(?=[a-z]{2,}|[a-z]\b)", lambda match: " ".join(["dash"] * len(match[0]))),
         (r"(?<=[\d)]) / (?=[\d(])", "divided by"),
         (rf"/ ?({UNIT}|{_PER})", _per),
+        (r"(?<=[\d)]) // (?=[\d(])", "slash slash"),
         (r"/", _slash),
         (rf"(?:(?<=\d)|(?<=\b[a-z]))(?![²³](?![{RAISED}]))(⁻)?([{RAISED}]{{1,3}})", _power),
         (r"\^([23])(?![\d.])|\^([23])(?=\.(?!\d))", lambda match: "squared" if "2" in match[0] else "cubed"),

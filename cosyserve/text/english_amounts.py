@@ -120,7 +120,7 @@ def _fraction(whole: str | None, top: int, bottom: int) -> str:
 
 
 def _is_arithmetic(match: Match) -> bool:
-    return earlier(match, r"[=+×÷]|(?i:\b(?:half|fraction|simplif|multipl|divid|probabilit))") or after(
+    return earlier(match, r"[=+×÷]|(?i:\b(?:half|fraction|simplif|reduces|multipl|divid|probabilit))") or after(
         match, " ?[=+×÷]"
     )
 

@@ -20,7 +20,7 @@ _LINK = r"\.?(?: (?:number|num|no\.?|us|me|is|are|was|were|reads|as|at|on|now|it
 # Straight before the digits, and anywhere before them in the sentence.
 _NAMED = rf"(?i:\b(?:{_CODES}|{_DIALS}|[a-z]+ (?:number|no)){_LINK})"
 _HINTED = (
-    rf"(?i:\b(?:{_CODES}|{_DIALS}|numbers?(?! of)|line|reach|contact|verif\w+"
+    rf"(?i:\b(?:{_CODES}|{_DIALS}|numbers?(?! of)|line|gate|door|lock|keypad|reach|contact|verif\w+"
     rf"|emergency|confirm|said|repeat|read (?:\w+ )?back|it as)s?\b)"
 )
 _SECRET = r"(?i:\b(?:(?:pass)?code|pin|otp|digits|cv[vc]|extension)\b)"
@@ -84,7 +84,7 @@ def _last_digits(match: Match) -> str | None:
 
 def _is_code(match: Match) -> bool:
     """The longer it is, the less of a cue it needs. A code that is read as an amount does harm."""
-    length, year = sum(map(str.isdigit, match[0])), re.fullmatch(r"(?:1[5-9]|20)\d\d", match[0])
+    length, year = sum(map(str.isdigit, match[0])), re.fullmatch(r"(?:1\d|20)\d\d", match[0])
     if before(match, rf"(?i:\b(?:{_ENDS})(?: digits| numbers)?(?: is| are)?:? )"):
         ended = year and before(match, r"(?:ed|s|ing) in ") and not earlier(match, _CARD)
         return not ended and (earlier(match, f"{_CARD}|{_SECRET}") or (length > 3 and not after(match, _MEASURED)))
@@ -103,11 +103,11 @@ def _is_code(match: Match) -> bool:
     if before(match, _AMOUNT) or (year and before(match, _DATED)) or match[0].endswith("000"):
         return False
     if length == 3:
-        told = earlier(match, _SECRET) and before(match, r"\b(?:is|are|was|were|reads?|says?|to) ")
+        told = earlier(match, _SECRET) and before(match, r"(?:\b(?:is|are|was|were|reads?|says?|to)|[,:]) ")
         return told or (earlier(match, _HINTED) and bool(re.fullmatch("[2-9]11|988|999|11[12]", match[0])))
     if after(match, r" (?:is|as) your\b") or before(match, "#"):
         return True
-    if year or (length == 4 and match[0].endswith("00")):
+    if (year and match[0] >= "1500") or (length == 4 and match[0].endswith("00")):
         return earlier(match, _SECRET)
     if earlier(match, _HINTED, sentences=2) or after(match, rf"[\w ,']*(?:{_SECRET}|{_CARD})"):
         return True
@@ -134,7 +134,8 @@ def _grouped(match: Match) -> str | None:
         and not after(match, rf" ?{UNIT}| (?:people|more|times|items|units)")
     ):
         return _groups(match) if not any(part.endswith("00") for part in parts) or " " in match[0] else None
-    if "-" in match[0] and len(parts[-1]) > 4 and not parts[-1].endswith("00") and len(parts[0]) != len(parts[-1]):
+    longest = max(parts, key=len)
+    if "-" in match[0] and len(longest) > 4 and not longest.endswith("00") and len(parts[0]) != len(parts[-1]):
         return _groups(match)  # no range has such ends
     if re.fullmatch(r"\d{3}-\d{3}", match[0]) and after(match, r" (?:to (?:log|sign|verify|confirm|continue)|is your)"):
         return _groups(match)
@@ -187,7 +188,9 @@ def _labelled(match: Match) -> str | None:
         or after(match, r" (?:error|Not Found|response|status|means|page|redirect)")
     )
     error = error and match[0][0] in "345" and not (before(match, _AMOUNT) or after(match, rf" ?{UNIT}| times"))
-    titled = before(match, r"[a-z,] (?!(?:I|The)\b)[A-Z][a-z]+ ") and not (after(match, _MEASURED) or _is_code(match))
+    titled = before(match, r"[a-z,] (?!(?:I|The)\b)[A-Z][a-z]+ |\b(?:Private|Prisoner|Agent) ") and not (
+        after(match, _MEASURED) or _is_code(match)
+    )
     named = named or (
         titled and not re.fullmatch(r"(?:1[05-9]|20)\d\d", match[0]) and not before(match, f"(?:{MONTH}) ")
     )

@@ -57,7 +57,9 @@ def _is_a_day(match: Match) -> bool:
         match, r"(?i:\b(?:scor|rat(?:ed|ing)|got|g[ai]ve|step|page|pain|vision|odds|chance))"
     ):
         return False
-    other = r"(?:0?[1-9]|1[0-2])/(?:1[1-57-9]|[23]\d)\b"  # of a range, and surely a day
+    other = (
+        r"(?:(?:0?[1-9]|1[0-2])/(?:1[1-57-9]|[23]\d)|(?:[5-9]|1[0-2])/[1-4]|1[0-2]/\d)\b"  # of a pair, and surely a day
+    )
     link = rf"(?: ?{DASH} ?| (?:to|through|thru|and|or) )"
     if before(match, rf"\b{other}{link}") or after(match, link + other):
         return True

@@ -40,6 +40,7 @@ def _is_cued(match: Match, keys: str) -> bool:
     return (
         earlier(match, _PRESS)
         or (earlier(match, _PHONE) and not after(match, " (?:of|for (?:a )?comment)"))
+        or bool(re.fullmatch(r"\*\d\d", keys) and after(match, r"[.,;:?!]|$"))  # emphasis would have closed by now
         or (len(keys) > 2 and after(match, r"[\w ]* (?:number|call|voicemail)"))
         or (before(match, r"(?i:\b(?:select|choose)) ") and after(match, " (?:to|for) "))
         or (keys == "#" and before(match, r"\b(?:with|then|by|and|or) ") and after(match, r"[.,;!]| (?:to|when)\b|$"))

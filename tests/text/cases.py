@@ -137,6 +137,7 @@ CODES = {
     "The digits on the back are 209.": "The digits on the back are two zero nine.",
     "Parcel 176-44829": "Parcel one seven six, four four eight two nine",
     "验证码过期了，新的是638 027。": "验证码过期了，新的是六三八，零二七。",
+    "He called a crusade in 1198.": "He called a crusade in eleven ninety-eight.",
     "The order total is 1250.": "The order total is one thousand two hundred fifty.",
     "投诉请打12315。急救请打120。我打了120个。": "投诉请打幺二三幺五。急救请打幺二零。我打了一百二十个。",
     "卡号后四位是1984，手机138****5678": "卡号后四位是幺九八四，手机幺三八，尾号五六七八",
