@@ -95,8 +95,10 @@ MONTHS = {
 # What leads up to a code, and what may stand between.
 CODE = (
     r"(?i:(?:code|codes|pin|tan|nummer|nr\.|plz|postleitzahl|telefon|wählen sie|endet auf|endung|código|clave|"
-    r"número|teléfono|llame al|llama al|marque|marca|termina(?:da)? en|numéro|appelez le|composez le|termin\w+ par|"
-    r"codice|numero|telefono|chiami il|chiama il|termina con|код\w*|пин|номер\w*|телефон\w*|индекс|звоните|наберите|"
+    r"número(?! de \w+s\b)|teléfono|llame al|llama al|"
+    r"marque|marca|termina(?:da)? en|numéro|appelez le|composez le|termin\w+ par|"
+    r"codice|numero(?! di (?:\w+i|persone)\b)|telefono|chiami il|chiama il|termina con|"
+    r"код\w*|пин|номер\w*|телефон\w*|индекс|звоните|наберите|"
     r"bestellung|pedido|commande|ordine|заказ)"
     r"(?: (?:de|di|du|del) \w+| postale?| подтверждения| заказа)?"
     r"(?: (?:ist|lautet|es|est|è|—|-))?(?: (?:el|le|il))? ?:? (?:[№#] ?)?)"

@@ -37,6 +37,7 @@ _ENGLISH = _words(
     "into out up down said says get got make made take takes use set see call pay paid cost costs buy bought add need "
     "want price year years day days week weeks month months hour hours people time times one two three first last next "
     "new now today please page step room chapter number left open lost won sold born dollars percent cup cups "
+    "thu fri wed miles steps stars serves refundable "
     "data video videos photo photos camera media extra banana bananas avocado avocados tomato tomatoes potato potatoes"
 )
 _COMMON: dict[Language, frozenset[str]] = {
@@ -86,10 +87,13 @@ _NOT_RUSSIAN = re.compile(r"[\u0450\u0452-\u052f]|ъ[^еёюя]|\b(?:е|са|т�
 _ENGLISH_SPELLING = re.compile(r"th|wh|^sh|sh$|ght|ee|oo|ea[^u]|ow|aw|(?:ing|ed|[^aeiou]y|ay|ck|[kwp]s|'s|n't)$")
 _FOREIGN_SPELLING = re.compile(r"sch|ij|cch|zz[aeio]|aa|(?:[^aeiou][aio]|[^aeiou][ao]s|ung|eux|eaux?|ez|[^e]en)$")
 _ELISION = re.compile(r"(?:[cdjlmnst]|qu|dell|all|nell|un)'[aeiouhyéèêà]")
-# Addresses, code, units, numerals that count as letters, and the first word of a place such as Los Angeles.
+# Addresses, code, units, numerals that count as letters, the first word of a name such as Los Angeles, and English
+# that looks foreign.
 _NO_LANGUAGE = re.compile(
     r"(?<![!-~])[!-~]*?(?:[/@_]|\.[a-z]|\]\[|[A-Za-z]\d)[!-~]*"
-    rf"|(?<=[\d{VULGAR}])[ -]?{UNIT}(?!\w)|[{VULGAR}{RAISED}₀-₉①-⑳]|\b(?:L[ao]s|L[ae]|El|Costa) (?=[A-Z])|\bet al\b"
+    rf"|(?<=[\d{VULGAR}])[ -]?{UNIT}(?!\w)|[{VULGAR}{RAISED}₀-₉①-⑳]"
+    r"|\b(?:L[ao]s|L[ae]|El|Costa|De[ls]|Van|Da) (?=[A-Z])|\bet al\b"
+    r"|\b(?:Mon(?=[.,:–-]| \d)|[Ee]st(?=\.)|Den(?=:)|(?:[Nn]on|[Ll]o)(?=-)|[Ee]n route)"
 )
 _WORD = re.compile(rf"[^\W\d_{HAN}{KANA}](?:[^\W\d_{HAN}{KANA}]|'(?=\w))*")
 
