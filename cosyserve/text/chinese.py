@@ -99,7 +99,7 @@ def _score(match: Match) -> str | None:
     if before(match, "满 ?"):  # a discount
         return f"{han_cardinal(first)}减{han_cardinal(second)}"
     counted = after(match, rf"{COUNTED}| ?{UNIT}| ?[=号月日]")
-    cued = before(match, _SCORE) or after(match, f" ?(?:{_WON})") or (before(match, "以 ?") and not counted)
+    cued = after(match, f" ?(?:{_WON})") or (before(match, f"{_SCORE}|以 ?") and not counted)
     played = not counted and earlier(match, "[队赛局盘场]|点球" if first >= second else r"[局盘场节] ?$|比分")
     return f"{han_cardinal(first)}比{han_cardinal(second)}" if cued or played else None
 
@@ -195,6 +195,7 @@ RULES = (
         (r"(?<![\d.])(?:0\d(?=年)|[5-9]0(?=后)|[01]0(?=后))", lambda match: han_digits(match[0])),
         (r"(?<![\d.:])(\d\d?)[:：]([0-5]\d)(?:[:：]([0-5]\d))?(?![\d:])(?: ?([AaPp])\.?[Mm]\.?(?![A-Za-z]))?", _time),
         (r"(?<=[点點时])0(\d)(?=分)", lambda match: "零" + han_digits(match[1])),
+        (r"(?<=[²³])[-+](?=\d)", lambda m: None if before(m, "m[²³]") else "加" if m[0] == "+" else "减"),
         (r"(?<![\d.,/-])((?:19|20)\d\d)([-/.])(0?[1-9]|1[0-2])(?![\d/]|\.\d|-\d\d?(?!\d))月?", _month),
         (r"(?<=\d-)((?:19|20)\d\d)([/.])(0?[1-9]|1[0-2])(?![\d/]|\.\d)月?", _month),
         (

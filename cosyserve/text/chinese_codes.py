@@ -22,6 +22,9 @@ _CODES = (
     "房间|No[.]|QQ|ID|PIN|[后後末前][三四五六3-6]位(?:数字?)?|(?<![尺数页起筹])[码碼]|(?<![\\d一二三四五六七八九十])[号號]"
 )
 _NAMED = rf"(?:{_CODES})(?:就?是|[为為]|改[为成]|请?打)?[:： “「【(（]*"
+# After these, 本月 or 支付 is no counter.
+_SURE = r"(?:[尾单單卡账帐编工学]号|(?:验证|密|取件|取货|号)码|[后後末][四六46]位)(?:就?是|[为為])?[:： ]*"
+_AMOUNT = r"(?:[=共约达了有到至]|等于|(?:[额价数计量款入薪费]|面积|人口|工资)(?:是|为)?)[:： ]*"
 _SERVICE = r"11[0249]|12[02]|999|12[1-3]\d\d|9[56]\d{3}|100[01]0|10086"  # numbers that everyone knows
 _NAME = r"985|211|996|618|360"
 
@@ -52,21 +55,25 @@ def _is_code(match: Match) -> bool:
     code = match[0]
     if before(match, "(?<![A-Za-z])[GDCZTK]") and after(match, "次"):  # a train
         return True
-    if after(match, _MEASURED) or after(match, r" ?[=×*÷]"):
+    if len(code) > 3 and before(match, _SURE) and not after(match, r" ?(?:[元个位条次万多]|块钱)"):
+        return True
+    if after(match, rf"{_MEASURED}| ?[=×*÷]|[到至]\d+(?:之间|以内|的)") or (len(code) < 5 and before(match, "手机")):
         return False
     if before(match, _NAMED) or after(
         match, " ?(?:[是为為][您你本]|[为是]?验证码|热线|电话|客服|急救|报警|尾号|结尾|开头)"
     ):
         return True
     if before(match, r"(?:发送?|回复|编辑)\w{0,8}[至到] ?") or (
-        re.fullmatch(_SERVICE, code) and earlier(match, f"[报火]警|急救|热线|客服|(?<!\\d)(?:{_SERVICE})(?!\\d)")
+        re.fullmatch(_SERVICE, code)
+        and earlier(match, f"[报火]警|急救|热线|客服|(?<!\\d)(?:{_SERVICE})(?!\\d|{COUNTED})")
     ):
         return True
     if re.fullmatch(_SERVICE, code) and (
         before(match, "(?:打|联系|咨询|登录|通过|叫|发送?[至到]|[或和、]|转) ?")
         or (len(code) == 5 and not code.endswith("0"))
     ):
-        return not before(match, r"[=共约达] ?|等于") and (len(code) == 5 or earlier(match, "[打拨撥叫警]|联系"))
+        amount = before(match, _AMOUNT) and not before(match, "[到至了] ?")
+        return not amount and (len(code) == 5 or earlier(match, "[打拨撥叫警]|联系"))
     if earlier(match, "验证码|密码|尾号|取件码") and before(match, "[是为成] ?") and not code.endswith("00"):
         return True
     if len(code) < 5:
@@ -78,7 +85,7 @@ def _is_code(match: Match) -> bool:
         return (
             room or lettered or bool(re.fullmatch(_NAME, code) and after(match, " ?(?:[大购活期工加、和都]|的[活优])"))
         )
-    amount = code.endswith("000") or before(match, r"(?:[=共约达了有到至]|等于|[额价数计量款入](?:是|为)?)[:： ]*")
+    amount = code.endswith("000") or before(match, _AMOUNT)
     return before(match, "[A-Za-z]-?") or (not amount and earlier(match, _CODES, sentences=2))
 
 

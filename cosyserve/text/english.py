@@ -5,12 +5,12 @@ import unicodedata
 
 from cosyserve.text import tags
 from cosyserve.text.addresses import ADDRESS, spell
-from cosyserve.text.english_amounts import AMOUNTS, SIGNS
+from cosyserve.text.english_amounts import AMOUNTS, DIVISOR, SIGNS
 from cosyserve.text.english_codes import CODES
-from cosyserve.text.english_dates import DATES, YEARS
+from cosyserve.text.english_dates import DATES, MONTH, YEARS
 from cosyserve.text.english_words import WORDS
 from cosyserve.text.numerals import number
-from cosyserve.text.quantities import DASH, NUMBER, RAISED, SIGN, UNIT, UNITS
+from cosyserve.text.quantities import DASH, NUMBER, RAISED, SIGN, UNIT, UNITS, VULGAR
 from cosyserve.text.rules import Match, after, before, earlier, keep, table
 
 _IN_ADDRESSES = {".": "dot", "/": "slash", "@": "at", "-": "dash", "_": "underscore", ":": "colon", "\\": "backslash"}
@@ -48,7 +48,7 @@ def _power(match: Match) -> str:
 
 
 def _slash(match: Match) -> str:
-    if before(match, r"(?<![\d.])\d\.\d") and after(match, r"(?:5|10)\b(?!\.\d)"):
+    if before(match, r"(?<![\d.])\d\.\d\d?") and after(match, r"(?:5|10|4\.0|5\.0)\b(?!\.\d)"):
         return "out of"
     if before(match, r"\)|= ?\w") and after(match, r"[\d(]|[a-z]\b"):
         return "divided by"
@@ -59,13 +59,9 @@ def _slash(match: Match) -> str:
 
 def _inches(match: Match) -> str | None:
     """Unless it closes a quotation."""
-    return (
-        None
-        if re.search(r'(?:(?<![^\s(:—])"|“)[^"”]*$', match.string[: match.start()])
-        else "inch"
-        if before(match, r"\b(?:[Aa]n?) [\d.]+") and after(match, r" \w")
-        else "inches"
-    )
+    if re.search(r'(?:(?<![^\s(:—])"|“)[^"”]*$', match.string[: match.start()]):
+        return None
+    return "inch" if before(match, r"(?i:\b(?:an?|the|y?our|my|this)) [\d.]+") and after(match, r" \w") else "inches"
 
 
 def _path(match: Match) -> str | None:
@@ -82,6 +78,8 @@ def _times(match: Match) -> str | None:
         return "by"
     if not before(match, r"\d"):
         return None
+    if before(match, r"\b(?:matrix|grid|board) is \d+"):
+        return "by"
     tight = len(match[0]) == 1 and not after(match, r"[\d.]+ ?=")
     return "by" if tight and (match[0] == "x" or after(match, r"\d\d")) else "times"
 
@@ -121,6 +119,7 @@ def _per(match: Match) -> str | None:
 def _dash(match: Match) -> str | None:
     term = r"(?:\d|\b[b-z]|\d[a-z]|[)²³])"
     spaced = before(match, term) and match[0] == " - " and earlier(match, r"=|\d[xy]\b|\b[xy]\b|(?i:what is|what's)")
+    spaced = spaced or (match[0] == " - " and before(match, r"\d") and after(match, r"[\d.,]+ (?:is|equals) -?\d"))
     if "-" in match[0] and (spaced or (before(match, term) and after(match, r"[\d.]+[a-z]?(?: ?[-+*/] ?\w+)* ?="))):
         return "minus"
     if before(match, r"\b[Gg]rades K"):
@@ -129,8 +128,10 @@ def _dash(match: Match) -> str | None:
         return " "
     if before(match, r"\b(?:UTC|GMT)"):
         return "minus"
-    if not before(match, rf"\d(?:st|nd|rd|th|s|[kKMB]| ?[AaPp]\.?[Mm]\.?| ?{UNIT})?"):
+    if not before(match, rf"[\d{VULGAR}](?:st|nd|rd|th|s|[kKMB]| ?[AaPp]\.?[Mm]\.?| ?{UNIT})?"):
         return None
+    if match[0][0] == match[0][-1] == " " and before(match, r"(?<![\d.,:])\d{4,}") and after(match, r"\d\d? [a-z]"):
+        return ","  # no range falls so far
     if before(match, r"\b[Bb]etween \S+(?: ?[AaPp]\.?[Mm]\.?)?") and not after(match, r"\S+ and "):
         return "and"
     return "minus" if "-" in match[0] and before(match, r"= ?[\d.]+") else "to"
@@ -157,11 +158,18 @@ RULES = (
             rf" ?{DASH} ?(?=[Nn]oon\b|[Mm]idnight\b|present\b)",
             lambda m: "to" if before(m, r"\d(?: ?[AaPp]\.?[Mm]\.?)?") else None,
         ),
+        (
+            rf" ?{DASH} ?(?=(?:{MONTH})\.? \d)",
+            lambda m: "to" if before(m, rf"\b(?:{MONTH})\.? \d\d?(?:st|nd|rd|th)?(?:, \d{{4}})?") else None,
+        ),
         (rf"(?:(?<=[Nn]oon)|(?<=idnight)) ?{DASH} ?(?=\d)", "to"),
         (r"(?<=[\d)a-z²]) - (?=\(|[b-z]\b)", lambda m: "minus" if earlier(m, "=") or after(m, r"\S+ =") else None),
+        (rf"{SIGN}(?=\d+/\d)", lambda match: SIGNS[match[0]]),
         (rf"({SIGN})?({NUMBER})", lambda match: SIGNS[match[1]] + number(match[2])),
         (rf"{SIGN}(?=[$€£¥]\d)", lambda match: SIGNS[match[0]]),
         (r"(?<=\d):(?=\d)", _colon),
+        (rf"(?:(?<=[\d)] )|(?<=\b[a-z] ))%{DIVISOR}", "modulo"),
+        (r"(?<=\d )x(?= [$€£]\d)", "times"),
         (r'(?<=\d)["″]', _inches),
         (r"(?<=\d)['′](?![a-wyz\d'])", lambda match: None if earlier(match, r"(?<![\w])['‘]") else "feet"),
         (r"(?<=[\d'’\"”mtn]) ?[x×] ?(?=\d)", _times),
@@ -185,6 +193,7 @@ RULES = (
         (r"(?<=\b[A-G])#", "sharp"),
         (r"(?<=\d\d)#", "pound"),
         (r"#(?=[A-Za-z])", "hashtag"),
+        (r"(?<= )#(?= [a-z])", lambda m: "hash" if before(m, r"(?i:\b(?:use|uses|a|the|with|by)) ") else None),
         (r"[<>]=|[≤≥≈]", _compared),
         (r"===?|&&|[!~]=|[-=]>|[∑∫★∈&+=×÷−±@≠→⇒%√∞π§©²³^№°]", lambda match: _SYMBOLS[match[0]]),
         (

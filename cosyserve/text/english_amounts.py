@@ -14,6 +14,7 @@ _SCALE = rf"(?i:mm|[mbt]n|[kmbt]| (?:bn|thousand|[mb]illion|trillion)){END}"
 _DECIMAL_COMMA = r"\d++(?:\.\d{3})*+,\d\d(?!,?\d)"
 _CENTS = {"dollar": ("cent", "cents"), "euro": ("cent", "cents"), "pound": ("penny", "pence")}
 SIGNS = {"-": "minus ", "−": "minus ", "+": "plus ", None: ""}
+DIVISOR = r"(?= \d+(?:[.,;:?)]|$| (?:[=!]|(?:is|equals|gives|returns|evaluates|yields|and)\b)))"  # after a modulo's %
 _AMOUNT = rf"(?P<amount>{_DECIMAL_COMMA}|{NUMBER})(?P<scale>{_SCALE})?"
 _UPPER = rf"(?P<upper>{NUMBER})(?P<upper_scale>{_SCALE})?"
 _HEAT = (
@@ -90,6 +91,8 @@ def _inches(match: Match) -> str | None:
 def _measure(match: Match) -> str | None:
     if re.search(" [A-Z]$", match[0]) and after(match, r"\.? (?:[A-Z][a-z]|\d+(?:st|nd|rd|th))"):  # as in 77 W Main St
         return None
+    if match[0].endswith(" %") and after(match, DIVISOR):
+        return None
     name, words = UNITS[match["unit"]], number(match["amount"], True)
     if match["unit"] == "m" and after(match, r" (?:people|users|views|viewers|copies|units|followers|downloads)\b"):
         return f"{words} million"
@@ -154,7 +157,14 @@ def _exponent(match: Match) -> str:
     return f"{number(match[1])} times ten to the power of {SIGNS[match[2]]}{number(match[3], True)}"
 
 
+def _old_money(match: Match) -> str | None:
+    parts = zip(match.groups(), (("pound", "pounds"), ("shilling", "shillings"), ("penny", "pence")), strict=True)
+    words = [f"{number(count, True)} {names[count != '1']}" for count, names in parts if count]
+    return " ".join(words) if len(words) > 1 else None
+
+
 AMOUNTS = table(
+    (rf"(?<![\w.])(?:£(\d{{1,6}}),? )?(1?\d)s(?:\.? (1?\d)d)?\b{DOT}", _old_money),
     (
         rf"(?P<sign>{SIGN})?(?P<currency>{CURRENCY})(?: |(?<![A-Z])(?P<inner>[-−]))?{_AMOUNT}"
         rf"(?:{DASH}{CURRENCY}?{_UPPER}(?![\d%]))?",
@@ -166,7 +176,7 @@ AMOUNTS = table(
         lambda match: _fraction(None, int(match[1]), int(match[2])),
     ),
     (
-        r"(?<![\d,])(\d{1,3}(?:,\d{3}){0,3}|\d{1,15})(?:(?i:st|nd|rd|th)\b|(?<=2[23])d(?= of\b))",
+        r"(?<![\d,])(\d{1,3}(?:,\d{3}){0,3}|\d{1,15})(?:(?i:st|nd|rd|th)\b|(?<=[23])(?<!1[23])d(?= of\b))",
         lambda m: ordinal(int(m[1].replace(",", ""))),
     ),
     (

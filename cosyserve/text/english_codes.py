@@ -5,25 +5,38 @@ import re
 from cosyserve.text.english_dates import COUNTED, MONTH
 from cosyserve.text.keys import KEYS, MASKED, is_masked, pressed
 from cosyserve.text.numerals import digits, in_pairs, number
-from cosyserve.text.quantities import CURRENCY, DASH, UNIT
+from cosyserve.text.quantities import CURRENCY, DASH, SIGN, UNIT
 from cosyserve.text.rules import Match, after, before, earlier, table
 
 _CODES = (
     "(?:pass|zip|post|bar)?code|pin|otp|password|id|cv[vc]2?|ssn|iban|imei|isbn|vin|sku|zip|extension|ext|phone|tel|"
-    "fax|mobile|cell|account|acct|order|ticket|case|invoice|claim|policy|reference|ref|confirmation|booking|"
+    "fax|mobile|cell|account|acct|order|ticket|invoice|claim|policy|reference|ref|confirmation|booking|"
     "reservation|tracking|routing|serial|digits|plate|badge|combination|hotline|helpline|voucher|coupon|passport|"
-    "license|licence|rx|prescription|transaction|receipt|membership|card|visa|mastercard|amex|waybill|chmod|pnr|rma|passphrase|username"
+    "license|licence|rx|prescription|transaction|receipt|membership|card|visa|mastercard|amex|waybill|chmod|pnr|"
+    "rma|passphrase|username|(?<!in this )(?<!in that )(?<!in which )case"
 )
 _DIALS = r"call(?:ed|ing)?|dial(?:l?ed|l?ing)?|text(?:ed|ing)?|ring|enter(?:ed|ing)?|press|typed?|key in|punch in"
 _ENDS = r"(?:end(?:s|ed|ing)?|start(?:s|ing)|begin(?:s|ning))(?: (?:in|with))?|last (?:four|4|three|3|two|2)"
 _LINK = r"\.?(?: (?:number|num|no\.?|us|me|is|are|was|were|reads|as|at|on|now|it|still))*(?: ?#)?:? ?[#\"“'(]?"
 # Straight before the digits, and anywhere before them in the sentence.
-_NAMED = rf"(?i:\b(?:{_CODES}|{_DIALS}|[a-z]+ (?:number|no)){_LINK})"
+_NAMED = rf"(?i:\b(?:{_CODES}|{_DIALS}|[a-z]+ (?:number|no)){_LINK})|(?i:\b(?:send|text|reply)) [A-Z]+ to "
 _HINTED = (
     rf"(?i:\b(?:{_CODES}|{_DIALS}|numbers?(?! of)|line|gate|door|lock|keypad|reach|contact|verif\w+"
-    rf"|emergency|confirm|said|repeat|read (?:\w+ )?back|it as)s?\b)"
+    rf"|emergency|confirm|you said|repeat|read (?:\w+ )?back|it as)s?\b)"
 )
-_SECRET = r"(?i:\b(?:(?:pass)?code|pin|otp|digits|cv[vc]|extension)\b)"
+_SECRET = r"(?i:\b(?:(?:pass)?code|pin|otp|digits|last (?:four|4)(?= of| on)|cv[vc]|extension)\b)"
+# Things that have a price or a balance as well as a number.
+_PRICED = r"(?i:\b(?:ticket|invoice|order|account|card|claim|policy|booking|receipt|voucher|membership) (?:is|was) )"
+_QUANTITY = (
+    r"(?i:\b(?:total|balance|amount|salary|income|revenue|sale|profit|budget|price|cost|fee|rent|payment|population|"
+    r"attendance|length|size|limit|capacity|height|elevation|altitude|distance|area|odometer|mileage|score|point|"
+    r"count|average|mean|median|default|maximum|max|minimum|sum|square|cube|factorial|product|result|answer|value|times|"
+    r"divided|multiplied|power|to the \d+\w\w|prime|timeout|\w*token|vote|numbered|number of|index|dow|nasdaq)s?\b)"
+)
+_COUNTS = (
+    r"(?i:\b(?:holds?|held|seats|gives?|gave|makes?|yields?|leaves|counted|scored|drew|lost|won|spent|"
+    r"saved|raised|owed|lent|offered|charged|near(?:er)?|exceeds?|exceeded|some|another)(?: [A-Z][a-z]+)? )"
+)
 _CARD = r"(?i:\b(?:card|visa|mastercard|amex|discover|account|checking|savings|number|phone|one|line|ssn|id)s?\b)"
 _AMOUNT = (
     r"(?i:\b(?:about|around|over|under|nearly|almost|roughly|approximately|than|only|least|most|up to|of|by|all|"
@@ -35,15 +48,17 @@ _DATED = (
     rf"(?i:\b(?:in|since|until|from|year|before|after|during|circa|your|our|the))\b |\b(?:{MONTH})\.?(?: \w{{1,4}})?,? "
 )
 _MEASURED = rf"{COUNTED}| (?:more|extra|of|per|[mb]illion)\b| ?(?:{UNIT}|{CURRENCY})|\+| ?[=×*/÷^] ?\d| [-+x] \d"
+_UNLOCKS = r" to (?:log|sign|verify|confirm|continue|unlock|activate|reset)"
 _STREET = (
     r"(?: [NSEW]\.?)?(?: (?:[A-Z][a-z]+|\d+(?:st|nd|rd|th))){1,3} (?:St|Street|Ave|Avenue|Rd|Road|Blvd|Boulevard|Dr|"
     r"Drive|Ln|Lane|Way|Court|Ct|Place|Pl|Terrace|Parkway|Pkwy|Circle"
     r"|Expy|Expressway|Trail|Walk|Close|Row|Gardens|Crescent|Highway|Hwy|Square)\b| Broadway"
 )
 _LABELLED = (
-    r"(?i:\b(?:room|rm|suite|ste|apt|apartment|unit|flight|locker|route|highway|hwy|interstate|bus|train|form|box|port|model|"
+    r"(?i:\b(?:rooms?|rm|suite|ste|apt|apartment|unit|flight|locker|route|highway|hwy|interstate|bus|train|form|box|port|model|"
+    r"engine|locomotive|cabin|berth|lot|stall|ward|squadron|resolution|proposition|building|"
     r"boeing|[rg]tx|geforce|ryzen \d|nokia|porsche|peugeot|fahrenheit)\.?(?: number)?(?: is)? #?)"
-    r"|\b(?:I|US|SHA|AES|RS)-"
+    r"|(?i:\brooms \d{3,4}(?:,| and| or) )|\b(?:[A-Z]|US|SHA|AES|RS)-"
     r"|(?i:\bflight(?: number)?(?: is)?) [A-Z]{2} ?|\b(?:[A-Z]|RTX|GTX)"
     r"|\b(?:AA|AC|AF|BA|DL|EK|KL|LH|QF|UA|WN) ?|(?i:\berror(?: code)?) "
 )
@@ -82,6 +97,20 @@ def _last_digits(match: Match) -> str | None:
     return digits(match[1]) if before(match, rf"(?i:{_ENDS}) |{_CARD} ?\(?") else None
 
 
+def _is_quantity(match: Match) -> bool:
+    """Whether the words nearest to it speak of how much, and not of which."""
+    if before(match, _AMOUNT) or after(match, r" (?:high|long|wide|deep|tall|strong|apiece|each|in (?:all|total))\b"):
+        return True
+    if match[0].endswith("0") and after(match, r" in (?:the |your )?(?:\w+ )?(?:amount|quantity|charges|fees|cash)"):
+        return True
+    if before(match, _COUNTS):
+        return not earlier(match, _HINTED, sentences=2)
+    if before(match, r"\d{4} (?:is|was) "):  # as in "the balance on card 4417 is 3420"
+        return earlier(match, _QUANTITY)
+    led = before(match, r"(?:\b(?:is|was|are|be|gets?|got|to|at|from|and|or|reads|shows|(?:and )?the \w+)|[:,]) ")
+    return led and earlier(match, rf"{_QUANTITY}(?!.*{_HINTED})") and not earlier(match, _SECRET)
+
+
 def _is_code(match: Match) -> bool:
     """The longer it is, the less of a cue it needs. A code that is read as an amount does harm."""
     length, year = sum(map(str.isdigit, match[0])), re.fullmatch(r"(?:1\d|20)\d\d", match[0])
@@ -91,7 +120,10 @@ def _is_code(match: Match) -> bool:
     if before(match, r"(?i:\b(?:error|status|exit|response|HTTP) code(?: is| was)?:? )") and length < 4:
         return False
     if before(match, rf"(?i:\b(?:(?:pass)?code|pin|otp|id|number|extension|ext){_LINK})") and length > 2:
-        return not before(match, r"(?i:\b(?:the|a|total|average|prime|even|odd) number(?: is)? )") or length > 4
+        if match[0].endswith("0") and after(match, r" (?:lines|characters|bytes|[KM]B)\b"):
+            return False
+        counts = before(match, r"(?i:\b(?:the|a|total|average|prime|even|odd) number(?: is| was)? )")
+        return not counts or length > 4 or (length == 4 and before(match, " is ") and not match[0].endswith("0"))
     if after(match, _MEASURED):  # though what looks like a plural may be a verb, as in "order 48213 contains"
         return length > 3 and before(match, _NAMED) and not match[0].endswith("0")
     if year and before(match, rf"\b(?:{MONTH})\.? "):
@@ -99,8 +131,14 @@ def _is_code(match: Match) -> bool:
     if length < 3:
         return before(match, r"(?i:\b(?:dial|press|star|(?:country|area) code(?: is)?) )") and match[0] != "10"
     if before(match, _NAMED) or (length == 5 and before(match, r"\b[A-Z][a-z]+,? [A-Z]{2},? |, [A-Z][a-z]+ ")):
-        return not (match[0].endswith("00") and before(match, r"(?i:\b(?:order|enter|type|account is|card is) )"))
-    if before(match, _AMOUNT) or (year and before(match, _DATED)) or match[0].endswith("000"):
+        if before(match, r"(?i:\b(?:order|enter|type) )"):
+            return not (match[0].endswith("00") and length < 5) and not _is_quantity(match)
+        return not (before(match, _PRICED) and re.fullmatch(r"\d\d0|\d\d50|\d+00", match[0]))
+    if length > 3 and (before(match, rf"{_SECRET}(?: (?:of|on) \w+ \w+)?, ") or after(match, _UNLOCKS)):
+        return not before(match, _AMOUNT) and not (year and before(match, _DATED))
+    if before(match, rf"{_SECRET}(?: \w+)? changed from "):
+        return True
+    if _is_quantity(match) or (year and before(match, _DATED)) or match[0].endswith("000"):
         return False
     if length == 3:
         told = earlier(match, _SECRET) and before(match, r"(?:\b(?:is|are|was|were|reads?|says?|to)|[,:]) ")
@@ -109,14 +147,19 @@ def _is_code(match: Match) -> bool:
         return True
     if (year and match[0] >= "1500") or (length == 4 and match[0].endswith("00")):
         return earlier(match, _SECRET)
-    if earlier(match, _HINTED, sentences=2) or after(match, rf"[\w ,']*(?:{_SECRET}|{_CARD})"):
+    if earlier(match, _HINTED, sentences=2) or after(match, rf"(?! in the code)[\w ,']*(?:{_SECRET}|{_CARD})"):
         return True
+    if length > 4 and before(match, r"[.?!] ") and after(match, r"[,.?]"):  # read back to a caller
+        return not match[0].endswith("00")
     lead = r"\w[:,]? " if length > 4 else r"(?i:\b(?:use|try|ignore|tried)) "
     return before(match, lead) and not match[0].endswith("00")
 
 
 def _code(match: Match) -> str | None:
-    return _groups(match) if _is_code(match) else None
+    if _is_code(match):
+        return _groups(match)
+    long = len(match[0]) > 8 and match[0][0] != "0" and not before(match, SIGN)
+    return number(match[0], True) if long and _is_quantity(match) and not after(match, _MEASURED) else None
 
 
 def _grouped(match: Match) -> str | None:
@@ -124,12 +167,14 @@ def _grouped(match: Match) -> str | None:
     parts = re.split("[ /-]", match[0])
     if "/" in match[0]:
         return _groups(match) if max(map(len, parts)) > 4 and (len(parts) > 2 or before(match, _NAMED)) else None
+    if re.fullmatch(r"[2-9]\d\d-\d{4}", match[0]) and before(match, rf"(?i:\b(?:{_DIALS}|phone|fax|number){_LINK})"):
+        return _groups(match) if not after(match, _MEASURED) else None
     if " " in match[0] and before(match, _SECRET + _LINK):
         return _groups(match) if not after(match, rf"{_MEASURED}|-") else None
     if len(match[0]) > 6 and any(len(part) > 2 and part[0] == "0" for part in parts) and "-" in match[0]:
         return _groups(match)
     if (
-        len(match[0]) > 6
+        len(match[0]) > 6 - (len(parts[0]) != len(parts[-1]))
         and before(match, _NAMED)
         and not after(match, rf" ?{UNIT}| (?:people|more|times|items|units)")
     ):
@@ -137,7 +182,7 @@ def _grouped(match: Match) -> str | None:
     longest = max(parts, key=len)
     if "-" in match[0] and len(longest) > 4 and not longest.endswith("00") and len(parts[0]) != len(parts[-1]):
         return _groups(match)  # no range has such ends
-    if re.fullmatch(r"\d{3}-\d{3}", match[0]) and after(match, r" (?:to (?:log|sign|verify|confirm|continue)|is your)"):
+    if re.fullmatch(r"\d{3}-\d{3}", match[0]) and after(match, f"{_UNLOCKS}| is your"):
         return _groups(match)
     ranged = len(parts) == 2 and "-" in match[0] and int(parts[0]) < int(parts[1])
     if ranged and not before(match, rf"{_NAMED}|\b[A-Z]{{2}} "):
@@ -150,6 +195,12 @@ def _grouped(match: Match) -> str | None:
     thousands = re.fullmatch(r"\d{1,3}(?: \d{3})+", match[0]) and (before(match, _AMOUNT) or match[0].endswith("00"))
     cued = cued or ("-" not in match[0] and min(map(len, parts)) > 2 and not thousands and not before(match, _DATED))
     return _groups(match) if cued and not ranged and not after(match, _MEASURED) else None
+
+
+def _hyphenated(match: Match) -> str:
+    """A team's wins, losses and ties are as short as a code gets."""
+    record = re.fullmatch(r"[1-9]\d?(?:-[1-9]?\d){2,3}", match[0]) and not earlier(match, _HINTED, sentences=2)
+    return ", ".join(map(number, match[0].split("-"))) if record else _groups(match)
 
 
 def _mixed(match: Match) -> str | None:
@@ -176,29 +227,42 @@ def _mixed(match: Match) -> str | None:
     return _spelled(code) if scattered or long or (cued and len(code) > 3) else None
 
 
+def _is_status(match: Match) -> bool:
+    """A web server's, as in "a 404"."""
+    if not re.fullmatch(r"20[1-6]|[345]\d\d", match[0]) or after(match, rf" ?{UNIT}| times"):
+        return False
+    if after(match, r" (?:error|Not Found|Created|No Content|Bad |Forbidden|Unauth|response|status|means|redirect)"):
+        return not before(match, _AMOUNT)
+    if before(match, r"(?<!scored )\b[Aa] ") and re.fullmatch(r"30[1-8]|4[0-2]\d|50[0-4]", match[0]):
+        return after(match, r"[.,;:?]| (?:is|or|and|when|if|on|from|for|page|instead|usually|often|indicates)\b")
+    cued = earlier(match, r"(?i:\b(?:error|status|HTTP|API|server return)(?:s|ed)?\b)")
+    return cued and not (before(match, _AMOUNT) or after(match, COUNTED))
+
+
 def _labelled(match: Match) -> str | None:
     house = after(match, rf"[A-D]?(?:{_STREET})") and not before(match, r"(?i:\b(?:in|since|until) )")
-    counted = after(match, COUNTED) and before(match, r"\b(?:unit|route|bus|train|form|box|model|port|A) ")
+    counted = after(match, COUNTED) and before(
+        match, r"\b(?:unit|route|bus|train|form|box|model|port|engine|cabin|lot|stall|ward|building|resolution|A) "
+    )
     named = before(match, _LABELLED) and not (counted or after(match, rf" ?{UNIT}"))
     known = re.fullmatch(r"10(?:40|9[589])|529|7[0-8]7|360|365|101", match[0]) and (
         after(match, r"-[A-Z]| (?:plan|form)") or before(match, r"(?:Xbox|Office|Microsoft|\ba|\byour) ")
     )
-    error = len(match[0]) == 3 and (
-        earlier(match, r"(?i:\b(?:error|status|HTTP|API|server returns)\b)")
-        or after(match, r" (?:error|Not Found|response|status|means|page|redirect)")
-    )
-    error = error and match[0][0] in "345" and not (before(match, _AMOUNT) or after(match, rf" ?{UNIT}| times"))
     titled = before(match, r"[a-z,] (?!(?:I|The)\b)[A-Z][a-z]+ |\b(?:Private|Prisoner|Agent) ") and not (
-        after(match, _MEASURED) or _is_code(match)
+        after(match, _MEASURED) or before(match, _COUNTS) or earlier(match, r"\bscored\b") or _is_code(match)
     )
     named = named or (
         titled and not re.fullmatch(r"(?:1[05-9]|20)\d\d", match[0]) and not before(match, f"(?:{MONTH}) ")
     )
-    return in_pairs(match[0]) if house or named or known or error else None
+    return in_pairs(match[0]) if house or named or known or _is_status(match) else None
 
 
 def _clause(match: Match) -> str:
     return " ".join((in_pairs(match[1]), *(digits(part) or part for part in re.findall(r"\w", match[2]))))
+
+
+def _tire(match: Match) -> str:
+    return f"{in_pairs(match[1])}, {number(match[2])} {match[3]} {number(match[4])}"
 
 
 def _dotted(match: Match) -> str:
@@ -229,7 +293,7 @@ CODES = table(
     (r"(?:\b0\d{1,4}|\(0\d{1,4}\))(?: \d{3,8}){1,3}\b", _groups),
     (r"\b[A-Z]{2}\d\d(?: (?=[A-Z]{0,4}\d|[A-Z]{4} \d)[A-Z\d]{4}){2,7}(?: \d{1,3}\b)?", _groups),  # a bank's
     (r"\b[A-Z]{1,2}\d[A-Z\d]? \d(?:[A-Z]{2}|[A-Z]\d)\b(?<![AP]M)(?<![GTM]B)", _groups),  # the post's
-    (r"(?<![\d-])(?:\d++(?:-\d++){2,}+|\d{3}-(?!\d\d00)\d{4}\b)|\b\d{4}(?: \d{4}){3}\b", _groups),
+    (r"(?<![\d-])(?:\d++(?:-\d++){2,}+|\d{3}-(?!\d\d00)\d{4}\b)|\b\d{4}(?: \d{4}){3}\b", _hyphenated),
     (
         r"(?<![\w.,-])(?:(?=[A-Z]{0,5}\d)[A-Z\d]{2,6}+ ){3,8}(?=[A-Z]{0,5}\d)[A-Z\d]{2,6}+(?![\w%]|[.,:]\d)",
         lambda match: (
@@ -261,6 +325,11 @@ CODES = table(
         r"\b(1099|1040|529|401(?=[kK]))([kK]?)s\b",
         lambda m: in_pairs(m[1]).removesuffix("y") + (" k's" if m[2] else "ies" if m[1] == "1040" else "s"),
     ),
+    (
+        r"\b(40[1349]|429|50[234])s\b",
+        lambda m: None if before(m, r"\b(?:in|for|after|took|takes) ") else f"{in_pairs(m[1])}s",
+    ),
+    (r"\b([1-3]\d5)/([3-8][05]) ?(Z?R)(\d\d)\b", _tire),
     (r"\b(\d\d?)W-(\d0)\b", lambda match: f"{number(match[1])} W {number(match[2])}"),  # an oil's grade
     (r"\b802\.11", "eight oh two dot eleven"),
     (r"(?<=#)(?=\d{0,5}[A-Fa-f])[\dA-Fa-f]{6}\b|\b0x[\dA-Fa-f]{2,16}\b", _groups),

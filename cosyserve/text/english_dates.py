@@ -53,6 +53,8 @@ def _is_a_day(match: Match) -> bool:
         return True
     if after(match, r",? (?:at|@) (?:\d|noon)") or "/0" in match[0] or match[0][0] == "0":
         return True
+    if before(match, r"\b(?:made|went|shot|hit|answered|passed|completed|finished|won) "):
+        return False
     if after(match, COUNTED) or earlier(
         match, r"(?i:\b(?:scor|rat(?:ed|ing)|got|g[ai]ve|step|page|pain|vision|odds|chance))"
     ):
@@ -67,6 +69,8 @@ def _is_a_day(match: Match) -> bool:
     fraction = reckoned or (top < bottom and bottom in (2, 3, 4, 8, 16))
     cued = before(
         match, r"(?i:\b(?:by|from|to|for|before|after|since|through|thru|starting|starts|ends|effective|expires)) "
+    ) or before(
+        match, r"\b(?:filed|paid|placed|sent|shipped|issued|posted|opened|closed|received|delivered|scheduled) "
     )
     return top <= 12 and not fraction and (cued or (bottom > 12 and top > 1))
 
@@ -124,8 +128,18 @@ def _day_second(match: Match) -> str | None:
     return " to ".join(ordinal(int(day)) for day in (match["day"], match["last"]) if day)
 
 
+def _is_timed(match: Match) -> bool:
+    """Whether it is how long something took."""
+    return not earlier(match, r"(?i:ratio|split|odds)") and (
+        before(match, r"\b(?:in|of|under|took|lasted|lasts) ")
+        or earlier(match, r"\b(?:record|runtime|duration|length|marathon|personal best)")
+    )
+
+
 def _time(match: Match) -> str | None:
     hour, minute, second = (int(match.groupdict().get(name) or 0) for name in ("hour", "minute", "second"))
+    if hour > 24 and not match["half"] and not match.groupdict().get("second") and _is_timed(match):
+        return f"{cardinal(hour)} minutes" + (f" {cardinal(minute)} second{'s' * (minute > 1)}" if minute else "")
     if hour > 24 or (
         not match["half"]
         and (
@@ -134,10 +148,7 @@ def _time(match: Match) -> str | None:
         )
     ):
         return None
-    lasting = before(match, r"\b(?:in|of|took|lasted|lasts) ") or earlier(
-        match, r"\b(?:record|runtime|duration|length)"
-    )
-    if match.groupdict().get("second") and not match["half"] and lasting:
+    if match.groupdict().get("second") and not match["half"] and _is_timed(match):
         parts = zip((hour, minute, second), ("hour", "minute", "second"), strict=True)
         return " ".join(f"{cardinal(count)} {name}{'s' * (count != 1)}" for count, name in parts if count) or "zero"
     words = cardinal(hour)
@@ -150,12 +161,20 @@ def _time(match: Match) -> str | None:
     return words + (f" {match['half'].upper()}M" if match["half"] else "") + " UTC" * match[0].endswith("Z")
 
 
+def _military(match: Match) -> str | None:
+    if not (match[1][0] == "0" or before(match, r"\b[Aa]t ")) or after(match, " hours (?:of|a|per)\\b"):
+        return None
+    return f"{pair(int(match[1]))} {pair(int(match[2])) if int(match[2]) else 'hundred'}"
+
+
 def _dotted_time(match: Match) -> str | None:
     """As the British write it."""
-    valued = earlier(match, r"(?i:\b(?:pric|trad|clos|valu|rat|sell|sold|st[ao]+n?d|peak|set|index))")
-    if valued or after(match, rf"{COUNTED}| ?{UNIT}| (?:per|a|each)\b"):
+    valued = earlier(match, r"(?i:\b(?:pric|trad|clos|valu|rat|sell|sold|st[ao]+n?d|peak|set|index|buy))")
+    if valued or after(match, rf"{COUNTED}| ?{UNIT}| (?:per|a|each|speed)\b"):
         return None
-    return _time(match) if before(match, r"\b(?:[Aa]t|until|till|(?:caught|catch|missed|took|take|by) the) ") else None
+    train = before(match, r"\b[Tt]he ") and after(match, r" (?:(?:from|to) [A-Z]|train|bus|express|ferry|service)")
+    led = before(match, r"\b(?:[Aa]t(?: about)?|until|till|(?:caught|catch|missed|took|take|by) the) ")
+    return _time(match) if train or led else None
 
 
 def _weekday(match: Match) -> str | None:
@@ -172,7 +191,9 @@ def _weekday(match: Match) -> str | None:
 def _decade(match: Match) -> str | None:
     value = int(match[1])
     if value < 100 and match[0][:-1].isdigit():  # or so many seconds
-        cued = before(match, r"(?i:\b(?:the|his|her|my|y?our|their|early|late|mid|low|high|upper|lower))[ -]")
+        cued = before(
+            match, r"(?i:\b(?:the|his|her|my|y?our|their|early|late|mid|low|high|upper|lower|pure|so|very))[ -]"
+        )
         cued = cued or (
             earlier(match, r"(?:(?:the|their|his|her|y?our|my|early|late|mid|low|high|upper|['’])[ -]?|\d\d)\d0s")
             and before(match, r"s(?:,|,? \w+|/|-) ?")
@@ -204,6 +225,11 @@ def _year(match: Match) -> str | None:
         and earlier(match, _HISTORY)
     )
     dated = dated or (not counted and after(match, r" (?:to|and|until) 1\d(?!00)\d\d\b") and value % 100 > 0)
+    dated = dated or (not counted and before(match, r"\bBy |\bca?\. ?"))
+    if value % 100 and not counted:
+        dated = dated or before(match, r"[a-z] [A-Z][a-z]+ of |(?i:between|from) 1\d(?!00)\d\d (?:and|to) ")
+        dated = dated or (before(match, r"\b[A-Z][a-z]+ \(") and after(match, r"\)"))
+    dated = dated or (1900 < value < 2040 and before(match, r"(?i:\b(?:the|y?our|my|his|her|their|its)) "))
     dated = dated or before(match, rf"\b(?:19|20)\d[1-9]{DASH}")
     ranged = after(match, rf"{DASH}\d\d(?:\d\d)?\b") or before(match, rf"\b\d{{4}}{DASH}")
     likely = 1500 <= value < 2040 or ranged or after(match, " (?:AD|BCE?|CE)")
@@ -241,6 +267,9 @@ DATES = table(
         _time,
     ),
     (rf"{_ALONE}(?P<hour>1[0-2]|0?[1-9])(?:\.(?P<minute>[0-5]\d))?{_HALF}", _time),
+    (rf"{_ALONE}([01]\d|2[0-3])([0-5]\d)(?= (?:hours|hrs)\b)", _military),
+    (r"(?<=:[0-5]\d)([ap])\b", lambda match: f"{match[1].upper()}M"),
+    (r"\bFY(20\d\d)\b", lambda match: f"FY {year(int(match[1]))}"),
     (rf"{_ALONE}['’]?((?:1\d|20)\d0|[1-9]0)['’]?s\b", _decade),
     (rf"{_ALONE}['’]?00s\b", "two thousands"),
     (r"\b(10|100|1000)s(?= of\b)", lambda match: cardinal(int(match[1])).removeprefix("one ") + "s"),

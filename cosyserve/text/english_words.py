@@ -26,12 +26,15 @@ _ENDINGS |= {"Bros": "Brothers", "misc": "miscellaneous", "qty": "quantity", "Qt
 _LABELS |= {"Ste": "Suite", "Rm": "Room", "Ext": "Extension", "vol": "volume", "ch": "chapter", "fig": "figure"}
 _LABELS |= {"Exp": "Expires", "exp": "expires", "Tel": "Telephone", "Art": "Article", "Nos": "numbers", "pg": "page"}
 _LABELS |= {"apt": "apartment", "Ref": "Reference", "ref": "reference", "ca": "circa", "c": "circa"}
+_LABELS |= {"Chap": "Chapter", "chap": "chapter", "Bk": "Book", "Sect": "Section", "Pt": "Part", "Vols": "Volumes"}
+_LABELS |= {"Figs": "Figures", "para": "paragraph", "Para": "Paragraph", "lat": "latitude", "Op": "Opus"}
 _UNDOTTED = "etc|Ave|Blvd|Rd|Ln|Pkwy|Hwy|Bldg|Jr|appt|acct|Qty|qty"
 _COMPASS = {"N": "North", "S": "South", "E": "East", "W": "West"}
 _COMPASS |= {"NE": "Northeast", "NW": "Northwest", "SE": "Southeast", "SW": "Southwest"}
 _ROMAN = r"(?=[IVXLC])C{0,3}(?:XC|XL|L?X{0,3})(?:IX|IV|V?I{0,3})(?<=[IVXLC])"
 _NUMBERED = (
-    "chapter|part|act|scene|book|volume|vol\\.|canto|section|article|appendix|phase|stage|type|class|grade|level|"
+    "(?:vol|chap|ch|bk|sect|pt|art|fig|no)\\.|chapter|part|act|scene|book|volume|"
+    "canto|section|article|appendix|phase|stage|type|class|grade|level|"
     "tier|war|title|episode|bowl|schedule|division|letter|stave|adventure|lecture|table|plate|psalm"
 )
 _RULERS = (
@@ -40,11 +43,11 @@ _RULERS = (
     "|Clement|Innocent|Urban|Boniface|Otto|Leopold|Joseph|Alfonso|Gustav|Christian|Darius|Suleiman|Mehmed|Thutmose"
 )
 _RULER = rf"\b(?:{_RULERS}|(?:King|Queen|Pope|Emperor|Empress|Tsar|Czar|Sultan|Pharaoh)(?: [A-Z]\w+){{1,2}}) "
-# Words of letters alone that a rule may change, or that begin a date or a price.
+# Words that a rule may change, or that begin a date or a price.
 ABBREVIATION = (
     rf"\b(?:{'|'.join(map(re.escape, [*_TITLES, *_ENDINGS, *_LABELS, *_SAINTS]))})\."
     rf"|\b(?:Mrs?|Dr|vs|{_UNDOTTED}|Apt|Ste|{SHORT_MONTHS}|M[-–]F|WWII?|(?=[IVXLC]{{2}}|[VX]|[ivx]{{2}}){_ROMAN}|[ivx]{{2,4}})\b|{CURRENCY}"
-    rf"|\b(?:{WEEKDAY})(?:(?<!day)\b|[-–])"
+    rf"|\b(?:{WEEKDAY})(?:(?<!day)\b|[-–])|£\d+,? 1?\ds\b|\ds\. 1?\dd\b"
 )
 # What an I follows where it may be a numeral.
 BEFORE_FIRST = re.compile(rf"(?:\b(?i:{_NUMBERED}) |{_RULER}|\n)\Z")
@@ -61,6 +64,7 @@ def _saint(match: Match) -> str:
 def _label(match: Match) -> str | None:
     refusal = match[1] == "no" and before(match, r"\b(?:sa(?:id|ys?)|answer(?:ed| is| was)) ")
     stray = match[1] == "c" and not (after(match, r" ?\d{3}") and before(match, r"[ (]"))
+    stray = stray or (match[1] == "chap" and not before(match, r"(?:\b(?:in|see|See|of)|[,.;]) |\("))
     return None if refusal or stray else _LABELS[match[1]]
 
 
@@ -72,6 +76,8 @@ def _is_first(match: Match) -> bool:
         return after(match, r"[.,;:)]| of\b") or before(
             match, r"(?:\n|\. |\b(?:of|under|by) )\w+ |\b(?:King|Queen|Pope|Emperor)(?: [A-Z]\w+)+ "
         )
+    if before(match, r"\. "):  # "No. I think not."
+        return after(match, r"[.,;:)]|$")
     return after(match, r"[.,;:)]|$| [A-Z—–-]| (?:of|is|and|diabetes|trials?|errors?)\b") or before(
         match, r"\b[A-Z]\w+ "
     )
@@ -109,11 +115,12 @@ WORDS = table(
     (rf"\b({'|'.join(_ENDINGS)})(?=\.){DOT}|\b({_UNDOTTED})\b", lambda match: _ENDINGS[match[1] or match[2]]),
     (
         rf"\b({'|'.join(_LABELS)})(?:\.|(?<=Apt|Ste|ext))(?= ?#?\d| [IVX]{{2}}"
-        rf"|(?<=no\.) is \d|(?<=[Nn]o\.): ?\d| [IVX]\b)",
+        rf"|(?<=no\.) is \d|(?<=[Nn]o\.): ?\d| [VX]\b| I\b(?!['’]| [a-z]))",
         _label,
     ),
     (r"\b(Dr|St)(?:\.|(?= [A-Z])|(?<=[a-z] ..)\b(?![-'’]))", _saint),
     (rf"\b(?:{_ROMAN}|(?=[ivx]{{2}})(?i:{_ROMAN}))\b", _roman),
+    (r"(?<=\d )ea\b" + DOT, "each"),
     (rf"(?<=\d\d )pp\b{DOT}", "pages"),
     (r"\bWW(I{1,2}|[12])\b", lambda match: f"World War {'one' if match[1] in 'I1' else 'two'}"),
     (r"\b([NS][EW]?|[EW])\b(?:\.(?= [A-Z\d]))?", _compass),

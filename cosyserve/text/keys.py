@@ -47,12 +47,20 @@ def _is_cued(match: Match, keys: str) -> bool:
     )
 
 
+def _begins_with_two_stars(match: Match) -> bool:
+    """As a switchboard's **71 does. Bold would close, or be round a whole number or a single key."""
+    if after(match, r"[^*]*(?<! )\*\*"):
+        return False
+    short = re.fullmatch(r"\*\*\d\d", match[0]) and before(match, r"(?i:\bdial(?:l?ing)?) ")
+    return bool(re.fullmatch(r"\*\*\d+\*[\d*]+#", match[0]) or (short and not after(match, r"[ .-]\d")))
+
+
 def pressed(match: Match) -> str | None:
     """A match of KEYS without any emphasis around it, if they are keys."""
     keys = match[0]
     if keys.endswith("**") and len(keys) > 2:
         keys = keys[:-2].removeprefix("**") or "*"
-    elif keys.startswith("**"):
+    elif keys.startswith("**") and not _begins_with_two_stars(match):
         keys = keys[2:]
     if not re.search("[*#]", keys) or re.fullmatch(r"\d+(?:\*+\d+)+|\*\*+", keys):
         return None

@@ -49,7 +49,7 @@ ENGLISH = {
     "Please order 200 more.": "Please order two hundred more.",
     "I said no. 5 people left.": "I said no. five people left.",
     "It is on Elm Dr. He saw Dr. No.": "It is on Elm Drive. He saw Doctor No.",
-    'Say "hi 5" to the 55" TV': 'Say "hi five" to the fifty-five inches TV',
+    'Say "hi 5" to the 55" TV': 'Say "hi five" to the fifty-five inch TV',
     "Rated 4.5/5": "Rated four point five out of five",
     "Call 1-800-FLOWERS": "Call one, eight zero zero-FLOWERS",
     "The answer is [42], they say [3].": "The answer is forty-two, they say.",
@@ -120,6 +120,9 @@ KEYS = {
     "Type it and finish with #.": "Type it and finish with pound.",
     "The * key is by the pound (#) key.": "The star key is by the pound key.",
     "Use *3 eggs* for 2 * 3 cakes.": "Use three eggs for two times three cakes.",
+    "Dial **71 or **21*555#": "Dial star star seven one or star star two one star five five five pound",
+    "Dial **911 if you have any pain in your chest**.": "Dial nine one one if you have any pain in your chest.",
+    "Use # for comments.": "Use hash for comments.",
     "重听请按*键，以#号结束。": "重听请按星号键，以井号结束。",
 }
 CODES = {
@@ -139,10 +142,50 @@ CODES = {
     "验证码过期了，新的是638 027。": "验证码过期了，新的是六三八，零二七。",
     "He called a crusade in 1198.": "He called a crusade in eleven ninety-eight.",
     "The order total is 1250.": "The order total is one thousand two hundred fifty.",
+    "Your ticket is 4820.": "Your ticket is four eight two zero.",
+    "Call 555-1200.": "Call five five five, one two zero zero.",
+    "Use 482900 to sign in.": "Use four eight two nine zero zero to sign in.",
+    "Your new PIN, 3000, is active.": "Your new PIN, three zero zero zero, is active.",
+    "The code is 4821 - 10 minutes left.": "The code is four eight two one, ten minutes left.",
+    "Got it. 738204, right?": "Got it. seven three eight two zero four, right?",
+    "For your balance, send BAL to 72166.": "For your balance, send BAL to seven two one six six.",
+    "尾号1234支付成功，尾号6688本月到期。": "尾号幺二三四支付成功，尾号六六八八本月到期。",
     "投诉请打12315。急救请打120。我打了120个。": "投诉请打幺二三幺五。急救请打幺二零。我打了一百二十个。",
     "卡号后四位是1984，手机138****5678": "卡号后四位是幺九八四，手机幺三八，尾号五六七八",
 }
+NO_CODES = {
+    "Attendance was 18432.": "Attendance was eighteen thousand four hundred thirty-two.",
+    "The hall holds 12450.": "The hall holds twelve thousand four hundred fifty.",
+    "The balance on card 9012 is 3420.": "The balance on card nine zero one two is three thousand four hundred twenty.",
+    "The ticket was 150.": "The ticket was one hundred fifty.",
+    "In that case 250 will do.": "In that case two hundred fifty will do.",
+    "The code is 300 lines long.": "The code is three hundred lines long.",
+    "Enter 150 in the amount field.": "Enter one hundred fifty in the amount field.",
+    "He gave Mary 250 for it.": "He gave Mary two hundred fifty for it.",
+    "They went 10-5-1.": "They went ten, five, one.",
+    "He made 12/15 at the line.": "He made twelve out of fifteen at the line.",
+    "Play it at 1.25 speed.": "Play it at one point two five speed.",
+    "这场比赛需要2-3小时。": "这场比赛需要两到三小时。",
+    "请输入100到200之间的数。": "请输入一百到两百之间的数。",
+    "这部手机2999。": "这部手机两千九百九十九。",
+    "El número de casas es 1200.": "El número de casas es mil doscientos.",
+}
+BOOKS = {
+    "See Chap. IX and Bk. II.": "See Chapter nine and Book two.",
+    "Engine 1219 drew the 10.05 from Leeds.": "Engine twelve nineteen drew the ten oh five from Leeds.",
+    "It cost £3 10s. 6d. in all.": "It cost three pounds ten shillings six pence in all.",
+    "Magna Carta (1215), the Conquest of 1066": "Magna Carta (twelve fifteen), the Conquest of ten sixty-six",
+    "We left at 0600 hours on the 3d of May.": "We left at oh six hundred hours on the third of May.",
+}
 AGENTS = {
+    "A 503 usually passes, as 429s do.": "A five oh three usually passes, as four twenty-nines do.",
+    "So 10 % 3 is 1, and 90 - 7 is 83.": "So ten modulo three is one, and ninety minus seven is eighty-three.",
+    "It's pure 90s.": "It's pure nineties.",
+    "Nov 1 - Nov 30, FY2024": "November first to November thirtieth, FY twenty twenty-four",
+    "The 2020 elections": "The twenty twenty elections",
+    "Mon 9-5, Tue 10-6": "Monday nine to five, Tuesday ten to six",
+    "Non-stop, 5 hrs": "Non-stop, five hours",
+    "x²+2x=0的解": "x的平方加二x等于零的解",
     "Your card expires 08/27.": "Your card expires August twenty twenty-seven.",
     "The offer expires 12/25.": "The offer expires December twenty-fifth.",
     "See you Tue, 3/4 at 10:30.": "See you Tuesday, March fourth at ten thirty.",
@@ -202,5 +245,6 @@ UNHARMED = [
     "می\u200cخواهم 3 سیب",
     "मेरे पास 3 सेब हैं।",
 ]
-CASES = ENGLISH | CHINESE | CHAT | HIDDEN | ADDRESSES | KEYS | CODES | AGENTS | ELEMENTS | LANGUAGES
+CASES = ENGLISH | CHINESE | CHAT | HIDDEN | ADDRESSES | KEYS | CODES | NO_CODES | BOOKS | AGENTS
+CASES |= ELEMENTS | LANGUAGES
 CASES |= {text: text for text in UNHARMED}
