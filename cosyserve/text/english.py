@@ -6,7 +6,7 @@ import unicodedata
 from cosyserve.text import tags
 from cosyserve.text.addresses import ADDRESS, spell
 from cosyserve.text.english_amounts import AMOUNTS, DIVISOR, SIGNS
-from cosyserve.text.english_codes import CODES
+from cosyserve.text.english_codes import CODES, NAMED
 from cosyserve.text.english_dates import DATES, MONTH, YEARS
 from cosyserve.text.english_words import WORDS
 from cosyserve.text.numerals import number
@@ -188,7 +188,7 @@ RULES = (
         (r"\^([23])(?![\d.])|\^([23])(?=\.(?!\d))", lambda match: "squared" if "2" in match[0] else "cubed"),
         (r"(?<=[A-Z]{2})~(?=\d)", "tilde"),
         (r"[~～](?= ?[$€£]?\d)", "about"),
-        (r"#(?=[\dA-Fa-f]{6}\b)(?!\d{6})", "hash"),
+        (r"#(?=[\dA-Fa-f]{6}\b)(?!\d{6})", lambda match: None if before(match, NAMED) else "hash"),
         (r"#(?=\d| \d| of\b|[A-Z]{1,4}-?\d)|(?<=[a-z] )#(?=:| is\b|[.?])", _hash),
         (r"(?<=\b[A-G])#", "sharp"),
         (r"(?<=\d\d)#", "pound"),

@@ -39,7 +39,7 @@ def _modifies(match: Match) -> bool:
     """As in "a $5 bill", where the unit is singular."""
     if before(match, r"\b[Aa]n? "):
         return after(match, " [A-Za-z]")
-    return before(match, r"(?i:\b(?:the|y?our|my|his|her|their|this|that)) ") and after(
+    return before(match, r"(?i:\b(?:the|y?our|my|his|her|their|this|that|one|two|three|each)) ") and after(
         match, rf" (?!(?:{_NO_NOUN})\b|\w+ed\b)[a-z]"
     )
 
@@ -124,7 +124,7 @@ def _fraction(whole: str | None, top: int, bottom: int) -> str:
 
 def _is_arithmetic(match: Match) -> bool:
     return earlier(match, r"[=+×÷]|(?i:\b(?:half|fraction|simplif|reduces|multipl|divid|probabilit))") or after(
-        match, " ?[=+×÷]"
+        match, r" ?[=+×÷]| is \d"
     )
 
 
@@ -142,6 +142,11 @@ def _slashed(match: Match) -> str:
         return _fraction(match[1], top, bottom)
     link = "out of" if top <= bottom else "over"
     return f"{number(match[1]) if match[1] else ''} {cardinal(top)} {link} {cardinal(bottom)}".strip()
+
+
+def _shares(match: Match) -> str | None:
+    shares = [int(share) for share in match[0].split("/")]
+    return " ".join(map(cardinal, shares)) if sum(shares) == 100 else None
 
 
 def _vulgar(match: Match) -> str:
@@ -183,6 +188,7 @@ AMOUNTS = table(
         r"(?<![\d./])(?:(\d{1,3})(?: (?=\d/)|-(?=\d/(?:[2348]|16)\b)))?(\d{1,3})[/\u2044](\d{1,3})(?![\d/]|[.,]\d)",
         _slashed,
     ),
+    (r"(?<![\d./])\d\d/\d\d?/\d\d?(?![\d/])", _shares),
     (rf"(?:(\d{{1,3}}) ?)?([{VULGAR}])", _vulgar),
     (rf"(?<=[\d{VULGAR}nd]) ?({UNIT})(?:(?<=[a-z])(?=\. [a-z]){DOT})?", _fractions_unit),
     (r"(?<![\w.,])(?:\d{1,3}h ?\d\d?m(?:in)?(?: ?\d\d?s)?|\d{1,3}m(?:in)? ?\d\d?s)\b", _duration),

@@ -19,7 +19,7 @@ _DIALS = r"call(?:ed|ing)?|dial(?:l?ed|l?ing)?|text(?:ed|ing)?|ring|enter(?:ed|i
 _ENDS = r"(?:end(?:s|ed|ing)?|start(?:s|ing)|begin(?:s|ning))(?: (?:in|with))?|last (?:four|4|three|3|two|2)"
 _LINK = r"\.?(?: (?:number|num|no\.?|us|me|is|are|was|were|reads|as|at|on|now|it|still))*(?: ?#)?:? ?[#\"“'(]?"
 # Straight before the digits, and anywhere before them in the sentence.
-_NAMED = rf"(?i:\b(?:{_CODES}|{_DIALS}|[a-z]+ (?:number|no)){_LINK})|(?i:\b(?:send|text|reply)) [A-Z]+ to "
+NAMED = rf"(?i:\b(?:{_CODES}|{_DIALS}|[a-z]+ (?:number|no)){_LINK})|(?i:\b(?:send|text|reply)) [A-Z]+ to "
 _HINTED = (
     rf"(?i:\b(?:{_CODES}|{_DIALS}|numbers?(?! of)|line|gate|door|lock|keypad|reach|contact|verif\w+"
     rf"|emergency|confirm|you said|repeat|read (?:\w+ )?back|it as)s?\b)"
@@ -125,18 +125,21 @@ def _is_code(match: Match) -> bool:
         counts = before(match, r"(?i:\b(?:the|a|total|average|prime|even|odd) number(?: is| was)? )")
         return not counts or length > 4 or (length == 4 and before(match, " is ") and not match[0].endswith("0"))
     if after(match, _MEASURED):  # though what looks like a plural may be a verb, as in "order 48213 contains"
-        return length > 3 and before(match, _NAMED) and not match[0].endswith("0")
+        return length > 3 and before(match, NAMED) and not match[0].endswith("0")
     if year and before(match, rf"\b(?:{MONTH})\.? "):
         return False
     if length < 3:
         return before(match, r"(?i:\b(?:dial|press|star|(?:country|area) code(?: is)?) )") and match[0] != "10"
-    if before(match, _NAMED) or (length == 5 and before(match, r"\b[A-Z][a-z]+,? [A-Z]{2},? |, [A-Z][a-z]+ ")):
+    if before(match, NAMED) or (length == 5 and before(match, r"\b[A-Z][a-z]+,? [A-Z]{2},? |, [A-Z][a-z]+ ")):
         if before(match, r"(?i:\b(?:order|enter|type) )"):
             return not (match[0].endswith("00") and length < 5) and not _is_quantity(match)
         return not (before(match, _PRICED) and re.fullmatch(r"\d\d0|\d\d50|\d+00", match[0]))
     if length > 3 and (before(match, rf"{_SECRET}(?: (?:of|on) \w+ \w+)?, ") or after(match, _UNLOCKS)):
         return not before(match, _AMOUNT) and not (year and before(match, _DATED))
     if before(match, rf"{_SECRET}(?: \w+)? changed from "):
+        return True
+    on_file = before(match, r"\b(?:I|[Ww]e)(?: have|['’]ve got| got| see| show) ") and not match[0].endswith("00")
+    if on_file and length > 3 and not year and earlier(match, _HINTED, sentences=2):
         return True
     if _is_quantity(match) or (year and before(match, _DATED)) or match[0].endswith("000"):
         return False
@@ -166,7 +169,7 @@ def _grouped(match: Match) -> str | None:
     """Groups with spaces or hyphens between them, unless they are a range or an amount's thousands."""
     parts = re.split("[ /-]", match[0])
     if "/" in match[0]:
-        return _groups(match) if max(map(len, parts)) > 4 and (len(parts) > 2 or before(match, _NAMED)) else None
+        return _groups(match) if max(map(len, parts)) > 4 and (len(parts) > 2 or before(match, NAMED)) else None
     if re.fullmatch(r"[2-9]\d\d-\d{4}", match[0]) and before(match, rf"(?i:\b(?:{_DIALS}|phone|fax|number){_LINK})"):
         return _groups(match) if not after(match, _MEASURED) else None
     if " " in match[0] and before(match, _SECRET + _LINK):
@@ -175,7 +178,7 @@ def _grouped(match: Match) -> str | None:
         return _groups(match)
     if (
         len(match[0]) > 6 - (len(parts[0]) != len(parts[-1]))
-        and before(match, _NAMED)
+        and before(match, NAMED)
         and not after(match, rf" ?{UNIT}| (?:people|more|times|items|units)")
     ):
         return _groups(match) if not any(part.endswith("00") for part in parts) or " " in match[0] else None
@@ -185,7 +188,7 @@ def _grouped(match: Match) -> str | None:
     if re.fullmatch(r"\d{3}-\d{3}", match[0]) and after(match, f"{_UNLOCKS}| is your"):
         return _groups(match)
     ranged = len(parts) == 2 and "-" in match[0] and int(parts[0]) < int(parts[1])
-    if ranged and not before(match, rf"{_NAMED}|\b[A-Z]{{2}} "):
+    if ranged and not before(match, rf"{NAMED}|\b[A-Z]{{2}} "):
         ranged = not earlier(match, _SECRET) or before(match, _DATED)
     elif ranged:
         ranged = len(match[0]) < 7 or (len(parts[0]) == len(parts[1]) == 4 and before(match, r"\b[A-Z]{2} "))
@@ -209,13 +212,13 @@ def _mixed(match: Match) -> str | None:
     if not re.search("[A-Za-z]", code) or not runs or re.fullmatch(r"\d+-?[a-z]+", code):
         return None
     if re.search("[a-z]{3}", code) and not re.search(r"\d[A-Za-z]+\d", code):  # such as guest2024
-        named = before(match, _NAMED) and re.fullmatch(r"([A-Za-z]+)(\d+)", code)
+        named = before(match, NAMED) and re.fullmatch(r"([A-Za-z]+)(\d+)", code)
         return f"{named[1]} {digits(named[2])}" if named else None
-    if not before(match, _NAMED) and re.fullmatch(
+    if not before(match, NAMED) and re.fullmatch(
         rf"[\d-]+(?:{UNIT}|[KMB]|[AP]M)|\d+(?:x\d+)+[a-z]*|i\d-.*|\d{{4}}-[A-Z]+|[\dhms]+", code
     ):
         return None
-    count, cued = len("".join(runs)), before(match, _NAMED)
+    count, cued = len("".join(runs)), before(match, NAMED)
     if before(match, r"(?i:\bflight(?: number)?(?: is)? )") and re.fullmatch(r"[A-Z]{2}\d{1,4}", code):
         return None
     if word := re.fullmatch(r"([A-Z]+[AEIOU][A-Z]+)(\d{1,4})", code):  # such as SAVE20

@@ -5,7 +5,7 @@ import re
 from cosyserve.text.english_dates import DOT, SHORT_MONTHS, WEEKDAY
 from cosyserve.text.numerals import cardinal, ordinal
 from cosyserve.text.quantities import CURRENCY
-from cosyserve.text.rules import Match, after, before, table
+from cosyserve.text.rules import Match, after, before, either, table
 
 _TITLES = {"Mr": "Mister", "Mrs": "Missus", "Ms": "Miz", "Prof": "Professor", "Mt": "Mount", "Capt": "Captain"}
 _TITLES |= {"Sgt": "Sergeant", "Lt": "Lieutenant", "Gov": "Governor", "Sen": "Senator", "Rev": "Reverend"}
@@ -29,6 +29,7 @@ _LABELS |= {"apt": "apartment", "Ref": "Reference", "ref": "reference", "ca": "c
 _LABELS |= {"Chap": "Chapter", "chap": "chapter", "Bk": "Book", "Sect": "Section", "Pt": "Part", "Vols": "Volumes"}
 _LABELS |= {"Figs": "Figures", "para": "paragraph", "Para": "Paragraph", "lat": "latitude", "Op": "Opus"}
 _UNDOTTED = "etc|Ave|Blvd|Rd|Ln|Pkwy|Hwy|Bldg|Jr|appt|acct|Qty|qty"
+_RATES = {"ea": "each", "pcm": "per month", "pw": "per week", "p.a": "per year"}
 _COMPASS = {"N": "North", "S": "South", "E": "East", "W": "West"}
 _COMPASS |= {"NE": "Northeast", "NW": "Northwest", "SE": "Southeast", "SW": "Southwest"}
 _ROMAN = r"(?=[IVXLC])C{0,3}(?:XC|XL|L?X{0,3})(?:IX|IV|V?I{0,3})(?<=[IVXLC])"
@@ -120,7 +121,7 @@ WORDS = table(
     ),
     (r"\b(Dr|St)(?:\.|(?= [A-Z])|(?<=[a-z] ..)\b(?![-'’]))", _saint),
     (rf"\b(?:{_ROMAN}|(?=[ivx]{{2}})(?i:{_ROMAN}))\b", _roman),
-    (r"(?<=\d )ea\b" + DOT, "each"),
+    (rf"(?:(?<=[\d%] )|(?<=\d))({either(_RATES)})\b{DOT}", lambda match: _RATES[match[1]]),
     (rf"(?<=\d\d )pp\b{DOT}", "pages"),
     (r"\bWW(I{1,2}|[12])\b", lambda match: f"World War {'one' if match[1] in 'I1' else 'two'}"),
     (r"\b([NS][EW]?|[EW])\b(?:\.(?= [A-Z\d]))?", _compass),
