@@ -130,9 +130,10 @@ def _is_arithmetic(match: Match) -> bool:
 
 def _slashed(match: Match) -> str:
     top, bottom = int(match[2]), int(match[3])
-    if after(match, " vision") or (top == 20 and before(match, r"vision (?:is |of )?")):
+    if after(match, " (?:vision|time signature)") or (after(match, " time") and before(match, r"\bin ")):
         return f"{cardinal(top)} {cardinal(bottom)}"
-    if top + bottom == 100 and top % 5 == 0 and not after(match, " of"):  # a split
+    split = top + bottom == 100 and top % 5 == 0 and not after(match, " of")
+    if split or (top == 20 and before(match, r"vision (?:is |of )?")):
         return f"{cardinal(top)} {cardinal(bottom)}"
     if before(match, r"(?i:\b(?:step|page|part|question|slide|item)) ") and not match[1]:
         return f"{cardinal(top)} of {cardinal(bottom)}"
@@ -142,6 +143,13 @@ def _slashed(match: Match) -> str:
         return _fraction(match[1], top, bottom)
     link = "out of" if top <= bottom else "over"
     return f"{number(match[1]) if match[1] else ''} {cardinal(top)} {link} {cardinal(bottom)}".strip()
+
+
+def _side(match: Match) -> str | None:
+    """Of a thing's size, as in 30"W, unless the inches are a longitude's seconds."""
+    if before(match, "°.*"):
+        return None
+    return {"W": "wide", "D": "deep", "H": "high", "L": "long"}[match[1]] + " by" * bool(match[2])
 
 
 def _shares(match: Match) -> str | None:
@@ -206,6 +214,7 @@ AMOUNTS = table(
         r"(?<=°) ?(\d\d?)[′'](?: ?(\d\d?)[″\"])?",
         lambda m: f"{number(m[1], True)} minutes" + (f" {number(m[2], True)} seconds" if m[2] else ""),
     ),
+    (r'(?<=\d["″])([WDHL])\b( ?[x×] ?(?=\d))?', _side),
     (
         r"(?:(?<=\d[°′'″\"])|(?<=\d[°′'″] ))[NSEW]\b",
         lambda m: {"N": "north", "S": "south", "E": "east", "W": "west"}[m[0]],

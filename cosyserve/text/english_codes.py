@@ -48,6 +48,7 @@ _DATED = (
     rf"(?i:\b(?:in|since|until|from|year|before|after|during|circa|your|our|the))\b |\b(?:{MONTH})\.?(?: \w{{1,4}})?,? "
 )
 _MEASURED = rf"{COUNTED}| (?:more|extra|of|per|[mb]illion)\b| ?(?:{UNIT}|{CURRENCY})|\+| ?[=×*/÷^] ?\d| [-+x] \d"
+_ACCOUNT = r"(?i:\b(?:checking|savings)) "
 _UNLOCKS = r" to (?:log|sign|verify|confirm|continue|unlock|activate|reset)"
 _STREET = (
     r"(?: [NSEW]\.?)?(?: (?:[A-Z][a-z]+|\d+(?:st|nd|rd|th))){1,3} (?:St|Street|Ave|Avenue|Rd|Road|Blvd|Boulevard|Dr|"
@@ -136,7 +137,7 @@ def _is_code(match: Match) -> bool:
         return not (before(match, _PRICED) and re.fullmatch(r"\d\d0|\d\d50|\d+00", match[0]))
     if length > 3 and (before(match, rf"{_SECRET}(?: (?:of|on) \w+ \w+)?, ") or after(match, _UNLOCKS)):
         return not before(match, _AMOUNT) and not (year and before(match, _DATED))
-    if before(match, rf"{_SECRET}(?: \w+)? changed from "):
+    if before(match, rf"{_SECRET}(?: \w+)? changed from ") or (length == 4 and before(match, _ACCOUNT)):
         return True
     on_file = before(match, r"\b(?:I|[Ww]e)(?: have|['’]ve got| got| see| show) ") and not match[0].endswith("00")
     if on_file and length > 3 and not year and earlier(match, _HINTED, sentences=2):

@@ -12,8 +12,9 @@ _MONTHS = (
 SHORT_MONTHS = "Mar|MAR|(?i:Jan|Feb|Apr|Jun|Jul|Aug|Sept?|Oct|Nov|Dec)"
 MONTH = f"(?!may|march)(?i:{'|'.join(_MONTHS)})|{SHORT_MONTHS}"
 _ANY_MONTH = f"{MONTH}|may|march|mar"
+_ZONE = r"[A-Z]{1,2}[SD]?T|UTC|(?:Eastern|Central|Mountain|Pacific)(?![ -](?![Tt]ime|[SD]\w+ Time|on|to|or|and)\w)"
 # An abbreviation's dot, unless it also ends the sentence.
-DOT = r"(?:\.(?= [^A-Z]|[,;:)?!/–-]| (?:[A-Z]{1,2}[SD]?T|UTC|(?:Mon|Tues|Wednes|Thurs|Fri|Satur|Sun)day)\b))?"
+DOT = rf"(?:\.(?= [^A-Z]|[,;:)?!/–-]| (?:{_ZONE}|(?:Mon|Tues|Wednes|Thurs|Fri|Satur|Sun)day)\b))?"
 _WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 WEEKDAY = "|".join((*_WEEKDAYS, "Mon|Tues?|Wed|Thu(?:rs?)?|Fri|Sat|Sun"))
 _DAY = r"(?:3[01]|[12]\d|0?[1-9])"
@@ -261,6 +262,7 @@ DATES = table(
         lambda match: None if after(match, r"[^'’]*\w['’](?!\w)") else pair(int(match[1])),
     ),
     (r"\bM[-–]F\b", "Monday to Friday"),
+    (rf"\b({'|'.join(_MONTHS)})–({'|'.join(_MONTHS)})\b", lambda match: f"{match[1]} to {match[2]}"),
     (rf"(?<= )(?P<day>{_DAY}){_NTH}(?:{DASH}(?P<last>{_DAY}){_NTH})?(?![\w%]|[.,:]\d)", _day_second),
     (
         rf"(?<![\d.:])(?P<hour>\d\d?):(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d)(?:\.\d+)?Z?)?(?!\d|:\d){_HALF}?",

@@ -2,7 +2,7 @@
 
 import re
 
-from cosyserve.text.english_dates import DOT, SHORT_MONTHS, WEEKDAY
+from cosyserve.text.english_dates import DOT, MONTH, SHORT_MONTHS, WEEKDAY
 from cosyserve.text.numerals import cardinal, ordinal
 from cosyserve.text.quantities import CURRENCY
 from cosyserve.text.rules import Match, after, before, either, table
@@ -48,7 +48,7 @@ _RULER = rf"\b(?:{_RULERS}|(?:King|Queen|Pope|Emperor|Empress|Tsar|Czar|Sultan|P
 ABBREVIATION = (
     rf"\b(?:{'|'.join(map(re.escape, [*_TITLES, *_ENDINGS, *_LABELS, *_SAINTS]))})\."
     rf"|\b(?:Mrs?|Dr|vs|{_UNDOTTED}|Apt|Ste|{SHORT_MONTHS}|M[-–]F|WWII?|(?=[IVXLC]{{2}}|[VX]|[ivx]{{2}}){_ROMAN}|[ivx]{{2,4}})\b|{CURRENCY}"
-    rf"|\b(?:{WEEKDAY})(?:(?<!day)\b|[-–])|£\d+,? 1?\ds\b|\ds\. 1?\dd\b"
+    rf"|\b(?:{WEEKDAY})(?:(?<!day)\b|[-–])|\b(?:{MONTH})–|£\d+,? 1?\ds\b|\ds\. 1?\dd\b"
 )
 # What an I follows where it may be a numeral.
 BEFORE_FIRST = re.compile(rf"(?:\b(?i:{_NUMBERED}) |{_RULER}|\n)\Z")
