@@ -50,6 +50,12 @@ class Blocks:
         text = self._untagged(self._preamble.close()) + self._elements.close()
         return self._lines(text) + self._end_line().rstrip(LINE + PARAGRAPH)
 
+    def settle(self, words_follow: bool) -> str:
+        """All that is held back, in a text that goes on. Before words that come by another way, a line has begun."""
+        text = self._lines(self._untagged(self._preamble.close()) + self._elements.close())
+        begins = self._head is not None and (words_follow or self._head.strip())
+        return text + (self._begin_line(self._head or "") if begins else "")
+
     def _untagged(self, text: str) -> str:
         return self._elements.write(text) if self._clean else text
 

@@ -4,15 +4,15 @@ import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Literal
 
 from cosyserve.text import tags
 from cosyserve.text.boundaries import CLAUSE_END, SENTENCE_END, clause_ends, close, fits, pack, word_ends
 from cosyserve.text.characters import COMMAS, LINE, PARAGRAPH, STOPS
+from cosyserve.text.cues import Gap, Reading
+from cosyserve.text.lexicon import Lexicon
 from cosyserve.text.normalize import Normalizer
 from cosyserve.text.rules import Piece
 
-Pause = Literal["none", "clause", "sentence", "paragraph"]
 Cap = int | Callable[[], int]  # a function is asked again as the text is cut
 
 _STRIDE = 64  # characters between two looks at whether an unfinished sentence is over the cap
@@ -23,14 +23,14 @@ _MIN_CLAUSE = 24  # bytes: about four English words or eight Chinese characters
 class SegmentText:
     spoken: str
     source: str  # as it was written, but for its markup
-    pause_after: Pause
+    pause_after: Gap
 
 
 @dataclass(frozen=True)
 class _Stretch:
     text: str
     end: int  # in all the spoken text
-    pause_after: Pause
+    pause_after: Gap
 
 
 class Cutter:
@@ -78,6 +78,7 @@ class Cutter:
         yield from self._take(self._held, "sentence")
         if self._last:
             yield self._segment(replace(self._last, pause_after="none"))
+        self._last = None
 
     def _fits(self, length: int, cap: int) -> bool:
         return fits(self._text[:length], self._count_ids, cap)
@@ -110,7 +111,7 @@ class Cutter:
                     yield from self._take(len(stretch), "clause" if CLAUSE_END.search(stretch[-8:]) else "none")
         self._checked = len(self._text)
 
-    def _take(self, length: int, pause: Pause) -> Iterator[SegmentText]:
+    def _take(self, length: int, pause: Gap) -> Iterator[SegmentText]:
         text, self._text = self._text[:length], self._text[length:]
         self._taken, self._held, self._checked = self._taken + length, 0, 0
         stretch, last = _Stretch(text, self._taken, pause), self._last
@@ -155,6 +156,29 @@ class Cutter:
         return SegmentText(spoken, self._source(0, stretch.end), stretch.pause_after)
 
 
+class TextCutter:
+    """A whole text's segments, made as they are asked for."""
+
+    def __init__(
+        self,
+        count_ids: Callable[[str], int],
+        cap: Cap,
+        *,
+        fewest: int = 0,
+        language: str | None = None,
+        normalize: bool = True,
+        lexicon: Lexicon | None = None,
+    ) -> None:
+        self.normalizer = Normalizer(language, normalize, lexicon)
+        self._cutter = Cutter(count_ids, cap, eager=False, fewest=fewest)
+
+    def write(self, fragment: str | Reading) -> Iterator[SegmentText]:
+        return self._cutter.cut(self.normalizer.write(fragment))
+
+    def close(self, last: bool = True) -> Iterator[SegmentText]:
+        return itertools.chain(self._cutter.cut(self.normalizer.close(last)), self._cutter.finish())
+
+
 def cut_text(
     text: str,
     count_ids: Callable[[str], int],
@@ -164,6 +188,6 @@ def cut_text(
     language: str | None = None,
     normalize: bool = True,
 ) -> Iterator[SegmentText]:
-    """The segments of a whole text, made as they are asked for. The last has no pause."""
+    """The segments of a whole text with no direction, made as they are asked for. The last has no pause."""
     cutter = Cutter(count_ids, cap, eager=False, fewest=fewest)
     return itertools.chain(cutter.cut(Normalizer(language, normalize).read(text)), cutter.finish())

@@ -35,17 +35,18 @@ _SHORT_TAG, _LONG_TAG = 300, 100_000  # characters; only one with quoted values 
 _MOST_BRACKETS = 8  # inside a tag's values
 
 
-class _Tag(HTMLParser):
+class Tag(HTMLParser):
     """What a text from < to > is. It has no name if the > is inside a value, and the name ! if it is no element."""
 
     def __init__(self, text: str) -> None:
         super().__init__()
         self.name, self.opens, self.closes = "", False, False
-        self.values: list[str | None] = []
+        self.attributes: dict[str, str | None] = {}
+        self.values: list[str | None] = []  # of those that aren't flags
         self.feed(text)
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        self.name, self.opens = tag, True
+        self.name, self.opens, self.attributes = tag, True, dict(attrs)
         self.values = [value for name, value in attrs if not re.fullmatch(_FLAG, name)]
 
     def handle_endtag(self, tag: str) -> None:
@@ -66,6 +67,10 @@ class Elements:
         self._held = ""
         self._unspoken = ""  # the element that is open, or -- for a comment
         self._may_be_mention = self._is_html = False
+
+    @property
+    def is_hiding(self) -> bool:
+        return bool(self._unspoken)
 
     def write(self, fragment: str) -> str:
         out = []
@@ -113,7 +118,7 @@ class Elements:
         return text
 
     def _tag(self) -> str:
-        tag = _Tag(self._held)
+        tag = Tag(self._held)
         if not tag.name and "=" in self._held and self._held.count(">") < _MOST_BRACKETS:
             return ""
         text = self._release()

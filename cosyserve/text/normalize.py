@@ -5,6 +5,7 @@ can't depend on how it was cut into fragments.
 """
 
 import functools
+import itertools
 import re
 import unicodedata
 from collections.abc import Iterator
@@ -12,14 +13,18 @@ from collections.abc import Iterator
 from cosyserve.text import chinese, east_asian, english, european_grammars, inline, katakana
 from cosyserve.text.blocks import Blocks
 from cosyserve.text.characters import CLOSERS, COMMAS, EMOJI, HAN, HIRAGANA, KANA, LINE, PARAGRAPH, STOPS
+from cosyserve.text.cues import Reading
 from cosyserve.text.english_words import ABBREVIATION, BEFORE_FIRST
 from cosyserve.text.language import Language, guess, is_japanese, may_be_japanese, resolve, which_other
+from cosyserve.text.lexicon import Finder, Lexicon
 from cosyserve.text.quantities import RAISED, VULGAR
 from cosyserve.text.rules import Piece, Rule, rewrite
+from cosyserve.text.say_as import plain_form
 from cosyserve.text.spelling import speller
-from cosyserve.text.tags import ANY
+from cosyserve.text.tags import ANY, is_known
 
 _UNSPACED = f"{HAN}{KANA}。？！，；、।"
+_FIRST_UNSPACED = "\u2e80"
 # A break, or a word with the space before it and the punctuation after. Each Chinese character is a word.
 _WORD = re.compile(
     rf" ?(?:([\n\f])|(?:[{_UNSPACED}]|[^ \n\f{_UNSPACED}]{{1,1000}})[{STOPS}{COMMAS}{CLOSERS}\u3099\u309a]{{0,8}})"
@@ -36,6 +41,7 @@ _GOES_ON = re.compile(
 )
 _OPEN = re.compile(r"\]\((?:[^()]|\([^()]*+\)?)*+$|\\[(\[](?:[^\\]|\\[^()\[\]])*+$")
 _TAG = re.compile(ANY)
+_IN_ADDRESS = re.compile(r"://|\w\.\w+/")
 _HAN, _HIRAGANA = re.compile(f"[{HAN}]"), re.compile(f"[{HIRAGANA}]")
 _MOST_UNDECIDED = 24  # words
 _LOOK_AHEAD = 8  # plain text that ends a span: this many Chinese characters, or half as many words
@@ -62,24 +68,33 @@ class Normalizer:
     Plain words pass at once. Any other begins a span, which is read when enough has followed to show what it means.
     """
 
-    def __init__(self, language: str | None = None, normalize: bool = True) -> None:
-        self._given, self._normalize = resolve(language), normalize
-        self._language: Language = self._given or "en"
-        self._blocks = Blocks(normalize)
+    def __init__(self, language: str | None = None, normalize: bool = True, lexicon: Lexicon | None = None) -> None:
+        self._normalize, self._blocks = normalize, Blocks(normalize)
+        self._finder = Finder(lexicon) if lexicon else None
+        self.asked_for = resolve(language)
+        self.change_language(self.asked_for)
         self._rest = ""  # a word that may go on
         self._span, self._words, self._plain = "", 0, 0
         self._context = LINE  # the cleaned text before the span
         self._last, self._space = LINE, False  # how the spoken text ends, and whether a space is owed
         self._letter = ""  # its last letter or digit outside the tags
         self._apart = False  # the last piece was put into spaced words, which no letter may touch
-        self._japanese = self._given == "ja" if self._given or not normalize else None  # until Han characters show
         self._undecided: list[str] = []  # words and breaks, from the first of those on
 
-    def write(self, fragment: str) -> Iterator[Piece]:
-        return self._read(self._blocks.write(fragment), last=False)
+    def change_language(self, given: Language | None) -> None:
+        """None asks for a guess."""
+        self._given = given
+        self._language: Language = given or "en"
+        self._japanese = given == "ja" if given or not self._normalize else None  # until Han characters show
 
-    def close(self) -> Iterator[Piece]:
-        yield from self._read(self._blocks.close(), last=True)
+    def write(self, fragment: str | Reading) -> Iterator[Piece]:
+        if not isinstance(fragment, Reading):
+            return self._find(self._blocks.write(fragment), last=False)
+        return itertools.chain(self._find(self._blocks.settle(words_follow=True), last=True), self._insert(fragment))
+
+    def close(self, last: bool = True) -> Iterator[Piece]:
+        """Gives all that it holds. Unless it is the `last`, the text goes on, and what came before is its context."""
+        yield from self._find(self._blocks.close() if last else self._blocks.settle(words_follow=False), last=True)
         yield from self._decide(False)
         yield from self._read_span(ends_line=True)
 
@@ -94,6 +109,40 @@ class Normalizer:
         if re.search(rf"[{STOPS}{COMMAS}\n][{CLOSERS}]*$", self._last):
             return ""
         return "。" if re.match(f"[{HAN}{KANA}]", self._letter) else "."
+
+    def _find(self, text: str, last: bool) -> Iterator[Piece]:
+        for part in self._finder.write(text, last) if self._finder else [text]:
+            if isinstance(part, str):
+                yield from self._read(part, last=False)
+            else:
+                yield from self._read(part.written, last=False) if self._is_markup(part) else self._insert(part)
+        if last:
+            yield from self._read("", last=True)
+
+    def _is_markup(self, entry: Reading) -> bool:
+        """Whether the lexicon's word is here a part of an address, a link's target, a formula or a model's tag."""
+        tagged = is_known(self._rest[-1:] + entry.written + "]") or self._rest.endswith(("<", "</"))
+        return tagged or bool(_IN_ADDRESS.search(self._rest) or _OPEN.search(self._span + self._rest))
+
+    def _insert(self, reading: Reading) -> Iterator[Piece]:
+        yield from self._read("", last=True)
+        yield from self._decide(bool(is_japanese(self._context[-8:] + "".join(self._undecided) + reading.spoken)))
+        if not reading.written and reading.spoken in (LINE, PARAGRAPH):
+            yield from self._break(reading.spoken)
+            return
+        yield from self._read_span(ends_line=False)
+        space, self._rest, words = self._rest, "", self._words_of(reading)
+        self._remember(space + reading.written)
+        touches = all(sign.isalnum() and sign < _FIRST_UNSPACED for sign in (self._last[-1], words[:1]))
+        spoken = (" " if touches else space) + words
+        yield from self._say(space + reading.written, spoken, apart=words[-1:] < _FIRST_UNSPACED)
+
+    def _words_of(self, reading: Reading) -> str:
+        if reading.kind == "phones" or not (self._normalize or reading.kind):
+            return " ".join(reading.spoken.split())
+        language, reader = self._language_of(self._context, reading.spoken) or self._language, Normalizer()
+        reader.change_language(language)
+        return " ".join("".join(piece.spoken for piece in reader.read(plain_form(reading, language))).split())
 
     def _read(self, text: str, last: bool) -> Iterator[Piece]:
         text, done = re.sub("  +", " ", self._rest + text), 0
@@ -139,7 +188,7 @@ class Normalizer:
             yield from self._say(word, word)
             return
         self._span, self._words = self._span + word, self._words + 1
-        self._plain = 0 if special else self._plain + (1 if word[-1] > "\u2e7f" else 2)
+        self._plain = 0 if special else self._plain + (1 if word[-1] >= _FIRST_UNSPACED else 2)
         ended = _ENDED.search(word[-12:]) and not _GOES_ON.search(self._span[-12:]) and not self._may_be_ordinal(word)
         ended = ended or self._plain >= _LOOK_AHEAD or (self._words > _MAX_WORDS // 3 and word[-1] in "，；、;")
         full = self._words >= _MAX_WORDS or len(self._span) > _MAX_SPAN
@@ -214,5 +263,8 @@ class Normalizer:
 
 def normalize(text: str, language: str | None = None) -> str:
     """The text as it will be spoken. A heading, an item or a row has a line of its own; paragraphs stay apart."""
-    spoken = "".join(piece.spoken for piece in Normalizer(language).read(text)).strip()
-    return re.sub(r"[\n\f]+", lambda match: "\n\n" if PARAGRAPH in match[0] else "\n", spoken)
+    return in_lines("".join(piece.spoken for piece in Normalizer(language).read(text)))
+
+
+def in_lines(spoken: str) -> str:
+    return re.sub(r"[\n\f]+", lambda match: "\n\n" if PARAGRAPH in match[0] else "\n", spoken.strip())

@@ -4,7 +4,9 @@ import re
 from collections.abc import Callable, Iterable
 
 from cosyserve.text.characters import COMMAS, HAN, LINE, PARAGRAPH
+from cosyserve.text.cues import Reading
 from cosyserve.text.cutter import Cap, Cutter, SegmentText
+from cosyserve.text.lexicon import Lexicon
 from cosyserve.text.normalize import WORD_END, Normalizer
 from cosyserve.text.rules import Piece
 
@@ -16,37 +18,44 @@ class StreamCutter:
     """Gives each sentence as soon as it has ended, and a long one by its clauses."""
 
     def __init__(
-        self, count_ids: Callable[[str], int], cap: Cap, *, language: str | None = None, normalize: bool = True
+        self,
+        count_ids: Callable[[str], int],
+        cap: Cap,
+        *,
+        language: str | None = None,
+        normalize: bool = True,
+        lexicon: Lexicon | None = None,
     ) -> None:
-        self._normalizer = Normalizer(language, normalize)
+        self.normalizer = Normalizer(language, normalize, lexicon)
         self._cutter = Cutter(count_ids, cap, eager=True)
 
-    def write(self, fragment: str) -> list[SegmentText]:
-        return list(self._cutter.cut(self._normalizer.write(fragment)))
+    def write(self, fragment: str | Reading) -> list[SegmentText]:
+        return list(self._cutter.cut(self.normalizer.write(fragment)))
 
-    def close(self) -> list[SegmentText]:
-        return [*self._cutter.cut(self._normalizer.close()), *self._cutter.finish()]
+    def close(self, last: bool = True) -> list[SegmentText]:
+        return [*self._cutter.cut(self.normalizer.close(last)), *self._cutter.finish()]
 
 
 class WordWriter:
     """Gives spoken text on one line, in stretches whose ids are the same as those of the whole."""
 
-    def __init__(self, *, language: str | None = None, normalize: bool = True) -> None:
-        self._normalizer = Normalizer(language, normalize)
+    def __init__(self, *, language: str | None = None, normalize: bool = True, lexicon: Lexicon | None = None) -> None:
+        self.normalizer = Normalizer(language, normalize, lexicon)
         self._held = ""
         self._last = ""  # the last character so far; none until there is something to say
         self._ended = False  # the last word is known to be whole
 
-    def write(self, fragment: str) -> str:
-        return self._join(self._normalizer.write(fragment))
+    def write(self, fragment: str | Reading) -> str:
+        return self._join(self.normalizer.write(fragment))
 
-    def close(self) -> str:
-        text = self._join(self._normalizer.close()) + self._held
-        if not self._last:
+    def close(self, last: bool = True) -> str:
+        text = self._join(self.normalizer.close(last)) + self._held
+        end, self._held, self._last = self._last, "", ""
+        if not end:
             return ""
-        if self._last in COMMAS:
-            return text[:-1] + ("." if self._last.isascii() else "。")
-        return text + self._normalizer.full_stop()
+        if end in COMMAS:
+            return text[:-1] + ("." if end.isascii() else "。")
+        return text + self.normalizer.full_stop()
 
     def _join(self, pieces: Iterable[Piece]) -> str:
         out = []

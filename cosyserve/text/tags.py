@@ -25,6 +25,10 @@ def _known() -> frozenset[str]:
     return frozenset((ASSETS / "special_tokens.txt").read_text(encoding="utf-8").split())
 
 
+def is_known(tag: str) -> bool:
+    return tag in _known()
+
+
 def pronunciation(match: Match) -> str:
     """A run of PHONES as it is if it spells a sound, and with no brackets if it is an index, a box or an option."""
     tags = re.findall(_PHONE, match[0])
