@@ -3,7 +3,7 @@
 import base64
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -49,6 +49,25 @@ class Speech:
     def duration(self) -> float:
         """In seconds."""
         return len(self.samples) / self.sample_rate
+
+    def __add__(self, other: "Speech") -> "Speech":
+        """One after the other, with nothing between them."""
+        if not isinstance(other, Speech):
+            return NotImplemented
+        if other.sample_rate != self.sample_rate:
+            rates = f"{self.sample_rate:,} Hz and {other.sample_rate:,} Hz"
+            raise InvalidRequestError(f"Speeches at {rates} can't be joined. Ask for one sample_rate.", "sample_rate")
+        if (
+            self.finish_reason is None and self.seed == other.seed
+        ):  # chunks, whose times count from their stream's start
+            return join([self, other])
+        later = [replace(one, start=one.start + self.duration, end=one.end + self.duration) for one in other.segments]
+        reason = "length" if self.finish_reason == "length" else other.finish_reason
+        return join([self, replace(other, segments=later, finish_reason=reason, seed=None)])
+
+    def __radd__(self, other: int) -> "Speech":
+        """For `sum`, which begins with 0."""
+        return self if isinstance(other, int) and other == 0 else NotImplemented
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the format that the suffix names. If that fails, a file already there stays as it was."""

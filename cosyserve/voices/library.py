@@ -19,12 +19,14 @@ from cosyserve.models.checkpoint import Checkpoint
 from cosyserve.models.config import TOKENS_PER_SECOND
 from cosyserve.models.prompt import Prompt
 from cosyserve.voices import upstream
+from cosyserve.voices.blend import blend_parts, blended
 from cosyserve.voices.cache import prompt_path, read_prompt, write_prompt
 from cosyserve.voices.condition import reference_clip, source_pieces
 from cosyserve.voices.enrol import CheckWanted, Enroller, always_wanted, in_turn
 from cosyserve.voices.info import (
     MAX_CONSENT,
     MAX_NAME,
+    MAX_SPELLING,
     SYNTHETIC,
     VoiceInfo,
     checked_name,
@@ -51,6 +53,7 @@ class VoiceLibrary:
         self._store, self._enroller = VoiceStore(), Enroller(checkpoint)
         self.enrol_on, self._converting = self._enroller.move, threading.RLock()
         self._references, self._loaded = LoadedVoices(MAX_REFERENCES), LoadedVoices(MAX_LOADED)
+        self._blends = LoadedVoices(MAX_REFERENCES)
         self._fingerprint = upstream.fingerprint(checkpoint)  # now, while the files are there
         self._fits = {self._fingerprint, *checkpoint.config.succeeds}
         self.names = self._names.builtin
@@ -62,6 +65,21 @@ class VoiceLibrary:
             self._builtin_infos = {SYNTHETIC: info}
 
     def get(self, name: str | None, check_wanted: CheckWanted = always_wanted) -> Voice:
+        """A voice of that very name wins over a blend."""
+        found = self._names.resolve(name)
+        may_blend = len(found) <= MAX_SPELLING and ("+" in found or "(" in found) and not self._store.find(found)
+        if not (may_blend and (parts := blend_parts(found))):
+            return self._one(name, check_wanted)
+        shares: dict[Voice, float] = {}
+        for part, weight in parts:
+            if (voice := self._one(part, check_wanted)) and weight:
+                shares[voice] = shares.get(voice, 0) + weight / sum(weight for _, weight in parts)
+        if len(shares) == 1:
+            return next(iter(shares))
+        key = frozenset(shares.items())
+        return self._blends.get(key) or self._blends.keep(key, blended(builtins.list(shares.items())))
+
+    def _one(self, name: str | None, check_wanted: CheckWanted) -> Voice:
         found = self._names.resolve(name)
         if found not in self.names:
             return self._stored(self._entry(name), check_wanted)
