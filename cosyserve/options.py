@@ -12,6 +12,7 @@ ALIASES = Rule(
     "a mapping of names to voices' names",
     lambda to: not to or (isinstance(to, Mapping) and all(isinstance(name, str) for name in (*to, *to.values()))),
 )
+LEXICON = Rule("a mapping of words to their readings", lambda entries: isinstance(entries, Mapping))
 LOAD = "load"  # the group whose flags only a server has
 
 
@@ -51,6 +52,9 @@ class EngineOptions:
         type=_alias,
         action="append",
         metavar="NAME=VOICE",
+    )
+    lexicon: Mapping[str, str] | None = option(
+        None, 'a JSON file of readings, such as {"WHO": "World Health Organization"}', LEXICON, metavar="FILE"
     )
     max_queue: int | None = option(
         None, "requests that may wait in an engine (%(default)s)", integer(1), LOAD, metavar="N"

@@ -30,10 +30,16 @@ class Shaper:
         if sample_rate != SOURCE_RATE:
             self._resampler = need("soxr", "Another sample rate").ResampleStream(SOURCE_RATE, self.sample_rate, 1)
 
-    def push(self, samples: Samples, last: bool = False) -> Samples:
-        """What is ready, which may be nothing. `last` gives the rest."""
+    def push(self, samples: Samples, last: bool = False, speed: float | None = None) -> Samples:
+        """What is ready, which may be nothing. `last` gives the rest. These samples may have a `speed` of their own."""
+        speed, earlier = speed or self.speed, []
+        if speed != (self._stretch.speed if self._stretch else 1):
+            earlier = [self._stretch.push(np.zeros(0, np.float32), last=True)] if self._stretch else []
+            self._stretch = _Stretch(speed) if speed != 1 else None
         if self._stretch:
             samples = self._stretch.push(samples, last)
+        if earlier:
+            samples = np.concatenate([*earlier, samples])
         if self._resampler:  # its filter overshoots
             samples = np.clip(self._resampler.resample_chunk(np.ascontiguousarray(samples, np.float32), last), -1, 1)
         return samples
@@ -58,7 +64,7 @@ class _Stretch:
 
     def __init__(self, speed: float) -> None:
         self._av = av = need("av", "Another speed")
-        self._speed, self._taken, self._given = speed, 0, 0
+        self.speed, self._taken, self._given = speed, 0, 0
         self._held = np.zeros(0, np.float32)
         self._graph = graph = av.filter.Graph()
         graph.threads = 1
@@ -71,7 +77,7 @@ class _Stretch:
 
     def push(self, samples: Samples, last: bool) -> Samples:
         self._taken += len(samples)
-        due = math.ceil(self._taken / self._speed) - self._given
+        due = math.ceil(self._taken / self.speed) - self._given
         self._feed(samples)
         while last and len(self._held) < due:  # atempo's own flush drops the end; silence pushes it out
             self._feed(np.zeros(2048, np.float32))

@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
+from cosyserve.cli.text_input import read_lexicon
 from cosyserve.flags import add_option_flags, option_values
 from cosyserve.options import EngineOptions
 
@@ -14,7 +15,8 @@ def add_engine_flags(parser: argparse.ArgumentParser, model: str = "starter") ->
 
 
 def engine_arguments(args: argparse.Namespace) -> dict[str, Any]:
-    return option_values(EngineOptions, args) | {"voice_aliases": dict(args.voice_aliases or ())}
+    given = {"voice_aliases": dict(args.voice_aliases or ()), "lexicon": read_lexicon(args.lexicon)}
+    return option_values(EngineOptions, args) | given
 
 
 def add_speech_flags(parser: argparse.ArgumentParser) -> None:

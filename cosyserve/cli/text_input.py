@@ -1,4 +1,4 @@
-"""The flags that give a command its text, and the reading of a text file."""
+"""The flags that give a command its text, and the reading of a text file and of a lexicon."""
 
 import argparse
 import codecs
@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 from cosyserve.errors import InvalidRequestError
+from cosyserve.files import expanded
 from cosyserve.text import MAX_CHARACTERS
 
 logger = logging.getLogger(__name__)
@@ -45,6 +46,21 @@ def read_text(args: argparse.Namespace) -> str:
     if not text:
         raise InvalidRequestError("The text is empty.", "text")
     return text
+
+
+def read_lexicon(path: str | None) -> dict[str, str] | None:
+    if path is None:
+        return None
+    from cosyserve.text.lexicon import MAX_FILE_BYTES, parse_lexicon
+
+    with expanded(path).open("rb") as file:
+        data = file.read(MAX_FILE_BYTES + 1)
+    if len(data) > MAX_FILE_BYTES:
+        raise InvalidRequestError(f"{path} is over a lexicon's limit of {MAX_FILE_BYTES >> 20} MiB.", "lexicon")
+    try:
+        return parse_lexicon(data)
+    except InvalidRequestError as error:
+        raise InvalidRequestError(f"{path}: {error}", "lexicon") from None
 
 
 def _decode(data: bytes, name: str, encoding: str | None) -> str:

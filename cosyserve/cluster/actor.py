@@ -20,10 +20,18 @@ from cosyserve.voices.voice import LoadedVoices, Voice
 
 
 @dataclass(frozen=True)
-class RemoteRequest:
-    """A request on its way to a replica. It brings its voice along, so a replica needs no store."""
+class Fragment:
+    """Of a text, with the voices that it is the first to name, each under its key."""
 
-    source: Any  # a text, a clip to convert, tokens, or None where text is written later
+    text: str
+    voices: dict[str, tuple[str, Voice]]
+
+
+@dataclass(frozen=True)
+class RemoteRequest:
+    """A request on its way to a replica. It brings its voices along, so a replica needs no store."""
+
+    source: Any  # a whole text's Fragment, a clip to convert, tokens, or None where text is written later
     voice_key: str
     voice: Voice | None  # None with `ref_audio`
     options: dict[str, Any]
@@ -44,13 +52,13 @@ class Recipe:
 class _Pipes:
     """One request's text coming in and its audio going out."""
 
-    text: asyncio.Queue[str | None] = field(default_factory=lambda: asyncio.Queue(1))
+    text: asyncio.Queue[Fragment | None] = field(default_factory=lambda: asyncio.Queue(1))
     audio: asyncio.Queue[Speech | Exception] = field(default_factory=lambda: asyncio.Queue(1))
     tasks: set[asyncio.Task[Any]] = field(default_factory=set)
 
-    async def fragments(self) -> AsyncGenerator[str, None]:
+    async def fragments(self, take: Callable[[Fragment], str]) -> AsyncGenerator[str, None]:
         while (fragment := await self.text.get()) is not None:
-            yield fragment
+            yield take(fragment)
 
     async def unless_closed(self, work: Callable[[], Any]) -> Any:
         self.tasks.add(task := asyncio.create_task(work()))
@@ -91,10 +99,18 @@ class EngineActor:
 
     async def _speak(self, request: RemoteRequest, pipes: _Pipes) -> None:
         voice = request.voice and self._voices.keep(request.voice_key, request.voice)
-        source: Any = pipes.fragments() if request.source is None else request.source
+        cast: dict[str, Voice] = {}
+
+        def take(fragment: Fragment) -> str:
+            cast.update({name: self._voices.keep(*keyed) for name, keyed in fragment.voices.items()})
+            return fragment.text
+
+        source, options = request.source, request.options
+        if source is None or isinstance(source, Fragment):
+            source, options = take(source) if source else pipes.fragments(take), options | {"cast": cast}
         stream: Callable[..., Chunks] = getattr(self._engine, request.method)
         try:
-            async with contextlib.aclosing(stream(source, voice, **request.options)) as chunks:
+            async with contextlib.aclosing(stream(source, voice, **options)) as chunks:
                 async for chunk in chunks:
                     await pipes.audio.put(chunk)
         except Exception as error:
@@ -104,7 +120,7 @@ class EngineActor:
         pipes = self._pipes.get(number)
         return await pipes.unless_closed(pipes.audio.get) if pipes else None
 
-    async def write(self, number: int, fragment: str | None) -> None:
+    async def write(self, number: int, fragment: Fragment | None) -> None:
         """Returns once there was room for it. None ends the text."""
         if pipes := self._pipes.get(number):
             await pipes.unless_closed(lambda: pipes.text.put(fragment))

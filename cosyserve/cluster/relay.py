@@ -8,7 +8,7 @@ import time
 from collections.abc import AsyncGenerator, AsyncIterable, Sequence
 from typing import Any
 
-from cosyserve.cluster.actor import RemoteRequest
+from cosyserve.cluster.actor import Fragment, RemoteRequest
 from cosyserve.cluster.cell import Cell, CellLostError
 from cosyserve.cluster.group import Group
 from cosyserve.errors import EngineClosedError, EngineUnavailableError, GenerationError, OverloadedError
@@ -27,12 +27,12 @@ NONE_ALIVE = "No replica is alive. Try again once one has been replaced."
 class ReplayableText:
     """Streamed text, which can be played again from its start until `forget`."""
 
-    def __init__(self, source: AsyncIterable[str]) -> None:
+    def __init__(self, source: AsyncIterable[Fragment]) -> None:
         self._source = aiter(source)
-        self._kept: list[str] | None = []
-        self._next: asyncio.Future[str | None] | None = None
+        self._kept: list[Fragment] | None = []
+        self._next: asyncio.Future[Fragment | None] | None = None
 
-    async def play(self) -> AsyncGenerator[str, None]:
+    async def play(self) -> AsyncGenerator[Fragment, None]:
         for kept in list(self._kept or ()):
             yield kept
         while True:

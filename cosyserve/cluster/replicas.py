@@ -10,7 +10,9 @@ from collections.abc import AsyncIterable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from cosyserve.audio.decode import check_bytes
 from cosyserve.cluster.actor import RemoteRequest
+from cosyserve.cluster.casting import Casting
 from cosyserve.cluster.cell import Cell
 from cosyserve.cluster.group import Group
 from cosyserve.cluster.placement import connected, spawner
@@ -20,9 +22,11 @@ from cosyserve.engine.admission import Ticket
 from cosyserve.engine.interface import BaseEngine, Chunks, check_action, check_pause_mode, check_skipped, check_version
 from cosyserve.errors import EngineUnavailableError
 from cosyserve.frontend.frontend import Frontend
+from cosyserve.frontend.options import check_string, clip_bytes
 from cosyserve.models.checkpoint import lm_alone, local_path
 from cosyserve.options import EngineOptions
 from cosyserve.scheduler.stats import Counters, Stats
+from cosyserve.text import MAX_CHARACTERS
 from cosyserve.voices.enrol import CheckWanted, always_wanted
 from cosyserve.voices.voice import Voice
 
@@ -141,11 +145,18 @@ class Replicas(BaseEngine):
             raise EngineUnavailableError(refusal)
 
     def _request(self, given: Source, voice: str | None, options: dict[str, Any], check: CheckWanted) -> RemoteRequest:
-        source = None if isinstance(given, AsyncIterable) else given
-        if (clip := options.get("ref_audio")) is not None:
-            return RemoteRequest(source, hashlib.sha256(clip).hexdigest(), None, options)
+        source: Any = None if isinstance(given, AsyncIterable) else given
+        if isinstance(given, str):
+            source = Casting(self._keyed).fragment(check_string(given, "text", MAX_CHARACTERS, "The text"))
+        if options.get("ref_audio") is not None:
+            clip = clip_bytes(options["ref_audio"], "ref_audio")
+            check_bytes(clip, "ref_audio")
+            return RemoteRequest(source, hashlib.sha256(clip).hexdigest(), None, options | {"ref_audio": clip})
+        return RemoteRequest(source, *self._keyed(voice, check), options)
+
+    def _keyed(self, voice: str | None, check: CheckWanted = always_wanted) -> tuple[str, Voice]:
         found = self._frontend.voices.get(voice, check)
-        return RemoteRequest(source, self._keys.setdefault(found, uuid.uuid4().hex), found, options)
+        return self._keys.setdefault(found, uuid.uuid4().hex), found
 
     async def _warm_up(self, cell: Cell, engine: Any) -> None:
         for name in self.voices:
@@ -158,7 +169,11 @@ class Replicas(BaseEngine):
     ) -> Chunks:
         with ticket or self.admit() as held:
             request = await held.run(self._preparing, lambda: self._request(given, voice, options, held.check_wanted))
-            streamed = ReplayableText(given) if isinstance(given, AsyncIterable) else None
+            streamed = (
+                ReplayableText(Casting(self._keyed).fragments(given, self._preparing))
+                if isinstance(given, AsyncIterable)
+                else None
+            )
             self._relayed.add(held)
             try:
                 async with contextlib.aclosing(relay(self.group, replace(request, method=method), streamed)) as chunks:

@@ -6,7 +6,7 @@ import logging
 import threading
 from collections import deque
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -14,7 +14,7 @@ import numpy as np
 from cosyserve.engine.segment import ActiveSegment
 from cosyserve.errors import GenerationError
 from cosyserve.frontend.request import Request, Segment
-from cosyserve.models.config import SAMPLE_RATE, SAMPLES_PER_TOKEN, ModelConfig
+from cosyserve.models.config import SAMPLE_RATE, SAMPLES_PER_TOKEN, TOKENS_PER_SECOND, ModelConfig
 from cosyserve.scheduler.states import RequestState, SegmentState
 from cosyserve.speech import FinishReason, Speech, SpokenSegment, join
 
@@ -23,6 +23,13 @@ logger = logging.getLogger(__name__)
 MAX_UNREAD = 30 * SAMPLE_RATE  # past this the request waits for its reader, until half of it is read
 NOTHING_TO_SAY = SAMPLE_RATE // 5  # samples of silence for a text with no words
 MIN_PREFIX = 4  # positions; fewer aren't worth a copy
+
+
+@dataclass(frozen=True, eq=False)
+class Paced(Speech):
+    """A chunk that plays at a speed of its own, in place of its request's. No caller sees one."""
+
+    speed: float = 1.0
 
 
 class ActiveRequest:
@@ -35,14 +42,18 @@ class ActiveRequest:
         self.state = RequestState(request.live, on_begin, request.shaper.speed, request.rollout, request.voiced)
         self.audio = AudioQueue(on_room=partial(on_engine_thread, self.state.resume))
         self.has_all_segments = False
+        self.last_pause = 0.0  # seconds that the text asks for after its last segment, until they are delivered
         self.over = False  # its last chunk is delivered, or it was closed
         self._segments: deque[ActiveSegment] = deque()  # those with audio still to deliver
         self._count = 0  # of segments so far
-        self._samples = 0  # delivered
-        self._start: int | None = None  # the sample at which the first of `_segments` began to be heard
+        self._samples = 0.0  # delivered, as `_length` counts them
+        self._start: float | None = None  # the sample at which the first of `_segments` began to be heard
         self._silence: int | None = None  # tokens of it that the last segment ended in
+        self._silent_seconds = 0.0  # for which those play
+        self._silent_id = 0
         self._finish_reason: FinishReason = "stop"
         self._told: Segment | None = None  # the last whose skipped text was delivered
+        self._untold: list[str] = []  # that text, until the next chunk takes it
 
     @property
     def awaiting_text(self) -> ActiveSegment | None:
@@ -51,10 +62,11 @@ class ActiveRequest:
         return last if last and (last.instalments[-1] if last.instalments else last.segment).awaits_text else None
 
     def add(self, segment: Segment, config: ModelConfig) -> ActiveSegment:
+        prompt, self._silent_id = segment.prompt or self.request.prompt, (*config.rules.silence_ids, 0)[0]
         state = SegmentState(
             self.state,
-            self.request.prompt,
-            prompt_tokens=len(self.request.prompt.tokens),
+            prompt,
+            prompt_tokens=len(prompt.tokens),
             inputs=len(segment.lm_input),
             max_tokens=segment.max_tokens,
             expected_tokens=segment.expected_tokens,
@@ -72,36 +84,61 @@ class ActiveRequest:
         before = self._samples
         while self._segments and self._segments[0].chunks:
             active = self._segments[0]
-            chunk = active.chunks.popleft()
+            chunk, segment = active.chunks.popleft(), active.segment
+            if segment.skipped and segment is not self._told:
+                self._untold, self._told = list(segment.skipped), segment
             if self._start is None:
                 pause = self._pause_before(active)
-                chunk, self._start = join([pause, chunk]), self._samples + len(pause.samples)
-            self._samples += len(chunk.samples)
-            if active.segment.skipped and active.segment is not self._told:
-                chunk, self._told = replace(chunk, skipped=list(active.segment.skipped)), active.segment
+                chunk, self._start = join([pause, chunk]), self._samples + self._length(pause, segment.speed)
+            self._samples += self._length(chunk, segment.speed)
+            if segment.gain != 1:
+                chunk = replace(chunk, samples=np.clip(chunk.samples * np.float32(segment.gain), -1, 1))
             if chunk.finish_reason:
                 chunk = replace(chunk, segments=self._end(active, self._start))
-            self._put(chunk)
+            self._put(Paced(**vars(chunk), speed=segment.speed) if segment.speed else chunk)
         if self.has_all_segments and not self._segments and not self.over:  # the text ended after its audio did
-            self._samples += 0 if self._count else NOTHING_TO_SAY
-            self._put(Speech(np.zeros(0 if self._count else NOTHING_TO_SAY, np.float32), SAMPLE_RATE, []))
+            nothing = 0 if self._count or self.last_pause else NOTHING_TO_SAY
+            self._put_pause(self.last_pause)
+            self._samples, self.last_pause = self._samples + nothing, 0.0
+            self._put(Speech(np.zeros(nothing, np.float32), SAMPLE_RATE, []))
         return (self._samples - before) / SAMPLE_RATE / self.request.shaper.speed
 
     def aborted(self) -> Speech | Exception:
         """What its reader gets if an operator ends it."""
         return GenerationError("The request was aborted by the engine's operator.")
 
-    def _pause_before(self, active: ActiveSegment) -> Speech:
-        """The wanted pause, less the silence that both segments have. It counts as tokens, but skips the flow."""
-        count = 0
-        if self._silence is not None:
-            count = max(0, active.segment.pause_before - self._silence - active.count_silence(active.spoken))
-        tokens = list(active.config.rules.silence_ids[:1] or (0,)) * count
-        return Speech(np.zeros(count * SAMPLES_PER_TOKEN, np.float32), SAMPLE_RATE, tokens)
+    def _length(self, chunk: Speech, speed: float | None) -> float:
+        """In samples that play at the request's speed."""
+        return len(chunk.samples) * (self.request.shaper.speed / speed if speed else 1)
 
-    def _end(self, active: ActiveSegment, start: int) -> list[SpokenSegment]:
+    def _pause_before(self, active: ActiveSegment) -> Speech:
+        """The wanted pause, less the silence that both segments have. It counts as tokens, but skips the flow.
+
+        One that the text asks for is delivered here, since it plays at no speed.
+        """
+        segment, leading, count = active.segment, active.count_silence(active.spoken), 0
+        if segment.pause is not None:
+            self._put_pause(segment.pause - self._seconds(leading, segment))
+        elif self._silence is not None:
+            count = max(0, segment.pause_before - self._silence - leading)
+        return Speech(np.zeros(count * SAMPLES_PER_TOKEN, np.float32), SAMPLE_RATE, [self._silent_id] * count)
+
+    def _seconds(self, tokens: int, segment: Segment) -> float:
+        return tokens / TOKENS_PER_SECOND / (segment.speed or self.request.shaper.speed)
+
+    def _put_pause(self, seconds: float) -> None:
+        """Less the silence that was heard last. Its chunks take no memory until they are read."""
+        length = round((seconds - self._silent_seconds) * SAMPLE_RATE)
+        for start in range(0, length, SAMPLE_RATE):
+            zeros = np.broadcast_to(np.float32(0), min(SAMPLE_RATE, length - start))
+            chunk = Paced(zeros, SAMPLE_RATE, [self._silent_id] * (len(zeros) // SAMPLES_PER_TOKEN))
+            self._samples += self._length(chunk, chunk.speed)
+            self._put(chunk)
+
+    def _end(self, active: ActiveSegment, start: float) -> list[SpokenSegment]:
         self._segments.popleft()
         self._start, self._silence, segment = None, active.count_silence(reversed(active.spoken)), active.segment
+        self._silent_seconds = self._seconds(self._silence, segment)
         if self.request.producer:
             self.request.producer.allow(1)
         if active.finish_reason == "length":
@@ -113,9 +150,10 @@ class ActiveRequest:
         return [spoken] if segment.lm_input else []
 
     def _put(self, chunk: Speech) -> None:
-        self.over = self.has_all_segments and not self._segments
+        self.over = self.has_all_segments and not self._segments and not self.last_pause
         reason = self._finish_reason if self.over else None
-        self.state.paused = self.audio.put(replace(chunk, finish_reason=reason, seed=self.request.seed))
+        chunk, self._untold = replace(chunk, finish_reason=reason, seed=self.request.seed, skipped=self._untold), []
+        self.state.paused = self.audio.put(chunk)
 
 
 class AudioQueue:

@@ -13,6 +13,7 @@ from typing import Any, Concatenate, ParamSpec, Unpack
 
 from cosyserve.audio.shape import Shaper
 from cosyserve.engine.admission import Ticket
+from cosyserve.engine.delivery import Paced
 from cosyserve.engine.interface import (
     BaseEngine,
     Chunks,
@@ -50,8 +51,11 @@ def _arguments_of(options: Callable[P, Any]) -> Callable[[Any], Callable[Concate
 
 def _shaped(shaper: Shaper, chunk: Speech) -> Speech:
     """At the speed and rate that were asked for."""
-    samples = shaper.push(chunk.samples, chunk.finish_reason is not None)
-    return replace(chunk, samples=samples, sample_rate=shaper.sample_rate)
+    speed, samples = (chunk.speed, chunk.samples.copy()) if isinstance(chunk, Paced) else (None, chunk.samples)
+    samples = shaper.push(samples, chunk.finish_reason is not None, speed)
+    return Speech(
+        samples, shaper.sample_rate, chunk.tokens, chunk.finish_reason, chunk.segments, chunk.seed, chunk.skipped
+    )
 
 
 def _finished(request: Request, version: str, chunk: Speech) -> Speech:
@@ -312,5 +316,6 @@ class Engine(BaseEngine):
             worker = self.lifecycle.worker
             async with text, contextlib.aclosing(worker.astream(request, held.release)) as chunks:
                 async for chunk in chunks:
+                    as_made = as_made and not isinstance(chunk, Paced)  # the shaper may then hold some of it back
                     finish = partial(_finished, request, worker.version, chunk)
                     yield chunk if as_made else await asyncio.wrap_future(self._shaping.submit(finish))

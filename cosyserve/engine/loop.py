@@ -67,6 +67,8 @@ class Loop:
         if segment is None:
             request.has_all_segments = True
             self.scheduler.delivered(request.state, self._deliver(request))
+        elif segment.is_only_a_pause:
+            request.last_pause = segment.pause or 0.0
         elif active := request.awaiting_text:
             active.instalments.append(segment)
             self._extend(active)

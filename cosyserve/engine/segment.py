@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from cosyserve.frontend.request import Request, Segment
 from cosyserve.models.config import CHUNK_TOKENS, SAMPLE_RATE, ModelConfig
+from cosyserve.models.prompt import Prompt
 from cosyserve.runner.flow import FlowRow
 from cosyserve.runner.lm import LAST_TOKEN, LmRow
 from cosyserve.runner.wave import WaveRow, WaveState
@@ -40,10 +41,12 @@ class ActiveSegment:
     stop_id: int | None = None
     ended: bool = False  # all that it will make is made
     samples_out: int = 0
+    prompt: Prompt = field(init=False)
     _silent_run: int = 0
     _tokens_out: int = 0
 
     def __post_init__(self) -> None:
+        self.prompt = self.segment.prompt or self.request.prompt
         self.sequence += self.segment.lm_input
         self.spoken += self.segment.tokens
 
@@ -91,7 +94,7 @@ class ActiveSegment:
 
     def wave_row(self, work: WaveWork) -> WaveRow:
         return WaveRow(
-            FlowRow(self.request.prompt, self.spoken, work.chunk, work.pages), self.wave_state, work.emits, work.last
+            FlowRow(self.prompt, self.spoken, work.chunk, work.pages), self.wave_state, work.emits, work.last
         )
 
     def emit(self, work: WaveWork, samples: NDArray[np.float32]) -> None:
@@ -101,7 +104,7 @@ class ActiveSegment:
         if work.last:
             samples[-FADE:] *= FADE_OUT
         self.samples_out += len(samples)
-        tokens = self.spoken[self._tokens_out : (work.chunk + 1) * CHUNK_TOKENS - len(self.request.prompt.tokens)]
+        tokens = self.spoken[self._tokens_out : (work.chunk + 1) * CHUNK_TOKENS - len(self.prompt.tokens)]
         self._tokens_out += len(tokens)
         self.ended = work.last
         self.chunks.append(Speech(samples, SAMPLE_RATE, tokens, self.finish_reason if work.last else None))

@@ -30,6 +30,7 @@ from cosyserve.frontend.producer import Producer
 from cosyserve.frontend.request import Request, Segment
 from cosyserve.frontend.rollouts import MAX_TAKE_CHARACTERS, check_takes, spoken_tokens
 from cosyserve.frontend.segmenter import Segmenter, ids_that_fit, ids_under_load
+from cosyserve.frontend.stage import Speaker
 from cosyserve.frontend.streamed_text import StreamedText
 from cosyserve.models.checkpoint import Checkpoint, local_path, open_checkpoint
 from cosyserve.models.config import CHUNK_TOKENS, SAMPLE_RATE, SpeechRules
@@ -38,6 +39,7 @@ from cosyserve.options import EngineOptions
 from cosyserve.text import MAX_CHARACTERS
 from cosyserve.text.cutter import cut_text
 from cosyserve.text.language import Tongue, resolve
+from cosyserve.text.lexicon import Lexicon
 from cosyserve.text.tags import END_OF_PROMPT
 from cosyserve.text.tokenizer import TextTokenizer
 from cosyserve.voices.enrol import CheckWanted
@@ -49,14 +51,9 @@ logger = logging.getLogger(__name__)
 _REMEDY = "Leave it out, or use a model that has it, such as cosyvoice3."
 
 
-def _reading(values: dict[str, Any]) -> dict[str, Any]:
-    """The options that say how text is read."""
-    return {name: values[name] for name in values.keys() & {"instructions", "language", "normalize", "use_transcript"}}
-
-
 def _fixed(segment: Segment, values: dict[str, Any]) -> Segment:
     tokens = operator.index(values.get("fixed_tokens", 0))
-    return replace(segment, min_tokens=tokens, max_tokens=tokens) if tokens else segment
+    return replace(segment, min_tokens=tokens, max_tokens=tokens) if tokens and segment.lm_input else segment
 
 
 def _saying(request: Request, pieces: Iterable[tuple[int, ...]], flow_pages: int) -> Request:
@@ -70,10 +67,16 @@ class Frontend:
     """One checkpoint's tokenizer, voices and defaults."""
 
     def __init__(
-        self, checkpoint: Checkpoint, name: str = "", aliases: Mapping[str, str] | None = None, trim_prompt: bool = True
+        self,
+        checkpoint: Checkpoint,
+        name: str = "",
+        aliases: Mapping[str, str] | None = None,
+        trim_prompt: bool = True,
+        lexicon: Mapping[str, str] | None = None,
     ) -> None:
         self.checkpoint, self.name, self._trim_prompt = checkpoint, name, trim_prompt
         self._config = config = checkpoint.config
+        self._lexicon = Lexicon(lexicon or {})
         self._sampling = default_sampling(checkpoint)
         self._tokenizer = TextTokenizer(checkpoint.text_folder)
         if self._tokenizer.size > config.lm.text_vocabulary:
@@ -93,7 +96,7 @@ class Frontend:
         checkpoint = open_checkpoint(model, options.base_model)
         path = local_path(model)  # of a path, the name is only the last part: servers show it
         name = path.resolve().name if path else os.fspath(model)
-        return cls(checkpoint, name, options.voice_aliases, options.trim_prompt)
+        return cls(checkpoint, name, options.voice_aliases, options.trim_prompt, options.lexicon)
 
     def speech_request(
         self,
@@ -117,8 +120,8 @@ class Frontend:
         in_pieces = isinstance(text, Iterable | AsyncIterable) and not isinstance(text, str | bytes | Mapping)
         if not (in_pieces and text_mode) and not check_string(text, "text", MAX_CHARACTERS, "The text"):
             raise InvalidRequestError("The text is empty.", "text")
+        chosen = self._reading(values)
         found, request = self._without_segments(voice, values, check_wanted, live, full_attention)
-        chosen = _reading(values)
         if "seed" not in values and request.sampling.temperature > 0:  # others' tokens must not depend on the load
             chosen["page_share"] = page_share
         segmenter = self.segmenter(found, flow_pages, **chosen)
@@ -128,6 +131,8 @@ class Frontend:
             if values.get("fixed_tokens"):
                 return replace(request, segments=[_fixed(one, values) for one in first])
             return replace(request, segments=first, producer=Producer(segments))
+        if isinstance(text, str):
+            segmenter.prepare(text)
         streamed = StreamedText([text] if isinstance(text, str) else text)
         segments = segmenter.by_token(streamed) if text_mode == "token" else segmenter.by_sentence(streamed)
         return replace(request, producer=Producer(segments, streamed.stop), streamed_text=streamed)
@@ -169,10 +174,17 @@ class Frontend:
         values = given(options, Options)
         check_takes(n, audio)
         check_string(text, "text", MAX_TAKE_CHARACTERS, "The text")
+        chosen = self._reading(values)
         found, request = self._without_segments(voice, values, check_wanted, False, False)
-        take = self.segmenter(found, flow_pages if audio else math.inf, **_reading(values)).in_one(text)
+        take = self.segmenter(found, flow_pages if audio else math.inf, **chosen).in_one(text)
         take = _fixed(replace(take, prefix=len(take.lm_input) - 1), values)
         return replace(request, segments=[take] * n, rollout=True, voiced=audio)
+
+    def _reading(self, values: dict[str, Any]) -> dict[str, Any]:
+        """The options that say how text is read."""
+        names = values.keys() & {"instructions", "language", "normalize", "use_transcript", "cast", "speed"}
+        lexicon = Lexicon(values["lexicon"], self._lexicon) if "lexicon" in values else None
+        return {name: values[name] for name in names} | {"lexicon": lexicon}
 
     def _without_segments(
         self, voice: str | Voice | None, values: dict[str, Any], check_wanted: CheckWanted, live: bool, full: bool
@@ -208,11 +220,22 @@ class Frontend:
         language: str | None = None,
         normalize: bool = True,
         use_transcript: bool | None = None,
+        lexicon: Lexicon | None = None,
+        cast: Mapping[str, Voice] | None = None,
+        speed: float = 1.0,
     ) -> Segmenter:
         """`flow_pages` is the cache's size, and `page_share` what one request can count on just now."""
-        layout = self._layout(voice, instructions, use_transcript)
-        max_ids = self._max_ids(voice, flow_pages, page_share)
-        return Segmenter(layout, self._tokenizer.encode, max_ids, language, normalize)
+
+        def speaker(voice: Voice, prompt: Prompt | None = None) -> Speaker:
+            layout = self._layout(voice, instructions, use_transcript)
+            return Speaker(layout, self._max_ids(voice, flow_pages, page_share), prompt)
+
+        def named(name: str) -> Speaker:
+            found = self.voices.get(name) if cast is None else cast[name]
+            return speaker(found, self.flow_prompt(found))
+
+        encode = self._tokenizer.encode
+        return Segmenter(speaker(voice), named, encode, language, normalize, lexicon or self._lexicon, float(speed))
 
     def _without_system(self, text: str) -> str:
         """Instructions and transcripts copied from upstream's examples begin with the system prompt."""

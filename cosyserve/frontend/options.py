@@ -1,21 +1,28 @@
 """What a caller can choose about one request, and the checks that need nothing but the values."""
 
 import secrets
-from collections.abc import AsyncIterable, Iterable
+from collections.abc import AsyncIterable, Iterable, Mapping
 from dataclasses import asdict, replace
 from os import PathLike
 from typing import Any, Literal, TypedDict
 
+from numpy.typing import NDArray
+
+from cosyserve.audio.arrays import array_wav
 from cosyserve.audio.decode import read_clip
 from cosyserve.errors import CheckpointError, InvalidRequestError
 from cosyserve.models.checkpoint import Checkpoint
+from cosyserve.models.config import SAMPLE_RATE
 from cosyserve.models.settings import SETTINGS_FILE
 from cosyserve.sampling.params import SamplingParams
+from cosyserve.speech import Speech
+from cosyserve.voices.voice import Voice
 
 MAX_INSTRUCTIONS = 4096  # characters, as OpenAI's
 SEED_BITS = 48  # of a random seed, so that JavaScript and spreadsheets keep all its digits
 
-ClipSource = bytes | str | PathLike[str]  # a file's content, or its path
+# A file's content or its path; or samples, which are at the engine's rate unless they come with their own.
+ClipSource = bytes | str | PathLike[str] | Speech | NDArray[Any] | tuple[NDArray[Any], int] | tuple[int, NDArray[Any]]
 Text = str | Iterable[str] | AsyncIterable[str]
 TextMode = Literal["sentence", "token"]
 
@@ -45,6 +52,8 @@ class Options(Sampling, SoundOptions, total=False):
     language: str | None
     normalize: bool | None
     use_transcript: bool | None
+    lexicon: Mapping[str, str] | None
+    cast: Mapping[str, Voice] | None  # a replica's, and not public: the voices that the text names
     fixed_tokens: int | None  # the benchmark's, and not public: speak only the first segment, with so many tokens
 
 
@@ -53,7 +62,7 @@ def given(options: Options | SoundOptions, kind: type) -> dict[str, Any]:
     names = kind.__annotations__.keys()
     if unknown := options.keys() - names:
         raise TypeError(
-            f"Unknown argument {min(unknown)!r}. The options are {', '.join(sorted(names - {'fixed_tokens'}))}."
+            f"Unknown argument {min(unknown)!r}. The options are {', '.join(sorted(names - {'cast', 'fixed_tokens'}))}."
         )
     return {name: value for name, value in options.items() if value is not None}
 
@@ -71,7 +80,17 @@ def choose_sampling(defaults: SamplingParams, values: dict[str, Any]) -> Samplin
 
 
 def clip_bytes(audio: ClipSource, param: str) -> bytes:
-    return read_clip(audio, param) if isinstance(audio, str | PathLike) else audio
+    given: Any = audio
+    match given:
+        case str() | PathLike():
+            return read_clip(given, param)
+        case Speech():
+            return array_wav(given.samples, given.sample_rate, param)
+        case (array, rate) if getattr(array, "ndim", 0):
+            return array_wav(array, rate, param)
+        case (rate, array) if getattr(array, "ndim", 0):
+            return array_wav(array, rate, param)
+    return array_wav(given, SAMPLE_RATE, param) if hasattr(given, "__array__") else given
 
 
 def check_string(value: object, param: str, limit: int, noun: str) -> str:

@@ -30,6 +30,16 @@ class Segment:
     prefix: int = 0  # leading positions of a segment's input that don't depend on its text
     skipped: tuple[str, ...] = ()  # what the model can't speak; a whole text's first segment tells it for all
     tokens_after: int | None = field(default=None, compare=False)  # expected of the later segments, if that is known
+    # What the text's direction asks for. A None is the request's own.
+    pause: float | None = None  # seconds as they are heard, in place of `pause_before`
+    prompt: Prompt | None = None
+    speed: float | None = None
+    gain: float = 1.0
+
+    @property
+    def is_only_a_pause(self) -> bool:
+        """As at a text's end."""
+        return self.pause is not None and not self.lm_input
 
     @property
     def expected_tokens(self) -> int:

@@ -4,15 +4,21 @@ import bisect
 import logging
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 from cosyserve.errors import InvalidRequestError
 from cosyserve.frontend.layout import PAUSES, Layout
 from cosyserve.frontend.request import Segment
+from cosyserve.frontend.stage import Speaker, Spoken, Stage
 from cosyserve.frontend.token_mode import TokenMode
 from cosyserve.models.config import CHUNK_TOKENS, SpeechRules
 from cosyserve.text.boundaries import close
-from cosyserve.text.cutter import SegmentText, cut_text
+from cosyserve.text.cues import Item, Pause, Style
+from cosyserve.text.cutter import SegmentText, TextCutter
 from cosyserve.text.language import resolve
+from cosyserve.text.lexicon import Lexicon
+from cosyserve.text.script import ScriptReader, flat, follow, voiced_text
 from cosyserve.text.skipped import SKIPPED, skipped_parts
 from cosyserve.text.streamed import StreamCutter, WordWriter
 from cosyserve.text.tags import Spans
@@ -39,64 +45,90 @@ def ids_under_load(rules: SpeechRules, page_share: float, prompt_tokens: int) ->
 
 @dataclass(frozen=True)
 class Segmenter:
-    layout: Layout
+    speaker: Speaker
+    find_speaker: Callable[[str], Speaker]  # for a voice that the text names
     encode: Callable[[str], list[int]]
-    max_ids: Callable[[], int]  # of a segment that is cut now
     language: str | None
     normalize: bool
+    lexicon: Lexicon
+    speed: float
 
     def whole(self, text: str) -> Iterator[Segment]:
-        fewest, tokens, read, skipped = self.layout.fewest_ids, 0, 0, self._skipped(text)
-        for segment, _ in self._segments(
-            cut_text(text, self._count, self.max_ids, fewest=fewest, language=self.language, normalize=self.normalize)
+        stage, script = self.prepare(text)
+        tokens, read, skipped = 0, 0, self._all_skipped(script)
+        writer = TextCutter(self._count, stage.max_ids, fewest=self.speaker.layout.fewest_ids, **self._reading)
+        for segment, _ in stage.segments(
+            flat(follow(script, writer, writer.normalizer)), partial(self._segments, stage)
         ):
             tokens, read = tokens + segment.expected_tokens, read + max(len(segment.text) + 1, _FEWEST_CHARACTERS)
             yield replace(segment, tokens_after=tokens * max(0, len(text) - read) // read, skipped=skipped)
             skipped = ()
 
+    def prepare(self, text: str) -> tuple[Stage, list[Item]]:
+        """Bad markup and unknown voices anywhere in a whole text raise here, before any of it is spoken."""
+        stage, reader = self._stage(), ScriptReader(self.normalize)
+        script = list(reader.read([text]))
+        for name, place in reader.voices.items():
+            stage.call(name, place)
+        return stage, script
+
     def in_one(self, text: str) -> Segment:
         """A whole text that isn't cut."""
-        texts = list(cut_text(text, self._count, UNCUT, language=self.language, normalize=self.normalize))
+        (stage, script), writer = self.prepare(text), TextCutter(self._count, UNCUT, **self._reading)
+        texts = []
+        for part in flat(follow(script, writer, writer.normalizer)):
+            if isinstance(part, SegmentText):
+                texts.append(part)
+            elif isinstance(part, Pause) or part.style != Style(language=part.style.language):
+                raise InvalidRequestError(
+                    "A take is one segment, so its text can't have a pause, <voice> or <prosody>.", "text"
+                )
         if not (spoken := Spans().balanced(close(" ".join(text.spoken for text in texts)))):
             raise InvalidRequestError("The text has no words.", "text")
         ids = self.encode(spoken)
-        if len(ids) > (most := self.max_ids()):
+        if len(ids) > (most := stage.max_ids()):
             raise InvalidRequestError(
                 f"A take is one segment, which here holds {most} ids; the text has {len(ids)}.", "text"
             )
-        segment = self._layout_for(spoken, ids, "").one_shot(ids, " ".join(text.source for text in texts), 0)
-        return replace(segment, skipped=self._skipped(text))
+        segment = _layout_for(stage, spoken, ids, "").one_shot(ids, " ".join(text.source for text in texts), 0)
+        return replace(segment, skipped=self._all_skipped(script))
 
     def by_sentence(self, fragments: Iterable[str]) -> Iterator[Segment]:
-        writer = StreamCutter(self._count, self.max_ids, language=self.language, normalize=self.normalize)
-
-        def texts() -> Iterator[SegmentText]:
-            for fragment in fragments:
-                yield from writer.write(fragment)
-            yield from writer.close()
-
-        return self._with_skipped(self._segments(texts()))
+        stage, script = self._stage(), ScriptReader(self.normalize).read(fragments)
+        writer = StreamCutter(self._count, stage.max_ids, **self._reading)
+        texts = flat(follow(script, writer, writer.normalizer))
+        return self._with_skipped(stage.segments(texts, partial(self._segments, stage)))
 
     def by_token(self, fragments: Iterable[str]) -> Iterator[Segment]:
-        writer = WordWriter(language=self.language, normalize=self.normalize)
+        stage, script = self._stage(), ScriptReader(self.normalize).read(fragments)
+        writer = WordWriter(**self._reading)
 
-        def pieces() -> Iterator[str]:
-            for fragment in fragments:  # by the character, so that no cut depends on how the text arrived
-                yield from filter(None, map(writer.write, fragment))
-            yield writer.close()
+        def passage(pieces: Iterable[str]) -> Iterator[Spoken]:
+            mode = TokenMode(stage.speaker.layout, self.encode, stage.max_ids, stage.language, stage.spans)
+            return ((segment, segment.text) for segment in mode.segments(pieces))
 
-        mode = TokenMode(self.layout, self.encode, self.max_ids, resolve(self.language))
-        return self._with_skipped((segment, segment.text) for segment in mode.segments(pieces()))
+        # By the character, so that no cut depends on how the text arrived.
+        return self._with_skipped(stage.segments(filter(None, follow(script, writer, writer.normalizer, 1)), passage))
 
-    def _with_skipped(self, segments: Iterable[tuple[Segment, str]]) -> Iterator[Segment]:
+    @property
+    def _reading(self) -> dict[str, Any]:
+        return {"language": self.language, "normalize": self.normalize, "lexicon": self.lexicon}
+
+    def _stage(self) -> Stage:
+        return Stage(self.speaker, self.find_speaker, resolve(self.language), self.speed)
+
+    def _with_skipped(self, segments: Iterable[Spoken]) -> Iterator[Segment]:
         warned = False
         for segment, spoken in segments:
             skipped = self._skipped(spoken, warn=not warned)
             warned |= bool(skipped)
             yield replace(segment, skipped=skipped)
 
+    def _all_skipped(self, script: list[Item]) -> tuple[str, ...]:
+        return self._skipped(voiced_text(script, self.lexicon)) if self.speaker.layout.config.rules.alphabet else ()
+
     def _skipped(self, text: str, warn: bool = True) -> tuple[str, ...]:
-        parts = tuple(skipped_parts(text, self.layout.config.rules.alphabet))
+        parts = tuple(skipped_parts(text, self.speaker.layout.config.rules.alphabet))
         if parts and warn:  # the log holds none of a user's text
             logger.warning("%s It left out %d characters.", SKIPPED, sum(map(len, parts)))
         return parts
@@ -104,16 +136,15 @@ class Segmenter:
     def _count(self, text: str) -> int:
         return len(self.encode(text))
 
-    def _segments(self, texts: Iterable[SegmentText]) -> Iterator[tuple[Segment, str]]:
-        """Each with the text that the model is given."""
-        pause, before, spans = 0, "", Spans()
+    def _segments(self, stage: Stage, texts: Iterable[SegmentText]) -> Iterator[Spoken]:
+        pause, before = 0, ""
         for text in texts:
-            if spoken := spans.balanced(text.spoken):
+            if spoken := stage.spans.balanced(text.spoken):
                 ids = self.encode(spoken)
-                yield self._layout_for(spoken, ids, before).one_shot(ids, text.source, pause), spoken
+                yield _layout_for(stage, spoken, ids, before).one_shot(ids, text.source, pause), spoken
                 pause, before = PAUSES[text.pause_after], spoken
 
-    def _layout_for(self, spoken: str, ids: list[int], before: str) -> Layout:
-        if len(ids) < self.layout.fewest_ids:
-            return self.layout.bare
-        return self.layout.in_language_of(spoken, resolve(self.language), before)
+
+def _layout_for(stage: Stage, spoken: str, ids: list[int], before: str) -> Layout:
+    layout = stage.speaker.layout
+    return layout.bare if len(ids) < layout.fewest_ids else layout.in_language_of(spoken, stage.language, before)

@@ -18,7 +18,12 @@ MOST_FIRST_WAIT = 2  # groups of text before a stream's first speech, beyond whi
 
 class TokenMode:
     def __init__(
-        self, layout: Layout, encode: Callable[[str], list[int]], cap: Callable[[], int], language: Language | None
+        self,
+        layout: Layout,
+        encode: Callable[[str], list[int]],
+        cap: Callable[[], int],
+        language: Language | None,
+        spans: Spans,
     ) -> None:
         self._layout, self._encode, self._current_cap, self._language = layout, encode, cap, language
         self._cap, self._closing = cap(), len(encode("。"))
@@ -28,7 +33,7 @@ class TokenMode:
         self._segment: Interleaver | None = None  # none until its speech can begin, which is when its layout is chosen
         self._text, self._before = "", ""  # that the segment was given, and the one before it
         self._ids: list[int] = []
-        self._spans = Spans()
+        self._spans = spans
         self._comma = ""  # held back: if the segment ends here, a full stop takes its place
         self._pause = 0
 

@@ -54,6 +54,22 @@ def test_a_voice_enrolled_once_speaks_on_both_cells(operator):
         assert all(same_sound(a.content, expected) for a in pool.map(lambda _: operator.speak(voice="mine"), range(4)))
 
 
+def test_the_voices_that_ssml_names_travel_with_a_whole_text_and_with_a_streamed_one(operator):
+    text, options = '<speak><voice name="john+ljspeech">Yes.</voice><break time="1s"/></speak>', {"seed": 1}
+    body = options | {"response_format": "pcm", "lexicon": {"Yes": "No"}}
+    expected = operator.client.post(
+        "/v1/audio/speech", json=body | {"input": "No.[pause:1s]", "voice": "john+ljspeech"}
+    )
+    assert same_sound(operator.client.post("/v1/audio/speech", json=body | {"input": text}).content, expected.content)
+    with websocket(operator.client, "seed=1") as socket:
+        for fragment in (text[:20], text[20:].replace("Yes", "No")):
+            socket.send(json.dumps({"type": "Speak", "text": fragment}))
+        socket.send(json.dumps({"type": "Close"}))
+        assert same_sound(b"".join(message for message in socket if isinstance(message, bytes)), expected.content)
+    refused = operator.client.post("/v1/audio/speech", json={"input": text.replace("john", "nobody")})
+    assert (refused.status_code, refused.json()["error"]["code"]) == (400, "voice_not_found")
+
+
 def test_errors_and_streamed_text_pass_through(operator):
     refused = operator.speak(speed=9)
     assert (refused.status_code, refused.json()["error"]["param"]) == (400, "speed")

@@ -2,6 +2,8 @@
 
 import argparse
 import contextlib
+import hashlib
+import json
 import logging
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -46,6 +48,8 @@ def run(args: argparse.Namespace) -> None:
     defaults, arguments = _defaults(args), engine_arguments(args)
     usual: dict[str, Any] = vars(EngineOptions()) | {"model": None, "voice_aliases": {}}
     sound = {name: value for name, value in arguments.items() if value != usual[name] and name not in _SAME_SOUND}
+    if "lexicon" in sound:  # each line of the manifest has these
+        sound["lexicon"] = hashlib.sha256(json.dumps(sound["lexicon"], sort_keys=True).encode()).hexdigest()
 
     from tqdm.contrib.logging import logging_redirect_tqdm
 

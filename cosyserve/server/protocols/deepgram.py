@@ -6,7 +6,7 @@ import logging
 import uuid
 from collections.abc import AsyncIterator
 from functools import partial
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from anyio import to_thread
 from fastapi import APIRouter, Query, Response, WebSocket
@@ -25,6 +25,7 @@ from cosyserve.server.web.errors import close_with, describe, error_response
 from cosyserve.server.web.layers import authorization, record_of
 from cosyserve.server.web.schemas import SpeechFields
 from cosyserve.server.web.streaming import AudioResponse, audio_answer
+from cosyserve.text.lexicon import parse_lexicon
 from cosyserve.voices.info import MAX_SPELLING
 
 logger = logging.getLogger(__name__)
@@ -43,6 +44,10 @@ def find_key(connection: HTTPConnection) -> str:
 
 class SpeakQuery(SpeechFields):
     model: str | None = Field(None, description="The voice. Deepgram's own, aura-…, mean the default one.")
+    lexicon: str | None = Field(None, description="A JSON object of words and phrases, each with how it is read.")
+
+    def options(self, audio_format: str) -> dict[str, Any]:
+        return super().options(audio_format) | ({"lexicon": parse_lexicon(self.lexicon)} if self.lexicon else {})
 
     async def voice(self, engine: BaseEngine) -> str | None:
         if self.model and len(self.model) <= MAX_SPELLING and self.model.startswith("aura-"):  # the clients' defaults

@@ -65,17 +65,20 @@ class SpeechBody(SpeechFields):
         },
     )
 
-    input: str = Field(description="The text to speak.")
+    input: str = Field(description="The text to speak. It may have pauses, or be SSML.")
     model: str | None = Field(None, description="Any value means the loaded model.")
     voice: str | VoiceReference | None = Field(None, description="A voice's name or id, or one of OpenAI's names.")
     response_format: AudioFormat | None = Field(None, description="mp3 by default.")
     stream_format: Literal["audio", "sse"] | None = Field(None, description="audio by default.")
     ref_audio: str | None = Field(None, description="A clip to clone in place of `voice`: base64 or a data URL.")
     ref_text: str | None = Field(None, description="The words of `ref_audio`.")
+    lexicon: dict[str, str] | None = Field(None, description="Words and phrases, each with how it is read.")
 
     def options(self, audio_format: str) -> dict[str, Any]:
         clip = self.ref_audio and decoded_clip(self.ref_audio)
-        return engine_options(audio_format, ref_audio=clip, ref_text=self.ref_text) | super().options(audio_format)
+        return engine_options(
+            audio_format, ref_audio=clip, ref_text=self.ref_text, lexicon=self.lexicon
+        ) | super().options(audio_format)
 
     @property
     def voice_name(self) -> str | None:
