@@ -53,8 +53,9 @@ def parse_lexicon(data: bytes | str) -> dict[str, str]:
     try:
         entries = json.loads(data, object_pairs_hook=_without_conflicts)
     except json.JSONDecodeError as error:
-        where = f"line {error.lineno}, column {error.colno}"
-        cause = f"isn't JSON at {where}: {error.msg.removesuffix(' at')}. Write it like {EXAMPLE}"
+        rest = error.doc[error.pos : error.pos + 20].partition("\n")[0]
+        where = f"line {error.lineno}, column {error.colno}, where it {f'has {shown(rest)}' if rest else 'ends'}"
+        cause = f"isn't JSON at {where}. Write only an object like {EXAMPLE}, with no comments and no last comma"
     except UnicodeDecodeError:
         cause = "isn't UTF-8. Save it as that"
     except InvalidRequestError:

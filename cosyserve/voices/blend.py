@@ -12,7 +12,7 @@ from cosyserve.models.prompt import Prompt
 from cosyserve.voices.voice import Voice
 
 MAX_PARTS = 8
-_WEIGHTED = re.compile(r"(.*)\(\s*([-+.,\d]+)\s*\)", re.DOTALL)
+_WEIGHTED = re.compile(r"(.*\S)\(\s*([-+.,\d]+)\s*\)", re.DOTALL)  # after a space, it is part of a name: Ada (2)
 
 
 def blend_parts(name: str) -> list[tuple[str, float]]:
@@ -27,7 +27,7 @@ def blend_parts(name: str) -> list[tuple[str, float]]:
         match = _WEIGHTED.fullmatch(part)
         if match and not re.fullmatch(r"[0-9]{1,6}\.?[0-9]*|\.[0-9]+", match[2]):
             raise InvalidRequestError(f"A voice's weight is a number such as 2 or 0.5, not {shown(match[2])}.", "voice")
-        parts.append((match[1].strip(), float(match[2])) if match else (part, 1.0))
+        parts.append((match[1], float(match[2])) if match else (part, 1.0))
     if not any(weight for _, weight in parts):
         raise InvalidRequestError("A blend needs a voice whose weight is above 0.", "voice")
     return parts

@@ -128,6 +128,7 @@ def test_http_and_the_socket_take_direction(server):
         assert post(text, lexicon=lexicon).content == expected
         assert expected.endswith(bytes(36000))
         assert (refused.status_code, refused.json()["error"]["param"]) == (400, "input")
+        assert "entry 'WHO'" in post(text, lexicon={"WHO": 1}).json()["error"]["message"]
         with websocket(client, f"seed=1&lexicon={quote(json.dumps(lexicon))}") as socket:
             for message in (*({"type": "Speak", "text": letter} for letter in text), {"type": "Close"}):
                 socket.send(json.dumps(message))
@@ -166,7 +167,7 @@ def test_voices_blend_by_weight_unless_one_is_stored_under_that_name(engine):
     torch.testing.assert_close(blend.prompt.speaker, 0.75 * john + 0.25 * other)
     assert get("ljspeech(0.5) + John(1.5)") is blend
     assert get("john(2)+ljspeech(0)") is get("john")
-    for name, cause in [("john(-1)+alloy", "weight"), ("john(0)", "above 0"), ("john+nobody", "no voice 'nobody'")]:
+    for name, cause in [("john(-1)+alloy", "weight"), ("john(0)", "above 0"), ("john+john (2)", "no voice 'john .2")]:
         with pytest.raises(InvalidRequestError, match=cause):
             get(name)
     stored = engine.add_voice("john(3)+ljspeech", CLIP)

@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 
 from fastapi import WebSocket
 from fastapi.exceptions import RequestValidationError
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, SkipValidation, ValidationError
 
 from cosyserve.audio.encode import ENCODERS
 from cosyserve.errors import InvalidRequestError
@@ -72,7 +72,8 @@ class SpeechBody(SpeechFields):
     stream_format: Literal["audio", "sse"] | None = Field(None, description="audio by default.")
     ref_audio: str | None = Field(None, description="A clip to clone in place of `voice`: base64 or a data URL.")
     ref_text: str | None = Field(None, description="The words of `ref_audio`.")
-    lexicon: dict[str, str] | None = Field(None, description="Words and phrases, each with how it is read.")
+    # The engine checks it off the event loop, and names the entry at fault.
+    lexicon: SkipValidation[dict[str, str] | None] = Field(None, description="Words, each with how it is read.")
 
     def options(self, audio_format: str) -> dict[str, Any]:
         clip = self.ref_audio and decoded_clip(self.ref_audio)
