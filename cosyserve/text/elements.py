@@ -29,7 +29,9 @@ _MAY_BE_A_TAG = re.compile(
 _BLANKS = ("title", "template", "address", "time", "input", "label", "option", "source", "link")
 # A tag that is only talked of, as in "add a <script> tag". A zero stands in its place.
 _MENTION = re.compile(
-    r".*\0 (?:tag|element|block)|.*\b(?:[Aa]n?|[Tt]he) \0(?:[,.]| (?:to|in|or|and|is|at|for|with) )", re.DOTALL
+    r".*\0 (?:tag|element|block|token)|.*\b(?:[Aa]n?|[Tt]he) \0(?:[,.]| (?:for|with) )"
+    r"|.*[A-Za-z,] \0(?:[,.;:?] | (?:to|in|or|and|is|are|at) )",
+    re.DOTALL,
 )
 _SHORT_TAG, _LONG_TAG = 300, 100_000  # characters; only one with quoted values is long, as an inline picture is
 _MOST_BRACKETS = 8  # inside a tag's values
@@ -62,7 +64,9 @@ class Tag(HTMLParser):
 class Elements:
     """Holds back what may be a tag, and gives the parser whole ones, so that no cut into fragments can matter."""
 
-    def __init__(self) -> None:
+    def __init__(self, hides: bool = True) -> None:
+        self._hides = hides
+        self._doubted: list[str] = []  # an element that opened inside a sentence, until it closes
         self._before = ""  # the last few characters that went out
         self._held = ""
         self._unspoken = ""  # the element that is open, or -- for a comment
@@ -80,6 +84,9 @@ class Elements:
         return "".join(out)
 
     def close(self) -> str:
+        if self._unspoken and self._doubted and re.match(r"[,.;:?!)]?(?:\s|\Z)", rest := "".join(self._doubted[1:])):
+            plain = Elements(hides=False)  # it was never closed, so it was only talked of
+            return self._doubted[0] + plain.write(rest) + plain.close()
         if self._unspoken:
             logger.warning("The text ends inside a comment, a script or a <think> block, which was not spoken.")
         return "" if self._unspoken else self._release()
@@ -96,13 +103,22 @@ class Elements:
         if part == ">":
             return self._tag()
         if self._held.startswith("<!--"):
-            self._held, self._unspoken = self._held[4:], "--"
+            if not self._hides:
+                return self._release()[4:]
+            self._held = self._held[4:]
+            self._hide("--", "")
+            self._doubted += [self._held] * bool(self._doubted)
             return ""
         head = self._held[:_SHORT_TAG]
         most = _LONG_TAG if re.search("=\\s*[\"']", head) else _SHORT_TAG
         return "" if len(self._held) < most and _MAY_BE_A_TAG.fullmatch(head) else self._release()
 
+    def _hide(self, name: str, mention: str | None) -> None:
+        inside = mention is not None and re.search(r"[A-Za-z,] \(?\Z", self._before)
+        self._unspoken, self._doubted = name, [mention or ""] if inside else []
+
     def _skip(self, part: str) -> str:
+        self._doubted += [part] * bool(self._doubted)
         name, text = self._unspoken, self._held + part
         if self._may_be_mention and _MENTION.match(f"{self._before}\0{text[:8]}"):
             self._held, self._unspoken, self._may_be_mention = "", "", False
@@ -136,6 +152,9 @@ class Elements:
             return tag.name
         self._is_html |= tag.name in _APART.split()
         if tag.name in _UNSPOKEN.split() and not tag.closes:
-            self._unspoken, self._may_be_mention = tag.name, not tag.values
+            if not self._hides:
+                return tag.name
+            self._hide(tag.name, None if tag.values else tag.name)
+            self._may_be_mention = not tag.values
         opening, closing = _MARKDOWN[tag.name]
         return opening * tag.opens + closing * tag.closes

@@ -13,7 +13,8 @@ from cosyserve.text.rules import Match, after, before, keep, rewritten, table
 
 _VALUE = (
     r"(?:(?i:\b(?:is|are|was|equals|returns?|prints|gives|becomes|gets?|list|array|vector|interval|range|shape|input|"
-    r"output|given|like|of|to|into|sort|takes?))|[=是为]|[区数列][间组表]):? ?"
+    r"output|given|like|of|to|into|sort|takes?|merge|reverse|"
+    r"from|between|contains|ages?|press|enter|type|choose|pick|select))|[=是为]|[区数列][间组表]):? ?"
 )
 
 
@@ -38,7 +39,7 @@ def _citation(match: Match) -> str | None:
     """Unless it is the sentence's value. Sources are cited in order, and none is number 0."""
     cited = [int(part) for part in re.findall(r"\d{1,4}", match[0])]
     listed = re.search(r"\d[,，;–-]", match[0]) and (
-        cited != sorted(set(cited)) or not cited[0] or before(match, r"[\n\[(`]")
+        cited != sorted(set(cited)) or not cited[0] or before(match, r"[\n\[(`]|\d\]? (?:and|or|with|\+) ?")
     )
     return None if listed or before(match, _VALUE) else ""
 
@@ -84,6 +85,7 @@ _RULES = (
         (rf" ?[{EMOJI}][{EMOJI}\u200d]*+| ?(?<![^ \n])(?:[:;]-?[()DP]|<3|:[a-z_]{{3,30}}:)(?![^ {STOPS}])", _gap),
         (r"\x1b(?:\[[\d;]{0,20}[A-Za-z])?", ""),  # a terminal's colours
         (r"\*+", _stars),
+        (r"`\|\|?`", lambda match: "pipe" if len(match[0]) == 3 else "double pipe"),
         (r"[`†‡]+|~~+|(?<![A-Za-z0-9])_++|(?<!_)_++(?![A-Za-z0-9])", ""),
         (r" #+$", _title_end),
         (r"(?<![\w)])!\[|[\[{]", lambda match: " " * before(match, "[A-Za-z0-9]")),

@@ -213,6 +213,8 @@ AGENTS = {
     "ADVENTURE II. THE LEAGUE": "ADVENTURE two. THE LEAGUE",
     "The part I like is Part I.": "The part I like is Part one.",
     "Tides turn [3, 4]. The list is [1, 2].": "Tides turn. The list is one, two.",
+    "Merge [1, 3] and [2, 6]. Press [1].": "Merge one, three and two, six. Press one.",
+    "Join them with `|` here.": "Join them with pipe here.",
     "See Lee et al. (2019).": "See Lee et al (twenty nineteen).",
     "主队以3-1战胜客队，休息3-5天。": "主队以三比一战胜客队，休息三到五天。",
     "有效期至2027/06。": "有效期至二零二七年六月。",
@@ -226,6 +228,13 @@ ELEMENTS = {
     'Hi.<SCRIPT async src="a">x = "</p>"</script ><style>p > a {}</style><!-- a > b -->Bye.': "Hi. Bye.",
     '<h1 data-id="a > b">News</h1><ul><li>One<li>10<sup>6</sup></ul>': "News.\n\nOne.\nten to the power of six.",
     "<table><tr><td>Tea</td><td>$1</td></tr></table>": "Tea, one dollar.",
+    "Models use <think> tokens to reason. That helps.": "Models use think tokens to reason. That helps.",
+    "It has <script>, <style> and more.": "It has script, style and more.",
+    "Code goes inside <script> so that <b>it</b> runs, unlike <style>.": (
+        "Code goes inside script so that it runs, unlike style."
+    ),
+    "Comments begin with <!-- in a page.": "Comments begin with in a page.",
+    "Say hi <script> alert(1) </script> and go <think>never closed": "Say hi and go",
     "Put `<style>` and <script> tags in <title> or List<int>": "Put style and script tags in title or List int",
 }
 LANGUAGES = {
