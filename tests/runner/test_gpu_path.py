@@ -140,9 +140,12 @@ def compile_all(launches, fuse, architecture, streams):
         yield kernel, int(re.search(r"STACK:(\d+)", usage)[1])
 
 
-@pytest.mark.parametrize("architecture", SHARED_MEMORY)
 @pytest.mark.parametrize(
-    "streams", [pytest.param([32], id="widest"), pytest.param(buckets(32), id="all", marks=pytest.mark.heavy)]
+    ("architecture", "streams"),
+    [
+        *(pytest.param(one, [32], id=f"widest-{one}") for one in (75, 86, 90)),  # one of each kind of limit
+        *(pytest.param(one, buckets(32), id=f"all-{one}", marks=pytest.mark.heavy) for one in SHARED_MEMORY),
+    ],
 )
 def test_every_kernel_compiles_within_its_limits(launches, fuse, architecture, streams):
     beyond = [
