@@ -13,6 +13,8 @@ CHUNK_FRAMES = CHUNK_TOKENS * FRAMES_PER_TOKEN
 LOOKAHEAD_TOKENS = 3
 CONTROL_IDS = 200
 
+Heads = tuple[tuple[int, int], ...]  # of the LM's attention, each as (layer, head)
+
 
 @dataclass(frozen=True)
 class LmConfig:

@@ -116,7 +116,8 @@ class Stepper:
             outputs = self._step(*bucket.inputs)  # the first run also compiles kernels and picks algorithms
             if self._platform.graph_type is None:  # as a graph does, overwrite the last outputs
                 bucket.outputs, self.buckets[shapes] = bucket.outputs or outputs, bucket
-                return tuple(buffer.copy_(output) for buffer, output in zip(bucket.outputs, outputs, strict=True))
+                torch._foreach_copy_(bucket.outputs, outputs)
+                return bucket.outputs
             bucket.graph, bucket.outputs = self._capture(self._step, bucket.inputs)
             self.buckets[shapes] = bucket
             if self._fused:

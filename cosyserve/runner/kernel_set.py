@@ -31,6 +31,7 @@ class KernelSet:
     flow_context: Callable[[FlowPages, FlowBatch], PagedFlowContext]
     fused: Ops | None = None  # on offer in place of `ops`
     whole_context: Callable[[Tensor], FlowContext] = WholeContext
+    turns_qkv: bool = False  # its LM attention applies the rotary angles to its input, in place
 
     def stepper(self, name: str, step: Step, platform: Platform, tolerance: float = ROUNDED_TOLERANCE) -> Stepper:
         """For a step that takes the ops first."""
@@ -42,7 +43,7 @@ def kernels_for(platform: Platform) -> KernelSet:
     if library := platform.native:
         attention = partial(NativeLmAttention, library), partial(NativeFlowContext, library)
         ops = NativeOps(library)
-        return KernelSet(ops, ops.sample, *attention, None, partial(NativeWholeContext, library))
+        return KernelSet(ops, ops.sample, *attention, None, partial(NativeWholeContext, library), turns_qkv=True)
     if platform.device.type == "cpu" and not (platform.triton or platform.static):
         if platform.dtype == torch.float32:  # NumPy has no bfloat16
             return KernelSet(HostOps(), host.sample, host_lm_attention, PagedFlowContext)

@@ -1,5 +1,6 @@
 """The LM's runner: one forward call and one draw for a batch that mixes new inputs and single tokens."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -16,6 +17,7 @@ from cosyserve.runner.kernel_set import kernels_for, table_width
 from cosyserve.runner.kernels.native.layers import PANEL
 from cosyserve.runner.lane import Lane, Pending
 from cosyserve.runner.lm_attention import BLOCK_SIZE, LmBatch
+from cosyserve.runner.lm_tap import PendingHeads, Tap, Watch
 from cosyserve.runner.platforms import Platform
 from cosyserve.runner.replay import ReplayedStep
 from cosyserve.sampling.params import HISTORY, REDRAWN, Column
@@ -35,12 +37,14 @@ class LmRow:
     history: Sequence[int] = ()  # every token so far, where the draw's slot doesn't hold them yet
     copies: Sequence[tuple[int, int]] = ()  # blocks to copy before the step, as (from, to)
     scored: bool = False  # its token's log-probability is wanted
+    watch: Watch | None = None
 
 
 class PendingTokens(Pending):
-    """The sampler's answer for each row, and if any row is scored, each one's log-probability."""
+    """The sampler's answer for each row; if any is scored, each one's log-probability; and the watched rows' heads."""
 
-    def __init__(self, tokens: Tensor, logprobs: Tensor | None) -> None:
+    def __init__(self, tokens: Tensor, logprobs: Tensor | None, heads: PendingHeads | None = None) -> None:
+        self.heads = heads
         self.logprobs = None if logprobs is None else Pending(logprobs)  # first, so that they are never later
         super().__init__(tokens)
 
@@ -59,33 +63,35 @@ class LmRunner:
         self._history = torch.zeros(slots + 1, HISTORY, dtype=torch.int64, device=platform.device)
         self._buckets = buckets(step_tokens)
         self._replayed: dict[int, ReplayedStep] = {}
+        self._tapped = False  # whether the step under way leaves each layer's qkv behind
         self._lane = Lane(platform, urgent=True)  # its kernels are short, and every chunk waits for 25 steps
         self.stepper = self._kernels.stepper("LM", self._step, platform)
 
     def submit(self, rows: Sequence[LmRow]) -> PendingTokens:
         """Starts a step. Its result may go on past the rows."""
         with self._lane.active():
-            (tokens, logits), logprobs = self.run(rows), None
+            (tokens, logits, *qkv), logprobs = self.run(rows), None
             if any(row.scored for row in rows):
                 chosen = tokens[: len(rows), None].long().clamp(min=0) % REDRAWN
                 logprobs = logits[: len(rows)].float().log_softmax(1).gather(1, chosen)[:, 0]
-            return PendingTokens(tokens, logprobs)
+            return PendingTokens(tokens, logprobs, self._fetch_heads(rows, qkv))
 
     def run(self, rows: Sequence[LmRow]) -> tuple[Tensor, ...]:
-        """Tokens and logits on the device, valid until the next step."""
+        """Tokens, logits and, if a row is watched, each layer's qkv. All are valid until the next step."""
         for row in rows:
             for source, target in row.copies:
                 self._block(target).copy_(self._block(source))
             if row.draw and row.history:
                 self._restore_history(row.draw[0][Column.SLOT], row.history)
-        size = sum(len(row.ids) for row in rows)
+        size, self._tapped = sum(len(row.ids) for row in rows), any(row.watch for row in rows)
         if replayed := size == len(rows) and self._replayed_step(rows):
             with self.stepper.around():
-                return replayed(rows)[::-1]
-        # torch's attention pads every row to the longest, which a bucket would make far too long.
-        bucketed = self._platform.triton or size == len(rows)
-        logits, tokens = self.stepper(*self._inputs(rows, size, bucketed), bucketed=bucketed)
-        return tokens, logits
+                logits, tokens, *qkv = replayed(rows)
+        else:
+            # torch's attention pads every row to the longest, which a bucket would make far too long.
+            bucketed = self._platform.triton or size == len(rows)
+            logits, tokens, *qkv = self.stepper(*self._inputs(rows, size, bucketed), bucketed=bucketed)
+        return (tokens, logits, *qkv) if self._tapped else (tokens, logits)
 
     def warm_up(self) -> None:
         """Captures a graph for every bucket, on made-up inputs. No request may hold a block yet."""
@@ -101,13 +107,22 @@ class LmRunner:
                     self.stepper(*self._inputs(rows, size))
             self._platform.wait()
 
+    def _fetch_heads(self, rows: Sequence[LmRow], qkv: Sequence[Tensor]) -> PendingHeads | None:
+        if not qkv:
+            return None
+        heads = PendingHeads(self.lm.config, self.cache, qkv, self._kernels.turns_qkv)
+        for index, (row, end) in enumerate(zip(rows, itertools.accumulate(len(row.ids) for row in rows), strict=True)):
+            if row.watch:
+                heads.fetch(index, row.watch, end - 1, row.blocks)
+        return heads
+
     def _replayed_step(self, rows: Sequence[LmRow]) -> ReplayedStep | None:
         if not self._platform.native or len(rows) > MOST_REPLAYED_ROWS or self.lm.config.hidden % PANEL:
             return None  # at such a width SwiGLU is torch's, which a recording would leave out
         if not all(row.draw and row.ids[0] != LAST_TOKEN and len(row.blocks) <= MOST_BLOCKS for row in rows):
             return None
         if len(rows) not in self._replayed:
-            step = partial(self._forward, self._kernels.ops)
+            step = partial(self._forward, True, self._kernels.ops)
             self._replayed[len(rows)] = ReplayedStep(self._platform.native, step, len(rows), MOST_BLOCKS)
         return self._replayed[len(rows)]
 
@@ -150,12 +165,21 @@ class LmRunner:
         previous = self._history[integers[:, Column.SLOT], (integers[:, Column.POSITION] - 1) % HISTORY]
         ids = torch.where(ids == LAST_TOKEN, previous[rows.clamp(max=len(previous) - 1)], ids)
         batch = LmBatch(positions, rows, offsets, queries, table)
-        return self._forward(ops, ids, batch, integers, floats, queries[:, -1])
+        tapped = self._tapped or self._platform.static  # a graph must serve any later step
+        return self._forward(tapped, ops, ids, batch, integers, floats, queries[:, -1])
 
     def _forward(
-        self, ops: Ops, ids: Tensor, batch: LmBatch, integers: Tensor, floats: Tensor, wanted: Tensor | None = None
+        self,
+        tapped: bool,
+        ops: Ops,
+        ids: Tensor,
+        batch: LmBatch,
+        integers: Tensor,
+        floats: Tensor,
+        wanted: Tensor | None = None,
     ) -> tuple[Tensor, ...]:
         attend = self._kernels.lm_attention(self.lm.config, self.cache, batch)
+        tap = Tap(attend)
         with np.errstate(all="ignore"):  # for NumPy's kernels: it is the sampler that reports a NaN
-            logits = self.lm(ids, batch.positions, attend, ops, wanted)
-        return logits, self._kernels.sample(logits, self._history, integers, floats)
+            logits = self.lm(ids, batch.positions, tap if tapped else attend, ops, wanted)
+        return logits, self._kernels.sample(logits, self._history, integers, floats), *tap.qkv

@@ -57,10 +57,11 @@ class HostDecodeAttention:
             self._rotary = cos.numpy()[:, None, None], sin.numpy()[:, None, None] * np.array([[-1], [1]], np.float32)
         halves = qkv.numpy().reshape(rows, -1, 2, config.head_size // 2)
         turning = halves[:, : config.heads + config.kv_heads]
-        turning[:] = turning * self._rotary[0] + turning[:, :, ::-1] * self._rotary[1]
+        turned = turning * self._rotary[0] + turning[:, :, ::-1] * self._rotary[1]
         outputs = []
-        for heads, write, read in zip(halves, self._writes, self._reads, strict=True):
-            cache[write] = heads[config.heads :].reshape(2, config.kv_heads, -1)
+        for heads, plain, write, read in zip(turned, halves, self._writes, self._reads, strict=True):
+            cache[write, 0] = heads[config.heads :].reshape(config.kv_heads, -1)
+            cache[write, 1] = plain[-config.kv_heads :].reshape(config.kv_heads, -1)
             keys, values = cache[read][None].transpose(2, 0, 3, 1, 4)
             q = heads[: config.heads].reshape(1, config.kv_heads, -1, config.head_size)
             out = functional.scaled_dot_product_attention(
