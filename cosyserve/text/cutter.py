@@ -12,6 +12,7 @@ from cosyserve.text.cues import Gap, Reading
 from cosyserve.text.lexicon import Lexicon
 from cosyserve.text.normalize import Normalizer
 from cosyserve.text.rules import Piece
+from cosyserve.text.tracer import Tracer
 
 Cap = int | Callable[[], int]  # a function is asked again as the text is cut
 
@@ -168,8 +169,9 @@ class TextCutter:
         language: str | None = None,
         normalize: bool = True,
         lexicon: Lexicon | None = None,
+        tracer: Tracer | None = None,
     ) -> None:
-        self.normalizer = Normalizer(language, normalize, lexicon)
+        self.normalizer = Normalizer(language, normalize, lexicon, tracer)
         self._cutter = Cutter(count_ids, cap, eager=False, fewest=fewest)
 
     def write(self, fragment: str | Reading) -> Iterator[SegmentText]:

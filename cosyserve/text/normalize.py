@@ -22,6 +22,7 @@ from cosyserve.text.rules import Piece, Rule, rewrite
 from cosyserve.text.say_as import plain_form
 from cosyserve.text.spelling import speller
 from cosyserve.text.tags import ANY, is_known
+from cosyserve.text.tracer import TracedBlocks, Tracer
 
 _UNSPACED = f"{HAN}{KANA}。？！，；、।"
 _FIRST_UNSPACED = "\u2e80"
@@ -68,8 +69,15 @@ class Normalizer:
     Plain words pass at once. Any other begins a span, which is read when enough has followed to show what it means.
     """
 
-    def __init__(self, language: str | None = None, normalize: bool = True, lexicon: Lexicon | None = None) -> None:
-        self._normalize, self._blocks = normalize, Blocks(normalize)
+    def __init__(
+        self,
+        language: str | None = None,
+        normalize: bool = True,
+        lexicon: Lexicon | None = None,
+        tracer: Tracer | None = None,
+    ) -> None:
+        self._normalize, self._tracer = normalize, tracer
+        self._blocks = TracedBlocks(normalize, tracer) if tracer else Blocks(normalize)
         self._finder = Finder(lexicon) if lexicon else None
         self.asked_for = resolve(language)
         self.change_language(self.asked_for)
@@ -90,13 +98,16 @@ class Normalizer:
     def write(self, fragment: str | Reading) -> Iterator[Piece]:
         if not isinstance(fragment, Reading):
             return self._find(self._blocks.write(fragment), last=False)
-        return itertools.chain(self._find(self._blocks.settle(words_follow=True), last=True), self._insert(fragment))
+        held = self._blocks.settle(words_follow=True)
+        if self._tracer:
+            self._tracer.bypass(fragment.written)
+        return itertools.chain(self._find(held, last=True), self._insert(fragment))
 
     def close(self, last: bool = True) -> Iterator[Piece]:
         """Gives all that it holds. Unless it is the `last`, the text goes on, and what came before is its context."""
         yield from self._find(self._blocks.close() if last else self._blocks.settle(words_follow=False), last=True)
         yield from self._decide(False)
-        yield from self._read_span(ends_line=True)
+        yield from self._end_line()
 
     def read(self, text: str) -> Iterator[Piece]:
         """A whole text, lazily."""
@@ -175,11 +186,16 @@ class Normalizer:
             yield from self._take(word)
 
     def _break(self, kind: str) -> Iterator[Piece]:
-        yield from self._read_span(ends_line=True)
+        yield from self._end_line()
         if stop := self.full_stop():
             yield Piece("", stop)
         self._context, self._last, self._space = self._context.rstrip(LINE) + LINE, LINE, False
         yield Piece(" ", kind)
+
+    def _end_line(self) -> Iterator[Piece]:
+        yield from self._read_span(ends_line=True)
+        if self._tracer:
+            self._tracer.words.part()
 
     def _word(self, word: str) -> Iterator[Piece]:
         special = self._normalize and (_SPECIAL.search(word) or self._may_be_first(word) or self._needs_katakana(word))
@@ -226,7 +242,7 @@ class Normalizer:
         self._language = found or self._language
         if found in ("zh", "ja"):
             self._japanese = found == "ja"
-        self._remember(text)
+        self._remember(text, span)
         stretches = rewrite(_rules(self._language, text), context, text)
         for source, spoken in katakana.read(context, stretches) if self._language == "ja" else stretches:
             if spoken is None or spoken == source:
@@ -246,8 +262,11 @@ class Normalizer:
             return which_other(context, text)
         return "ja" if found == "zh" and self._japanese and is_japanese(text) is not False else found
 
-    def _remember(self, text: str) -> None:
+    def _remember(self, text: str, marked_up: str = "") -> None:
+        """The text that the next pieces stand for, and how it looked before it was cleaned."""
         self._context = (self._context + text)[-_CONTEXT:]
+        if self._tracer:
+            self._tracer.cleaned(marked_up or text, text)
 
     def _say(self, source: str, spoken: str, apart: bool = False) -> Iterator[Piece]:
         words = spoken.strip()
@@ -258,6 +277,8 @@ class Normalizer:
             words = " " * (self._space and self._last[-1] not in "\n。？！，；：、") + words
             self._last, self._space, self._apart = (self._last + words)[-8:], spoken.endswith(" "), apart
             self._letter = next(filter(str.isalnum, reversed(_TAG.sub("", words))), self._letter)
+        if self._tracer:
+            self._tracer.said(source, words)
         yield Piece(source, words)
 
 

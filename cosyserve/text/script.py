@@ -32,7 +32,8 @@ def _is_ssml(head: str) -> bool | None:
 class ScriptReader:
     """Gives the same script however the text is cut, but for where its strings are. `hides` is as for Pauses."""
 
-    def __init__(self, hides: bool = True) -> None:
+    def __init__(self, hides: bool = True, warns: bool = True) -> None:
+        self._warns = warns
         self._head: str | None = ""  # the text's start, until it shows whether it is SSML
         self._plain = Pauses(hides)
         self._ssml: Ssml | None = None
@@ -47,7 +48,7 @@ class ScriptReader:
             fragment, self._head = self._head, None
             if is_ssml:  # XML allows nothing before its declaration
                 blank, fragment = fragment[: fragment.index("<")], fragment[fragment.index("<") :]
-                self._ssml = Ssml(Place().after(blank))
+                self._ssml = Ssml(Place().after(blank), self._warns)
         if self._ssml:
             return self._checked(self._ssml.write(fragment, last))
         return self._checked([*self._plain.write(fragment), *(self._plain.close() if last else ())])

@@ -60,8 +60,8 @@ def _factor(name: str, value: str, named: dict[str, float], outer: float, place:
 class Ssml:
     """`start` is where its first character stands in the caller's text."""
 
-    def __init__(self, start: Place) -> None:
-        self._start, self._pauses = start, Pauses(hides=False)
+    def __init__(self, start: Place, warns: bool = True) -> None:
+        self._start, self._warns, self._pauses = start, warns, Pauses(hides=False)
         self._parser = parser = expat.ParserCreate("utf-8")
         parser.StartElementHandler, parser.EndElementHandler = self._open, self._close
         parser.CharacterDataHandler, parser.StartDoctypeDeclHandler = self._text, self._doctype
@@ -106,7 +106,7 @@ class Ssml:
 
     def _warn(self, message: str) -> None:
         """Once for each text, and with none of it."""
-        if message not in self._warned:
+        if self._warns and message not in self._warned:
             self._warned.add(message)
             logger.warning(message)
 

@@ -9,6 +9,7 @@ from cosyserve.text.cutter import Cap, Cutter, SegmentText
 from cosyserve.text.lexicon import Lexicon
 from cosyserve.text.normalize import WORD_END, Normalizer
 from cosyserve.text.rules import Piece
+from cosyserve.text.tracer import Tracer
 
 # No merge crosses these: the tokenizer splits before a space, and the model's Chinese characters merge with nothing.
 _CUT = re.compile(rf"(?= )|(?<=[{HAN}])")
@@ -25,8 +26,9 @@ class StreamCutter:
         language: str | None = None,
         normalize: bool = True,
         lexicon: Lexicon | None = None,
+        tracer: Tracer | None = None,
     ) -> None:
-        self.normalizer = Normalizer(language, normalize, lexicon)
+        self.normalizer = Normalizer(language, normalize, lexicon, tracer)
         self._cutter = Cutter(count_ids, cap, eager=True)
 
     def write(self, fragment: str | Reading) -> list[SegmentText]:
@@ -39,8 +41,15 @@ class StreamCutter:
 class WordWriter:
     """Gives spoken text on one line, in stretches whose ids are the same as those of the whole."""
 
-    def __init__(self, *, language: str | None = None, normalize: bool = True, lexicon: Lexicon | None = None) -> None:
-        self.normalizer = Normalizer(language, normalize, lexicon)
+    def __init__(
+        self,
+        *,
+        language: str | None = None,
+        normalize: bool = True,
+        lexicon: Lexicon | None = None,
+        tracer: Tracer | None = None,
+    ) -> None:
+        self.normalizer = Normalizer(language, normalize, lexicon, tracer)
         self._held = ""
         self._last = ""  # the last character so far; none until there is something to say
         self._ended = False  # the last word is known to be whole

@@ -2,6 +2,7 @@
 
 import functools
 import re
+import unicodedata
 
 from cosyserve.assets import ASSETS
 from cosyserve.text.characters import CLOSERS, HAN, STOPS
@@ -40,6 +41,11 @@ def pronunciation(match: Match) -> str:
     if _known().issuperset(tags) and (toned or word or neutral):
         return match[0]
     return " " * before(match, "[A-Za-z0-9]") + " ".join(tag[1:-1] for tag in tags)
+
+
+def count_letters(text: str) -> int:
+    """With digits, and those in a sound's tag. Cutting spoken text into segments and ids never changes their number."""
+    return sum(map(str.isalnum, unicodedata.normalize("NFC", _SPAN.sub("", text))))
 
 
 def has_words(text: str) -> bool:
