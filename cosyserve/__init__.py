@@ -21,7 +21,7 @@ from cosyserve.errors import (
 
 if TYPE_CHECKING:
     from cosyserve.engine.engine import Engine
-    from cosyserve.speech import Speech, SpokenSegment
+    from cosyserve.speech import Fault, Speech, SpokenMark, SpokenSegment, SpokenWord
     from cosyserve.take import Take
     from cosyserve.voices.info import VoiceInfo
 
@@ -33,13 +33,16 @@ __all__ = [
     "Engine",
     "EngineClosedError",
     "EngineUnavailableError",
+    "Fault",
     "GenerationError",
     "InvalidAudioError",
     "InvalidLogitsError",
     "InvalidRequestError",
     "OverloadedError",
     "Speech",
+    "SpokenMark",
     "SpokenSegment",
+    "SpokenWord",
     "Take",
     "VoiceInfo",
     "VoiceNotFoundError",
@@ -47,8 +50,11 @@ __all__ = [
 ]
 _LATE = {
     "Engine": "engine.engine",
+    "Fault": "speech",
     "Speech": "speech",
+    "SpokenMark": "speech",
     "SpokenSegment": "speech",
+    "SpokenWord": "speech",
     "Take": "take",
     "VoiceInfo": "voices.info",
 }

@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 FinishReason = Literal["stop", "length"]
+FaultKind = Literal["skipped", "repeated", "run_on"]
 LOSSLESS_PLAYER_SECONDS = 60  # a player's sound is stored in the notebook, so a longer one is compressed
 
 
@@ -30,6 +31,45 @@ class SpokenSegment:
     start: float
     end: float
     text_tokens: int
+
+
+@dataclass(frozen=True)
+class SpokenWord:
+    """A word as it was written, and when it was spoken, in seconds from the utterance's start."""
+
+    text: str
+    start: float
+    end: float
+    text_start: int  # it stands at [text_start:text_end] in the caller's text
+    text_end: int
+    estimated: bool = False  # its times are a guess from its letters
+
+
+@dataclass(frozen=True)
+class SpokenMark:
+    """When the speech reached one of SSML's marks."""
+
+    name: str
+    time: float
+
+
+@dataclass(frozen=True)
+class Fault:
+    """Words that the model skipped or repeated, or the one after which it ran on. Its fields are as a word's."""
+
+    kind: FaultKind
+    text: str
+    start: float
+    end: float
+    text_start: int
+    text_end: int
+
+
+Timed = TypeVar("Timed", SpokenSegment, SpokenWord, Fault)
+
+
+def _later(items: list[Timed], seconds: float) -> list[Timed]:
+    return [replace(one, start=one.start + seconds, end=one.end + seconds) for one in items]
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +84,14 @@ class Speech:
     segments: list[SpokenSegment] = field(default_factory=list, repr=False)  # those that end in it
     seed: int | None = None  # with the same text and options, it gives this speech again; None if nothing was sampled
     skipped: list[str] = field(default_factory=list)  # parts of the text that the model can't speak
+    # These three are filled only with `timestamps`.
+    words: list[SpokenWord] = field(default_factory=list, repr=False)
+    marks: list[SpokenMark] = field(default_factory=list, repr=False)
+    faults: list[Fault] = field(default_factory=list, repr=False)
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        """A pickle of an earlier release lacks the later lists."""
+        vars(self).update({"skipped": [], "words": [], "marks": [], "faults": []} | state)
 
     @property
     def duration(self) -> float:
@@ -61,9 +109,16 @@ class Speech:
             self.finish_reason is None and self.seed == other.seed
         ):  # chunks, whose times count from their stream's start
             return join([self, other])
-        later = [replace(one, start=one.start + self.duration, end=one.end + self.duration) for one in other.segments]
-        reason = "length" if self.finish_reason == "length" else other.finish_reason
-        return join([self, replace(other, segments=later, finish_reason=reason, seed=None)])
+        later = replace(
+            other,
+            finish_reason="length" if self.finish_reason == "length" else other.finish_reason,
+            seed=None,
+            segments=_later(other.segments, self.duration),
+            words=_later(other.words, self.duration),
+            marks=[replace(mark, time=mark.time + self.duration) for mark in other.marks],
+            faults=_later(other.faults, self.duration),
+        )
+        return join([self, later])
 
     def __radd__(self, other: int) -> "Speech":
         """For `sum`, which begins with 0."""
@@ -81,8 +136,10 @@ class Speech:
             raise OSError(error.errno, error.strerror, str(expanded(path))) from error
 
     def plot(self) -> "Figure":
-        """The waveform above the spectrogram. Needs matplotlib."""
-        return plot_samples(self.samples, self.sample_rate)
+        """The waveform above the spectrogram, with the words if it has them. Needs matplotlib."""
+        words = [(word.text, word.start, word.end) for word in self.words]
+        from_its_start = words and words[-1][2] <= self.duration + 1e-3  # unlike those of a stream's later chunk
+        return plot_samples(self.samples, self.sample_rate, words if from_its_start else ())
 
     def _repr_html_(self) -> str:
         """Jupyter shows this player."""
@@ -95,8 +152,7 @@ class Speech:
 
 
 def join(chunks: Sequence[Speech]) -> Speech:
-    tokens = [token for chunk in chunks for token in chunk.tokens]
-    segments = [segment for chunk in chunks for segment in chunk.segments]
-    samples = np.concatenate([chunk.samples for chunk in chunks])
-    skipped, last = [part for chunk in chunks for part in chunk.skipped], chunks[-1]
-    return Speech(samples, chunks[0].sample_rate, tokens, last.finish_reason, segments, last.seed, skipped)
+    samples, last = np.concatenate([chunk.samples for chunk in chunks]), chunks[-1]
+    names = "tokens", "segments", "skipped", "words", "marks", "faults"
+    lists = {name: [item for chunk in chunks for item in getattr(chunk, name)] for name in names}
+    return Speech(samples, chunks[0].sample_rate, finish_reason=last.finish_reason, seed=last.seed, **lists)

@@ -3,6 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+import numpy as np
+from numpy.typing import NDArray
+
 from cosyserve.speech import FinishReason, Speech
 
 
@@ -25,3 +28,5 @@ class Takes(Speech):
     """A rollout's only chunk, which has no sound of its own; not public."""
 
     takes: list[Take] = field(default_factory=list, repr=False)
+    # Where heads are watched, each take's [heads, sounding tokens, text ids].
+    attention: list[NDArray[np.float32]] = field(default_factory=list, repr=False)

@@ -1,5 +1,6 @@
 """Draws sound: a waveform above a spectrogram, at a cost that hardly depends on the length."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
 COLUMNS = 2000
 WINDOW_SECONDS = 0.025
 FLOOR_DB, CEILING_DB = -90, -10
+MOST_WORDS = 60  # that are labelled; more couldn't be read
 
 
 def _spectrogram(samples: NDArray[np.float32], rate: int, centres: NDArray[np.intp]) -> NDArray[np.float64]:
@@ -23,7 +25,8 @@ def _spectrogram(samples: NDArray[np.float32], rate: int, centres: NDArray[np.in
     return 20 * np.log10(np.maximum(magnitude.T, 10 ** (FLOOR_DB / 20)))
 
 
-def plot_samples(samples: NDArray[np.float32], rate: int) -> "Figure":
+def plot_samples(samples: NDArray[np.float32], rate: int, words: Sequence[tuple[str, float, float]] = ()) -> "Figure":
+    """Each of `words` has its start and its end, in seconds."""
     try:
         from matplotlib import pyplot
     except ImportError as error:
@@ -37,6 +40,13 @@ def plot_samples(samples: NDArray[np.float32], rate: int) -> "Figure":
     lows, highs = np.minimum.reduceat(samples, starts), np.maximum.reduceat(samples, starts)
     above.fill_between(starts / rate, lows, highs, color="C0", linewidth=0.5)
     above.set(ylabel="amplitude", ylim=(-1, 1))
+    if words:
+        bands = [(start, end - start) for _, start, end in words]
+        above.broken_barh(bands, (-1, 2), facecolors=["C1", "C2"], alpha=0.15, linewidth=0)
+        labelled = words[:: -(-len(words) // MOST_WORDS)]
+        middles, texts = [(start + end) / 2 for _, start, end in labelled], [text for text, _, _ in labelled]
+        slant = {"rotation": 45, "ha": "left", "rotation_mode": "anchor"}
+        above.secondary_xaxis("top").set_xticks(middles, texts, parse_math=False, fontsize="small", **slant)
     image = below.imshow(
         _spectrogram(samples, rate, starts + hop // 2),
         cmap="magma",

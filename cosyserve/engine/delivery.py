@@ -5,18 +5,20 @@ import contextlib
 import logging
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from cosyserve.engine.segment import ActiveSegment
+from cosyserve.engine.transcript import Transcript
 from cosyserve.errors import GenerationError
 from cosyserve.frontend.request import Request, Segment
 from cosyserve.models.config import SAMPLE_RATE, SAMPLES_PER_TOKEN, TOKENS_PER_SECOND, ModelConfig
 from cosyserve.scheduler.states import RequestState, SegmentState
 from cosyserve.speech import FinishReason, Speech, SpokenSegment, join
+from cosyserve.timing.words import Mark
 
 logger = logging.getLogger(__name__)
 
@@ -43,6 +45,7 @@ class ActiveRequest:
         self.audio = AudioQueue(on_room=partial(on_engine_thread, self.state.resume))
         self.has_all_segments = False
         self.last_pause = 0.0  # seconds that the text asks for after its last segment, until they are delivered
+        self.last_marks: tuple[Mark, ...] = ()  # those that stand there, likewise
         self.over = False  # its last chunk is delivered, or it was closed
         self._segments: deque[ActiveSegment] = deque()  # those with audio still to deliver
         self._count = 0  # of segments so far
@@ -54,6 +57,7 @@ class ActiveRequest:
         self._finish_reason: FinishReason = "stop"
         self._told: Segment | None = None  # the last whose skipped text was delivered
         self._untold: list[str] = []  # that text, until the next chunk takes it
+        self._transcript = Transcript() if request.timed else None
 
     @property
     def awaiting_text(self) -> ActiveSegment | None:
@@ -62,8 +66,24 @@ class ActiveRequest:
         return last if last and (last.instalments[-1] if last.instalments else last.segment).awaits_text else None
 
     def add(self, segment: Segment, config: ModelConfig) -> ActiveSegment:
-        prompt, self._silent_id = segment.prompt or self.request.prompt, (*config.rules.silence_ids, 0)[0]
-        state = SegmentState(
+        self._silent_id = (*config.rules.silence_ids, 0)[0]
+        self._segments.append(ActiveSegment(self.request, self._count, segment, self._state_for(segment), config))
+        self._count += 1
+        return self._segments[-1]
+
+    def remake(self, old: ActiveSegment) -> ActiveSegment:
+        """Another attempt, in place of one that has made no audio."""
+        new = ActiveSegment(
+            self.request, old.index, old.segment, self._state_for(old.segment), old.config, old.attempt + 1
+        )
+        self._segments[self._segments.index(old)] = new
+        return new
+
+    def _state_for(self, segment: Segment) -> SegmentState:
+        request, prompt = self.request, segment.prompt or self.request.prompt
+        # An estimate of word times is better for knowing the segment's length, if nobody is waiting to listen.
+        whole = request.remakes > 0 if request.heads else request.timed and not (request.live or segment.awaits_text)
+        return SegmentState(
             self.state,
             prompt,
             prompt_tokens=len(prompt.tokens),
@@ -73,23 +93,24 @@ class ActiveRequest:
             spoken=len(segment.tokens),
             awaits_text=segment.awaits_text,
             paged=self.request.voiced and not self.request.full_attention,
+            whole=whole,
             prefix=segment.lm_input[: segment.prefix] if segment.prefix >= MIN_PREFIX else (),
         )
-        self._segments.append(ActiveSegment(self.request, self._count, segment, state, config))
-        self._count += 1
-        return self._segments[-1]
 
     def deliver(self) -> float:
         """Gives the reader all that is next in order, and returns the seconds for which it will play."""
         before = self._samples
         while self._segments and self._segments[0].chunks:
             active = self._segments[0]
-            chunk, segment = active.chunks.popleft(), active.segment
+            own, segment = active.chunks.popleft(), active.segment
+            chunk = own
             if segment.skipped and segment is not self._told:
                 self._untold, self._told = list(segment.skipped), segment
             if self._start is None:
                 pause = self._pause_before(active)
                 chunk, self._start = join([pause, chunk]), self._samples + self._length(pause, segment.speed)
+            if self._transcript:
+                self._transcript.add_chunk(active, own, self._time(self._start), self._seconds(1, segment))
             self._samples += self._length(chunk, segment.speed)
             if segment.gain != 1:
                 chunk = replace(chunk, samples=np.clip(chunk.samples * np.float32(segment.gain), -1, 1))
@@ -98,8 +119,9 @@ class ActiveRequest:
             self._put(Paced(**vars(chunk), speed=segment.speed) if segment.speed else chunk)
         if self.has_all_segments and not self._segments and not self.over:  # the text ended after its audio did
             nothing = 0 if self._count or self.last_pause else NOTHING_TO_SAY
+            self._note_marks(self.last_marks, self.last_pause)
             self._put_pause(self.last_pause)
-            self._samples, self.last_pause = self._samples + nothing, 0.0
+            self._samples, self.last_pause, self.last_marks = self._samples + nothing, 0.0, ()
             self._put(Speech(np.zeros(nothing, np.float32), SAMPLE_RATE, []))
         return (self._samples - before) / SAMPLE_RATE / self.request.shaper.speed
 
@@ -111,6 +133,14 @@ class ActiveRequest:
         """In samples that play at the request's speed."""
         return len(chunk.samples) * (self.request.shaper.speed / speed if speed else 1)
 
+    def _time(self, samples: float) -> float:
+        return samples / (SAMPLE_RATE * self.request.shaper.speed)
+
+    def _note_marks(self, marks: Iterable[Mark], pause: float) -> None:
+        """Those that stand before or inside a pause which is about to be delivered."""
+        if self._transcript:
+            self._transcript.add_pause(marks, self._time(self._samples) - self._silent_seconds, pause)
+
     def _pause_before(self, active: ActiveSegment) -> Speech:
         """The wanted pause, less the silence that both segments have. It counts as tokens, but skips the flow.
 
@@ -118,6 +148,9 @@ class ActiveRequest:
         """
         segment, leading, count = active.segment, active.count_silence(active.spoken), 0
         if segment.pause is not None:
+            self._note_marks(
+                [mark for word in segment.words[:1] for mark in word.marks if mark.pause_after], segment.pause
+            )
             self._put_pause(segment.pause - self._seconds(leading, segment))
         elif self._silence is not None:
             count = max(0, segment.pause_before - self._silence - leading)
@@ -145,15 +178,14 @@ class ActiveRequest:
             self._finish_reason, limit = "length", segment.max_tokens
             if segment.min_tokens < limit:
                 logger.warning("The LM didn't stop, so a segment was cut at its limit of %d tokens.", limit)
-        rate = SAMPLE_RATE * self.request.shaper.speed
-        spoken = SpokenSegment(segment.text, start / rate, self._samples / rate, segment.text_tokens)
+        spoken = SpokenSegment(segment.text, self._time(start), self._time(self._samples), segment.text_tokens)
         return [spoken] if segment.lm_input else []
 
     def _put(self, chunk: Speech) -> None:
-        self.over = self.has_all_segments and not self._segments and not self.last_pause
+        self.over = self.has_all_segments and not self._segments and not (self.last_pause or self.last_marks)
         reason = self._finish_reason if self.over else None
         chunk, self._untold = replace(chunk, finish_reason=reason, seed=self.request.seed, skipped=self._untold), []
-        self.state.paused = self.audio.put(chunk)
+        self.state.paused = self.audio.put(self._transcript.onto(chunk) if self._transcript else chunk)
 
 
 class AudioQueue:

@@ -7,7 +7,7 @@ import os
 import weakref
 from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import partial
 from typing import Any, Concatenate, ParamSpec, Unpack
 
@@ -53,9 +53,8 @@ def _shaped(shaper: Shaper, chunk: Speech) -> Speech:
     """At the speed and rate that were asked for."""
     speed, samples = (chunk.speed, chunk.samples.copy()) if isinstance(chunk, Paced) else (None, chunk.samples)
     samples = shaper.push(samples, chunk.finish_reason is not None, speed)
-    return Speech(
-        samples, shaper.sample_rate, chunk.tokens, chunk.finish_reason, chunk.segments, chunk.seed, chunk.skipped
-    )
+    plain = Speech(*(getattr(chunk, field.name) for field in fields(Speech)))
+    return replace(plain, samples=samples, sample_rate=shaper.sample_rate)
 
 
 def _finished(request: Request, version: str, chunk: Speech) -> Speech:
@@ -267,7 +266,8 @@ class Engine(BaseEngine):
         if not isinstance(text, str):
             self._admission.check_room(self.lifecycle.worker.count_awaiting_text(), "streams that wait for more text")
         pages, share = self.lifecycle.limits.flow_pages, self.lifecycle.worker.scheduler.page_share
-        return self.frontend.speech_request(text, voice, options, ticket.check_wanted, pages, share, **how)
+        request = self.frontend.speech_request(text, voice, options, ticket.check_wanted, pages, share, **how)
+        return replace(request, heads=self.lifecycle.heads()) if request.timed else request
 
     def _conversion(
         self, ticket: Ticket, audio: ClipSource, voice: str | Voice | None, options: SoundOptions, live: bool

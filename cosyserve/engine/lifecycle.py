@@ -18,6 +18,7 @@ import torch
 
 from cosyserve.engine.assembly import assemble_loop, choose_limits, load_lm, load_networks
 from cosyserve.engine.audition import audition
+from cosyserve.engine.heads import HeadFinder
 from cosyserve.engine.process import HomeProcess
 from cosyserve.engine.worker import PromptWarmer, Worker
 from cosyserve.errors import (
@@ -29,6 +30,7 @@ from cosyserve.errors import (
 )
 from cosyserve.frontend.frontend import Frontend
 from cosyserve.models.checkpoint import Checkpoint, lm_alone
+from cosyserve.models.config import Heads
 from cosyserve.options import EngineOptions
 from cosyserve.runner.graphs import CaptureError
 from cosyserve.runner.networks import Networks, checksums, compare, not_finite, overall_checksum, scramble
@@ -53,6 +55,7 @@ class Weights:
     checkpoint: Checkpoint  # the front end's, unless an update has brought the LM alone
     stamps: list[tuple[int, int] | None]
     networks: Networks | None  # None while they are released
+    finder: HeadFinder
     version: str = FIRST_VERSION
     scrambled: frozenset[str] = frozenset()  # the tensors' names
 
@@ -104,12 +107,18 @@ class Lifecycle:
         checkpoint, stamps = frontend.checkpoint, frontend.checkpoint.stamps()
         networks = load_networks(checkpoint, self.platform, self._options)
         limits = choose_limits(networks, self.platform, self._options.cache_gb)
-        weights = Weights(frontend, checkpoint, stamps, networks)
+        weights = Weights(frontend, checkpoint, stamps, networks, HeadFinder(checkpoint, stamps[0]))
         return weights, limits, self._start(weights, limits)
 
     @property
     def frontend(self) -> Frontend:
         return self.weights.frontend
+
+    def heads(self) -> Heads:
+        """Those that word times come from. The first call may have to find them."""
+        worker = self.worker  # first: one that is older than the weights refuses to speak
+        weights = self.weights
+        return weights.finder.heads(weights.frontend, worker)
 
     @_on_device
     def release(self, tags: Set[str]) -> None:
@@ -311,7 +320,7 @@ class Lifecycle:
         if checkpoint is not self.weights.checkpoint or before != self.weights.stamps:  # or they have spoken before
             audition(frontend, networks, self.platform, origin, voiced=not kept)  # kept networks are in use
         stamps = before[:1] + self.weights.stamps[1:] if kept else before
-        return Weights(frontend, checkpoint, stamps, networks, version)
+        return Weights(frontend, checkpoint, stamps, networks, HeadFinder(checkpoint, stamps[0]), version)
 
     def _reload(self) -> None:
         old = self.weights

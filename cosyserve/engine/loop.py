@@ -17,7 +17,7 @@ from cosyserve.runner.platforms import Platform
 from cosyserve.runner.wave import PendingWave, WaveRow, WaveRunner, WaveState
 from cosyserve.sampling.params import INVALID, REDRAWN
 from cosyserve.scheduler.plans import LmPlan, LmWork, Overflow, WavePlan, WaveWork
-from cosyserve.scheduler.scheduler import NOTHING, Scheduler
+from cosyserve.scheduler.scheduler import NOTHING, TOKEN, Scheduler
 from cosyserve.scheduler.states import AWAITING_TEXT, DRAINING, RUNNING, RequestState, SegmentState
 from cosyserve.speech import Speech
 
@@ -68,7 +68,7 @@ class Loop:
             request.has_all_segments = True
             self.scheduler.delivered(request.state, self._deliver(request))
         elif segment.is_only_a_pause:
-            request.last_pause = segment.pause or 0.0
+            request.last_pause, request.last_marks = segment.pause or 0.0, segment.last_marks
         elif active := request.awaiting_text:
             active.instalments.append(segment)
             self._extend(active)
@@ -184,8 +184,8 @@ class Loop:
         counters = self.scheduler.counters
         self.scheduler.record_step(plan)
         for row, (work, token) in enumerate(zip(plan.work, pending.result().tolist(), strict=False)):
-            outcome = NOTHING
-            if work.position is not None and work.segment.status is RUNNING:
+            outcome, was_running = NOTHING, work.segment.status is RUNNING
+            if work.position is not None and was_running:
                 if token == INVALID:
                     counters.invalid_logits += 1
                     message = f"The LM's logits for token {work.position} hold NaN or +inf, or nothing finite."
@@ -199,6 +199,8 @@ class Loop:
                     outcome = active.accept(token % REDRAWN)
                     if active.request.rollout and pending.logprobs:
                         active.logprobs.append(float(pending.logprobs.result()[row]))
+                    if active.attention and pending.heads:
+                        active.attention.take(pending.heads, row, work.start + work.count - 1, outcome is TOKEN)
             self.scheduler.finish_lm(work, outcome)
             if work.segment.status is AWAITING_TEXT:
                 self._extend(self.segments[work.segment])
@@ -206,6 +208,20 @@ class Loop:
                 self.segments.pop(work.segment).ended = True
                 self.scheduler.finish_unvoiced(work.segment)
                 self._deliver(self.requests[work.segment.request])
+            elif work.segment.status is DRAINING and was_running:
+                self._check(self.segments[work.segment])
+
+    def _check(self, active: ActiveSegment) -> None:
+        """Counts the faults of a segment whose LM has just ended, and makes it again if its request wants that."""
+        counters, kinds = self.scheduler.counters, [fault.kind for fault in active.check()]
+        counters.skips += kinds.count("skipped")
+        counters.repeats += kinds.count("repeated")
+        counters.run_ons += kinds.count("run_on")
+        if kinds and active.attempt < active.request.remakes:
+            counters.remakes += 1
+            again = self.requests[active.state.request].remake(self.segments.pop(active.state))
+            self.segments[again.state] = again
+            self.scheduler.substitute(active.state, again.state)
 
     def _collect_wave(self, plan: WavePlan, pending: PendingWave) -> None:
         self.scheduler.record_step(plan)

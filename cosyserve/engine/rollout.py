@@ -23,7 +23,8 @@ class ActiveRollout(ActiveRequest):
     def aborted(self) -> Speech | Exception:
         """The takes as far as they have come."""
         takes = list(map(self._take, self._segments))
-        return self._telling(Takes(np.zeros(0, np.float32), SAMPLE_RATE, [], "stop", takes=takes))
+        seen = [one.attention.weights()[:, one.sounding()] for one in self._segments if one.attention]
+        return self._telling(Takes(np.zeros(0, np.float32), SAMPLE_RATE, [], "stop", takes=takes, attention=seen))
 
     def _telling(self, speech: Speech) -> Speech:
         return replace(speech, seed=self.request.seed, skipped=list(self.request.segments[0].skipped))

@@ -21,6 +21,7 @@ from cosyserve.frontend.options import (
     Text,
     TextMode,
     check_string,
+    checked_remakes,
     choose_sampling,
     clip_bytes,
     default_sampling,
@@ -120,11 +121,12 @@ class Frontend:
         in_pieces = isinstance(text, Iterable | AsyncIterable) and not isinstance(text, str | bytes | Mapping)
         if not (in_pieces and text_mode) and not check_string(text, "text", MAX_CHARACTERS, "The text"):
             raise InvalidRequestError("The text is empty.", "text")
-        chosen = self._reading(values)
+        chosen, remakes = self._reading(values), checked_remakes(values, text_mode)
         found, request = self._without_segments(voice, values, check_wanted, live, full_attention)
+        request = replace(request, timed=values.get("timestamps", False) or remakes > 0, remakes=remakes)
         if "seed" not in values and request.sampling.temperature > 0:  # others' tokens must not depend on the load
             chosen["page_share"] = page_share
-        segmenter = self.segmenter(found, flow_pages, **chosen)
+        segmenter = self.segmenter(found, flow_pages, timed=request.timed, **chosen)
         if isinstance(text, str) and text_mode != "token":
             segments = segmenter.whole(text)
             first = list(itertools.islice(segments, 1))
@@ -173,6 +175,8 @@ class Frontend:
         """The text is one segment, since a trainer wants one sequence a take."""
         values = given(options, Options)
         check_takes(n, audio)
+        if name := next(filter(values.get, ("timestamps", "remakes")), None):
+            raise InvalidRequestError(f"A rollout gives the takes as they were drawn, so it has no {name}.", name)
         check_string(text, "text", MAX_TAKE_CHARACTERS, "The text")
         chosen = self._reading(values)
         found, request = self._without_segments(voice, values, check_wanted, False, False)
@@ -192,7 +196,7 @@ class Frontend:
         """The quick checks come before the voice, which may have to be enrolled."""
         check_string(values.get("instructions", ""), "instructions", MAX_INSTRUCTIONS, "The text of the instructions")
         resolve(values.get("language"))
-        for name in ("normalize", "use_transcript"):
+        for name in ("normalize", "use_transcript", "timestamps"):
             if not isinstance(value := values.get(name, True), bool):
                 raise InvalidRequestError(f"{name} must be true or false, not {value!r:.40}.", name)
         sampling = choose_sampling(self._sampling, values)
@@ -223,6 +227,7 @@ class Frontend:
         lexicon: Lexicon | None = None,
         cast: Mapping[str, Voice] | None = None,
         speed: float = 1.0,
+        timed: bool = False,
     ) -> Segmenter:
         """`flow_pages` is the cache's size, and `page_share` what one request can count on just now."""
 
@@ -234,8 +239,8 @@ class Frontend:
             found = self.voices.get(name) if cast is None else cast[name]
             return speaker(found, self.flow_prompt(found))
 
-        encode = self._tokenizer.encode
-        return Segmenter(speaker(voice), named, encode, language, normalize, lexicon or self._lexicon, float(speed))
+        lexicon = self._lexicon if lexicon is None else lexicon
+        return Segmenter(speaker(voice), named, self._tokenizer, language, normalize, lexicon, float(speed), timed)
 
     def _without_system(self, text: str) -> str:
         """Instructions and transcripts copied from upstream's examples begin with the system prompt."""

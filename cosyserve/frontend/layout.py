@@ -28,6 +28,10 @@ class Layout:
         return replace(self, transcript=(), speech=(), tongue=None)
 
     @property
+    def lead_ids(self) -> int:
+        return len(self.system) + len(self.transcript)
+
+    @property
     def fewest_ids(self) -> int:
         """That a segment needs to have the transcript. Upstream warns of bad speech below half of that's length."""
         return min(len(self.transcript), self.config.rules.segment_cap) // 2 if self.tongue else 0
@@ -45,15 +49,23 @@ class Layout:
     def one_shot(self, ids: list[int], text: str, pause: int) -> Segment:
         lm_input = one_shot_input(self.config.lm, [*self.system, *self.transcript, *ids], list(self.speech))
         bounds = self.config.rules.length_bounds(len(ids))
-        prefix = 1 + len(self.system) + len(self.transcript)
-        return Segment(tuple(lm_input), *bounds, pause_before=pause, text=text, text_tokens=len(ids), prefix=prefix)
+        lead = self.lead_ids
+        return Segment(
+            tuple(lm_input),
+            *bounds,
+            pause_before=pause,
+            text=text,
+            text_tokens=len(ids),
+            prefix=1 + lead,
+            lead_ids=lead,
+        )
 
 
 class Interleaver:
     """One segment in the streamed layout. Transcript and text are one stream, and all speech is another."""
 
     def __init__(self, layout: Layout, pause: int, reserve: int) -> None:
-        self._config, self._pause, self._reserve = layout.config, pause, reserve
+        self._config, self._pause, self._reserve, self._lead_ids = layout.config, pause, reserve, layout.lead_ids
         self._input = [self._config.lm.sos, *self._rows(layout.system)]
         self._text, self._speech = self._rows(layout.transcript), list(layout.speech)
         ids, tokens = self._config.lm.group_ids, self._config.lm.group_tokens
@@ -87,4 +99,4 @@ class Interleaver:
     def _instalment(self, least: int, most: int, **fields: Any) -> Segment:
         segment = Segment(tuple(self._input), least, most, pause_before=self._pause, prefix=self._prefix, **fields)
         self._input, self._prefix = [], 0
-        return segment
+        return replace(segment, lead_ids=self._lead_ids)

@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import AsyncIterable, Iterable, Mapping
 from dataclasses import asdict, replace
+from numbers import Integral
 from os import PathLike
 from typing import Any, Literal, TypedDict
 
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 
 from cosyserve.audio.arrays import array_wav
 from cosyserve.audio.decode import read_clip
+from cosyserve.echo import shown
 from cosyserve.errors import CheckpointError, InvalidRequestError
 from cosyserve.models.checkpoint import Checkpoint
 from cosyserve.models.config import SAMPLE_RATE
@@ -19,6 +21,7 @@ from cosyserve.speech import Speech
 from cosyserve.voices.voice import Voice
 
 MAX_INSTRUCTIONS = 4096  # characters, as OpenAI's
+MAX_REMAKES = 5
 SEED_BITS = 48  # of a random seed, so that JavaScript and spreadsheets keep all its digits
 
 # A file's content or its path; or samples, which are at the engine's rate unless they come with their own.
@@ -53,6 +56,8 @@ class Options(Sampling, SoundOptions, total=False):
     normalize: bool | None
     use_transcript: bool | None
     lexicon: Mapping[str, str] | None
+    timestamps: bool | None
+    remakes: int | None
     cast: Mapping[str, Voice] | None  # a replica's, and not public: the voices that the text names
     fixed_tokens: int | None  # the benchmark's, and not public: speak only the first segment, with so many tokens
 
@@ -77,6 +82,19 @@ def default_sampling(checkpoint: Checkpoint) -> SamplingParams:
 def choose_sampling(defaults: SamplingParams, values: dict[str, Any]) -> SamplingParams:
     chosen = {name: value for name, value in values.items() if name in Sampling.__annotations__}
     return replace(defaults, **{"seed": secrets.randbits(SEED_BITS)} | chosen)
+
+
+def checked_remakes(values: dict[str, Any], text_mode: TextMode | None) -> int:
+    remakes = values.get("remakes", 0)
+    if isinstance(remakes, bool) or not isinstance(remakes, Integral) or not 0 <= int(remakes) <= MAX_REMAKES:
+        raise InvalidRequestError(
+            f"remakes must be an integer from 0 to {MAX_REMAKES}, not {shown(remakes)}.", "remakes"
+        )
+    if remakes and text_mode == "token":
+        raise InvalidRequestError(
+            "remakes holds a segment back until it is whole, so text_mode can't be token.", "remakes"
+        )
+    return int(remakes)
 
 
 def clip_bytes(audio: ClipSource, param: str) -> bytes:

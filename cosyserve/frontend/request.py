@@ -5,8 +5,10 @@ from dataclasses import dataclass, field
 from cosyserve.audio.shape import Shaper
 from cosyserve.frontend.producer import Producer
 from cosyserve.frontend.streamed_text import StreamedText
+from cosyserve.models.config import Heads
 from cosyserve.models.prompt import Prompt
 from cosyserve.sampling.params import SamplingParams
+from cosyserve.timing.words import Mark, Word
 
 USUAL_SHARE_OF_LIMIT = 0.35  # of its max_tokens that a segment is expected to take
 
@@ -28,6 +30,7 @@ class Segment:
     text: str = ""  # the segment's, and the number of its ids
     text_tokens: int = 0
     prefix: int = 0  # leading positions of a segment's input that don't depend on its text
+    lead_ids: int = 0  # text ids before its own: those of the system prompt and the transcript
     skipped: tuple[str, ...] = ()  # what the model can't speak; a whole text's first segment tells it for all
     tokens_after: int | None = field(default=None, compare=False)  # expected of the later segments, if that is known
     # What the text's direction asks for. A None is the request's own.
@@ -35,6 +38,9 @@ class Segment:
     prompt: Prompt | None = None
     speed: float | None = None
     gain: float = 1.0
+    # With word times. An instalment has all the words so far.
+    words: tuple[Word, ...] = ()
+    last_marks: tuple[Mark, ...] = ()  # those after the text's last word, on a segment that is only a pause
 
     @property
     def is_only_a_pause(self) -> bool:
@@ -59,6 +65,9 @@ class Request:
     voiced: bool = True  # False where a rollout wants only the tokens
     sampled: bool = True  # False where its tokens are supplied
     shaper: Shaper = field(default_factory=Shaper)  # the reader's; the loop only asks for its speed
+    timed: bool = False  # its chunks carry word times
+    heads: Heads = ()  # that are watched for those; with none they are estimated
+    remakes: int = 0  # times that a segment with a fault is made again
 
     @property
     def seed(self) -> int | None:

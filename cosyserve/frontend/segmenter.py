@@ -12,6 +12,7 @@ from cosyserve.frontend.layout import PAUSES, Layout
 from cosyserve.frontend.request import Segment
 from cosyserve.frontend.stage import Speaker, Spoken, Stage
 from cosyserve.frontend.token_mode import TokenMode
+from cosyserve.frontend.wording import Wording
 from cosyserve.models.config import CHUNK_TOKENS, SpeechRules
 from cosyserve.text.boundaries import close
 from cosyserve.text.cues import Item, Pause, Style
@@ -22,6 +23,8 @@ from cosyserve.text.script import ScriptReader, flat, follow, voiced_text
 from cosyserve.text.skipped import SKIPPED, skipped_parts
 from cosyserve.text.streamed import StreamCutter, WordWriter
 from cosyserve.text.tags import Spans
+from cosyserve.text.tokenizer import TextTokenizer
+from cosyserve.text.tracer import Tracer
 
 logger = logging.getLogger(__name__)
 
@@ -47,19 +50,21 @@ def ids_under_load(rules: SpeechRules, page_share: float, prompt_tokens: int) ->
 class Segmenter:
     speaker: Speaker
     find_speaker: Callable[[str], Speaker]  # for a voice that the text names
-    encode: Callable[[str], list[int]]
+    tokenizer: TextTokenizer
     language: str | None
     normalize: bool
     lexicon: Lexicon
     speed: float
+    timed: bool  # each segment gets its words
 
     def whole(self, text: str) -> Iterator[Segment]:
-        stage, script = self.prepare(text)
-        tokens, read, skipped = 0, 0, self._all_skipped(script)
-        writer = TextCutter(self._count, stage.max_ids, fewest=self.speaker.layout.fewest_ids, **self._reading)
-        for segment, _ in stage.segments(
-            flat(follow(script, writer, writer.normalizer)), partial(self._segments, stage)
-        ):
+        stage, checked = self.prepare(text)
+        tokens, read, skipped = 0, 0, self._all_skipped(checked)
+        tracer, script = self._script([text], warns=False) if self.timed else (None, checked)
+        fewest = self.speaker.layout.fewest_ids
+        writer = TextCutter(self._count, stage.max_ids, fewest=fewest, tracer=tracer, **self._reading)
+        spoken = stage.segments(flat(follow(script, writer, writer.normalizer)), partial(self._segments, stage))
+        for segment in self._with_words((segment for segment, _ in spoken), tracer):
             tokens, read = tokens + segment.expected_tokens, read + max(len(segment.text) + 1, _FEWEST_CHARACTERS)
             yield replace(segment, tokens_after=tokens * max(0, len(text) - read) // read, skipped=skipped)
             skipped = ()
@@ -85,7 +90,7 @@ class Segmenter:
                 )
         if not (spoken := Spans().balanced(close(" ".join(text.spoken for text in texts)))):
             raise InvalidRequestError("The text has no words.", "text")
-        ids = self.encode(spoken)
+        ids = self.tokenizer.encode(spoken)
         if len(ids) > (most := stage.max_ids()):
             raise InvalidRequestError(
                 f"A take is one segment, which here holds {most} ids; the text has {len(ids)}.", "text"
@@ -94,21 +99,31 @@ class Segmenter:
         return replace(segment, skipped=self._all_skipped(script))
 
     def by_sentence(self, fragments: Iterable[str]) -> Iterator[Segment]:
-        stage, script = self._stage(), ScriptReader(self.normalize).read(fragments)
-        writer = StreamCutter(self._count, stage.max_ids, **self._reading)
+        stage, (tracer, script) = self._stage(), self._script(fragments)
+        writer = StreamCutter(self._count, stage.max_ids, tracer=tracer, **self._reading)
         texts = flat(follow(script, writer, writer.normalizer))
-        return self._with_skipped(stage.segments(texts, partial(self._segments, stage)))
+        return self._with_words(self._with_skipped(stage.segments(texts, partial(self._segments, stage))), tracer)
 
     def by_token(self, fragments: Iterable[str]) -> Iterator[Segment]:
-        stage, script = self._stage(), ScriptReader(self.normalize).read(fragments)
-        writer = WordWriter(**self._reading)
+        stage, (tracer, script) = self._stage(), self._script(fragments)
+        writer = WordWriter(tracer=tracer, **self._reading)
 
         def passage(pieces: Iterable[str]) -> Iterator[Spoken]:
-            mode = TokenMode(stage.speaker.layout, self.encode, stage.max_ids, stage.language, stage.spans)
+            mode = TokenMode(stage.speaker.layout, self.tokenizer.encode, stage.max_ids, stage.language, stage.spans)
             return ((segment, segment.text) for segment in mode.segments(pieces))
 
         # By the character, so that no cut depends on how the text arrived.
-        return self._with_skipped(stage.segments(filter(None, follow(script, writer, writer.normalizer, 1)), passage))
+        pieces = filter(None, follow(script, writer, writer.normalizer, 1))
+        return self._with_words(self._with_skipped(stage.segments(pieces, passage)), tracer)
+
+    def _script(self, fragments: Iterable[str], warns: bool = True) -> tuple[Tracer | None, Iterable[Item]]:
+        reader, tracer = ScriptReader(self.normalize, warns), Tracer() if self.timed else None
+        return tracer, tracer.read(reader, fragments) if tracer else reader.read(fragments)
+
+    def _with_words(self, segments: Iterator[Segment], tracer: Tracer | None) -> Iterator[Segment]:
+        if tracer is None:
+            return segments
+        return Wording(tracer.words, self.tokenizer.decode, self.speaker.layout.config.lm.logits).added_to(segments)
 
     @property
     def _reading(self) -> dict[str, Any]:
@@ -134,13 +149,13 @@ class Segmenter:
         return parts
 
     def _count(self, text: str) -> int:
-        return len(self.encode(text))
+        return len(self.tokenizer.encode(text))
 
     def _segments(self, stage: Stage, texts: Iterable[SegmentText]) -> Iterator[Spoken]:
         pause, before = 0, ""
         for text in texts:
             if spoken := stage.spans.balanced(text.spoken):
-                ids = self.encode(spoken)
+                ids = self.tokenizer.encode(spoken)
                 yield _layout_for(stage, spoken, ids, before).one_shot(ids, text.source, pause), spoken
                 pause, before = PAUSES[text.pause_after], spoken
 

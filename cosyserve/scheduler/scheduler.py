@@ -65,6 +65,12 @@ class Scheduler:
         segment.request.segments.append(segment)
         self._update(segment.request)
 
+    def substitute(self, old: SegmentState, new: SegmentState) -> None:
+        """In place of a segment that has made no audio. Like a preempted one, it keeps its turn."""
+        new.order, segments = old.order, old.request.segments
+        segments.insert(segments.index(old), new)
+        self._finish(old)
+
     def close(self, request: RequestState) -> None:
         """On a cancel or an error. Memory that work in flight touches comes back when that work does."""
         while request.segments:

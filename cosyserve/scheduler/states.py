@@ -90,6 +90,7 @@ class SegmentState:
     spoken: int = 0  # tokens that the flow may have
     awaits_text: bool = False  # at max_tokens it stops rather than ends
     paged: bool = True  # False where the flow solves it whole, with no cache
+    whole: bool = False  # the flow gets none of its tokens until the LM has ended
     prefix: tuple[int, ...] = ()  # the ids that its input shares with other segments'; never all of it
 
     status: Status = WAITING
@@ -144,4 +145,4 @@ class SegmentState:
         if self.status is DRAINING:
             return own_chunk < self.own_chunks(self.spoken)
         needed = (self.shared_chunks + own_chunk + 1) * CHUNK_TOKENS + LOOKAHEAD_TOKENS
-        return self.paged and self.prompt_tokens + self.spoken >= needed
+        return self.paged and not self.whole and self.prompt_tokens + self.spoken >= needed

@@ -32,6 +32,10 @@ class Counters:
     ras_rejections: int = 0
     invalid_logits: int = 0
     invalid_audio: int = 0
+    skips: int = 0
+    repeats: int = 0
+    run_ons: int = 0
+    remakes: int = 0
 
 
 @dataclass(frozen=True)

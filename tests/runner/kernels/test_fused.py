@@ -14,6 +14,7 @@ from cosyserve.models.ops import Branch, Ops
 from cosyserve.options import EngineOptions
 from cosyserve.runner.kernel_set import kernels_for
 from cosyserve.runner.lane import Lane
+from tests.attention import watched_error
 from tests.crowd import assert_same, run_with_mels, voice
 from tests.support import CPU, ROOMY, build_loop, error, generating
 
@@ -126,3 +127,13 @@ def test_a_request_through_them_equals_torchs(platform, fused, small, monkeypatc
     monkeypatch.setattr("cosyserve.runner.kernels.ops.TritonOps", lambda: fused)
     loops = (build_loop(small, which, EngineOptions(flow_steps=1), ROOMY) for which in (platform, CPU))
     assert_same(*(run_with_mels(loop, monkeypatch, generating(voice(small, 26), 3, inputs=4))[0] for loop in loops))
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("is_fused", [False, True], ids=["plain", "fused"])
+def test_watched_heads_give_a_plain_pass_s_attention(platform, fused, small, prompt, monkeypatch, is_fused):
+    if is_fused and platform.is_gpu:
+        pytest.skip("only the interpreter runs them in exact float32")
+    if is_fused:
+        monkeypatch.setattr("cosyserve.runner.kernels.ops.TritonOps", lambda: fused)
+    assert watched_error(build_loop(small, platform, limits=ROOMY), small, prompt, tokens=2) < 1e-4

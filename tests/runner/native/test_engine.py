@@ -24,6 +24,7 @@ from cosyserve.runner.kernels.native.layers import Bits, NativeLinear
 from cosyserve.runner.lm import LmRow, LmRunner
 from cosyserve.runner.platforms import choose_platform
 from cosyserve.runner.replay import ReplayedDit, ReplayedStep
+from tests.attention import watched_error
 from tests.crowd import crowd, run_with_mels
 from tests.folders import changed_starter
 from tests.parity import measure, measure_full
@@ -102,6 +103,12 @@ def test_a_replayed_step_gives_the_bits_of_a_plain_one(native, monkeypatch, hidd
     assert len(replays) == (60 if hidden == 48 else 0)
     monkeypatch.setattr("cosyserve.runner.lm.MOST_REPLAYED_ROWS", 0)
     assert all(map(torch.equal, ours, steps()))
+
+
+def test_watched_heads_give_a_plain_pass_s_attention_and_change_no_token(native, small, prompt, monkeypatch):
+    replays = record_calls(monkeypatch, ReplayedStep, "__call__")
+    assert watched_error(build_loop(small, native, limits=ROOMY), small, prompt) < 0.02
+    assert replays
 
 
 @pytest.mark.parametrize("options", [{}, {"guidance_every": 2, "flow_cache": "int8"}, {"guided_steps": 2}])
