@@ -8,7 +8,7 @@ import secrets
 import unicodedata
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from cosyserve.audio.encode import encode_whole
@@ -103,6 +103,8 @@ def speak_all(engine: Engine, jobs: Sequence[Job], manifest: Manifest) -> Genera
 def _speak(engine: Engine, job: Job) -> tuple[bytes, Entry]:
     # The engine would draw a seed too, but might then cut the text by the load, and the take couldn't be made again.
     speech = engine.speak(job.request["text"], **{"seed": secrets.randbits(SEED_BITS)} | job.request["options"])
-    facts = {"seed": speech.seed, "seconds": round(speech.duration, 3), "finish_reason": speech.finish_reason}
+    facts: Entry = {"seed": speech.seed, "seconds": round(speech.duration, 3), "finish_reason": speech.finish_reason}
+    if "remakes" in job.request["options"]:
+        facts["faults"] = list(map(asdict, speech.faults))
     audio = encode_whole(job.name.rpartition(".")[2], speech.samples, speech.sample_rate)
     return audio, {"source": job.source} | job.request | facts | {"skipped": speech.skipped}

@@ -29,10 +29,11 @@ def add_speech_flags(parser: argparse.ArgumentParser) -> None:
     add("--no-normalize", dest="normalize", action="store_false", default=None, help=plain)
     add("--use-transcript", action=argparse.BooleanOptionalAction, help="give the LM the voice's (where it helps)")
     add("--speed", type=float, help="0.25 to 4 (1)")
+    add("--remakes", type=int, metavar="N", help="make a segment again, up to N times, if text is skipped or repeated")
     add("--seed", type=int, help="the same seed gives the same speech")
 
 
 def speech_arguments(args: argparse.Namespace) -> dict[str, Any]:
     """The options of `Engine.speak`, but for the voice and the sample rate."""
     names = ("seed", "instructions", "ref_audio", "ref_text", "language", "normalize", "use_transcript", "speed")
-    return {name: getattr(args, name) for name in names}
+    return {name: getattr(args, name) for name in (*names, "remakes")}

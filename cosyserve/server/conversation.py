@@ -23,6 +23,7 @@ from cosyserve.server import limits
 from cosyserve.server.encoding import EncodedChunk, encoded
 from cosyserve.server.record import Record
 from cosyserve.server.settings import ServerSettings
+from cosyserve.server.timings import timings
 from cosyserve.text.skipped import SKIPPED
 
 logger = logging.getLogger(__name__)
@@ -51,6 +52,13 @@ class Cleared:
 
 
 @dataclass(frozen=True)
+class Timed:
+    """Words, marks and faults, ahead of the audio that ends them. Times and places count from their turn's start."""
+
+    fields: dict[str, list[dict[str, Any]]]
+
+
+@dataclass(frozen=True)
 class Notice:
     """Something that the client should know. The conversation goes on."""
 
@@ -67,7 +75,7 @@ class Ended:
 
 
 Command = str | Control | Notice  # a string is text to speak; a notice, of a message that made no sense, is sent back
-Event = EncodedChunk | Flushed | Cleared | Notice | Ended
+Event = EncodedChunk | Timed | Flushed | Cleared | Notice | Ended
 
 
 @dataclass(eq=False)
@@ -274,6 +282,8 @@ class Conversation:
                     turn.heard, turn.seed = True, audio.chunk.seed
                     if audio.chunk.skipped:
                         await self._send(Notice("skipped_text", f"{SKIPPED} Left out: {' '.join(audio.chunk.skipped)}"))
+                    if timed := timings(audio.chunk):
+                        await self._send(Timed(timed))
                     if audio.data:
                         self._record.count(audio.chunk)
                         await self._send(audio)

@@ -38,6 +38,8 @@ async def encoded(chunks: Chunks, encoder: Encoder) -> AsyncGenerator[EncodedChu
         lead = int(LEAD_SECONDS * first.sample_rate)  # on its way while the rest is encoded
         head = replace(first, samples=first.samples[:lead], tokens=[], finish_reason=None, segments=[])
         yield await asyncio.to_thread(encode, head)
-        yield await asyncio.to_thread(encode, replace(first, samples=first.samples[lead:], skipped=[]))
+        yield await asyncio.to_thread(
+            encode, replace(first, samples=first.samples[lead:], skipped=[], words=[], marks=[], faults=[])
+        )
         async for chunk in chunks:
             yield await asyncio.to_thread(encode, chunk)

@@ -16,7 +16,7 @@ import pytest
 from benchmarks.server import server_process
 from tests.folders import changed_starter
 from tests.operating import ADMIN_FLAGS, Operator, same_sound
-from tests.serving import CLIP, LONG, websocket
+from tests.serving import CLIP, LONG, events, websocket
 from tests.support import ROOT, wait_until
 
 
@@ -52,6 +52,13 @@ def test_a_voice_enrolled_once_speaks_on_both_cells(operator):
         assert operator.metrics("cosyserve_requests") == [1, 1]
     with ThreadPoolExecutor(4) as pool:
         assert all(same_sound(a.content, expected) for a in pool.map(lambda _: operator.speak(voice="mine"), range(4)))
+
+
+def test_word_times_come_back_from_a_replica(operator):
+    body = {"input": "It costs $3.", "timestamps": True, "stream_format": "sse", "response_format": "pcm", "seed": 1}
+    answer = operator.client.post("/v1/audio/speech", json=body)
+    words = [word for event in events(answer.text.splitlines()) for word in event.get("words", ())]
+    assert [(word["text"], word["estimated"]) for word in words] == [("It", False), ("costs", False), ("$3.", False)]
 
 
 def test_the_voices_that_ssml_names_travel_with_a_whole_text_and_with_a_streamed_one(operator):

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from tokenizers import Regex, pre_tokenizers
 
 from cosyserve import InvalidRequestError
+from cosyserve.speech import SpokenSegment, SpokenWord
 from cosyserve.text.cutter import SegmentText, cut_text
 from cosyserve.text.normalize import normalize
 from cosyserve.text.streamed import StreamCutter, WordWriter
@@ -211,15 +212,18 @@ def test_words_are_cut_only_where_no_merge_can_cross(text):
 
 def test_subtitles_are_numbered_wrapped_and_escaped():
     srt, vtt = Subtitles("srt"), Subtitles("vtt")
-    assert srt.header + srt.add("Hi.", 0, 59.9996) == "1\n00:00:00,000 --> 00:01:00,000\nHi.\n\n"
-    assert srt.add("", 60, 61) == ""
+    assert srt.header + srt.add(SpokenSegment("Hi.", 0, 59.9996, 1), []) == "1\n00:00:00,000 --> 00:01:00,000\nHi.\n\n"
+    assert srt.add(SpokenSegment("", 60, 61, 1), []) == ""
     clause = "and so the boats went out over the harbor bar, "
-    assert srt.add(clause * 2, 3600, 3604) == "".join(
-        f"{number}\n01:00:0{start},000 --> 01:00:0{start + 2},000\nand so the boats went out over the harbor\nbar,\n\n"
-        for number, start in ((2, 0), (3, 2))
+    starts = [3600 + at / 10 for at in (*range(10), *range(30, 40))]
+    words = [SpokenWord(text, at, at + 0.1, 0, 0) for text, at in zip((clause * 2).split(), starts, strict=True)]
+    earlier = SpokenWord("begun-in-the-segment-before", 3599, 3600, 0, 0)
+    assert srt.add(SpokenSegment(clause * 2, 3600, 3604, 1), [earlier, *words]) == "".join(
+        f"{number}\n01:00:0{start},000 --> 01:00:0{start + 1},000\nand so the boats went out over the harbor\nbar,\n\n"
+        for number, start in ((2, 0), (3, 3))
     )
     assert (
-        vtt.header + vtt.add("a --> <b>", 1.5, 2)
+        vtt.header + vtt.add(SpokenSegment("a --> <b>", 1.5, 2, 1), [])
         == "WEBVTT\n\n1\n00:00:01.500 --> 00:00:02.000\na --&gt; &lt;b&gt;\n\n"
     )
 

@@ -51,7 +51,8 @@ def run(args: argparse.Namespace) -> None:
 
     with contextlib.ExitStack() as stack:
         engine = stack.enter_context(Engine(**engine_arguments(args)))
-        chunks = engine.stream(text, args.voice, live=False, sample_rate=rate, **speech_arguments(args))
+        options = speech_arguments(args)
+        chunks = engine.stream(text, args.voice, live=False, sample_rate=rate, timestamps=bool(subtitles), **options)
         stack.enter_context(contextlib.closing(chunks))
         if subtitles:
             cues = stack.enter_context(replacing(args.subtitles))
@@ -59,14 +60,20 @@ def run(args: argparse.Namespace) -> None:
         audio = stack.enter_context(replacing(args.output))
         layout = "{l_bar}{bar}| {elapsed}<{remaining}"
         bar = stack.enter_context(tqdm(total=_letters(text) or 1, bar_format=layout, disable=None))
-        length = 0
+        length, words = 0, []
         for chunk in chunks:
             audio.write(encoder.encode(chunk.samples))
             length += len(chunk.samples)
+            words += chunk.words
             for segment in chunk.segments:
                 bar.update(min(_letters(segment.text), bar.total - bar.n))
                 if subtitles:
-                    cues.write(subtitles.add(segment.text, segment.start, segment.end).encode())
+                    cues.write(subtitles.add(segment, words).encode())
+                words = []
+            for fault in chunk.faults:
+                logger.warning(
+                    "At %.1f s the model has a fault, %s: %.80r. Try --remakes.", fault.start, fault.kind, fault.text
+                )
             if chunk.finish_reason == "length":
                 logger.warning("The model ran into its limit in a segment, so words may be missing. Try another seed.")
         audio.write(encoder.finish())

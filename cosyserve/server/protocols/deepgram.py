@@ -16,7 +16,7 @@ from starlette.requests import HTTPConnection
 
 from cosyserve.engine.interface import BaseEngine
 from cosyserve.errors import CosyserveError, InvalidRequestError, VoiceNotFoundError
-from cosyserve.server.conversation import Cleared, Command, Control, Conversation, Ended, Event, Flushed, Notice
+from cosyserve.server.conversation import Cleared, Command, Control, Conversation, Ended, Event, Flushed, Notice, Timed
 from cosyserve.server.encoding import EncodedChunk
 from cosyserve.server.limits import MAX_JSON_MARKS, json_marks
 from cosyserve.server.settings import ServerSettings
@@ -62,6 +62,10 @@ class SpeakQuery(SpeechFields):
 class SocketQuery(SpeakQuery):
     encoding: Literal["linear16", "mulaw", "alaw"] = "linear16"
     text_mode: Literal["sentence", "token"] = "sentence"
+    timestamps: bool | None = None
+
+    def options(self, audio_format: str) -> dict[str, Any]:
+        return super().options(audio_format) | {"timestamps": self.timestamps}
 
     @property
     def audio_format(self) -> str:
@@ -107,6 +111,8 @@ async def _send(socket: WebSocket, event: Event) -> None:
     match event:
         case EncodedChunk(data=data):
             await socket.send_bytes(data)
+        case Timed(fields):
+            await socket.send_json({"type": "Words", **fields})
         case Flushed(number, seed):
             await socket.send_json({"type": "Flushed", "sequence_id": number, "seed": seed})
         case Cleared(number):

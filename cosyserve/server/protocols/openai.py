@@ -7,9 +7,10 @@ from typing import Any
 from fastapi import APIRouter, Response
 
 from cosyserve.engine.interface import BaseEngine
-from cosyserve.errors import CosyserveError
+from cosyserve.errors import CosyserveError, InvalidRequestError
 from cosyserve.server.encoding import EncodedChunk
 from cosyserve.server.settings import ServerSettings
+from cosyserve.server.timings import timings
 from cosyserve.server.web.admission import Admitted, AdmittedRoute
 from cosyserve.server.web.errors import describe
 from cosyserve.server.web.schemas import SpeechBody
@@ -23,7 +24,8 @@ class EventResponse(AudioResponse):
     def wrap(self, audio: EncodedChunk) -> bytes:
         self._text_tokens += sum(segment.text_tokens for segment in audio.chunk.segments)
         self._speech_tokens += len(audio.chunk.tokens)
-        events = _delta(audio.data) if audio.data else b""
+        events = _event("speech.words", **timed) if (timed := timings(audio.chunk)) else b""
+        events += _delta(audio.data) if audio.data else b""
         return events + _done(self._text_tokens, self._speech_tokens) if audio.chunk.finish_reason else events
 
     def last_words(self, error: CosyserveError) -> bytes:
@@ -51,6 +53,8 @@ def routes(engine: BaseEngine, _settings: ServerSettings) -> APIRouter:
     async def speech(ticket: Admitted, body: SpeechBody) -> Response:
         """Streams the text as speech."""
         kind = EventResponse if body.stream_format == "sse" else AudioResponse
+        if body.timestamps and kind is not EventResponse:
+            raise InvalidRequestError('Word times are sent as events, so set stream_format to "sse".', "timestamps")
         audio_format = body.response_format or "mp3"
         options = body.options(audio_format)
         chunks = engine.astream(body.input, body.voice_name, ticket=ticket, **options)

@@ -25,6 +25,10 @@ COUNTERS = (
     ("ras_rejections", "Draws that were replaced for repeating a recent token."),
     ("invalid_logits", "Requests that failed on their logits."),
     ("invalid_audio", "Requests that failed on their mel or samples."),
+    ("skips", "Stretches of text that the LM skipped, in requests with word times."),
+    ("repeats", "Stretches that it repeated, likewise."),
+    ("run_ons", "Times that it ran on past its text, likewise."),
+    ("remakes", "Segments that were made again for such a fault."),
 )
 GAUGES = (
     ("up", "1 while it takes requests."),

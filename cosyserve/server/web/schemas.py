@@ -30,6 +30,7 @@ class SpeechFields(BaseModel):
     top_k: int | None = Field(None, description="1 or more.")
     repetition_window: int | None = Field(None, description="From 0 to 64.")
     repetition_threshold: float | None = Field(None, description="Above 0, to 1.")
+    remakes: int | None = Field(None, description="Up to 5: how often a segment with a fault is made again.")
 
     @classmethod
     def from_query(cls, socket: WebSocket) -> Self:
@@ -70,6 +71,7 @@ class SpeechBody(SpeechFields):
     voice: str | VoiceReference | None = Field(None, description="A voice's name or id, or one of OpenAI's names.")
     response_format: AudioFormat | None = Field(None, description="mp3 by default.")
     stream_format: Literal["audio", "sse"] | None = Field(None, description="audio by default.")
+    timestamps: bool | None = Field(None, description="Sends word times as events; needs `stream_format` sse.")
     ref_audio: str | None = Field(None, description="A clip to clone in place of `voice`: base64 or a data URL.")
     ref_text: str | None = Field(None, description="The words of `ref_audio`.")
     # The engine checks it off the event loop, and names the entry at fault.
@@ -78,7 +80,7 @@ class SpeechBody(SpeechFields):
     def options(self, audio_format: str) -> dict[str, Any]:
         clip = self.ref_audio and decoded_clip(self.ref_audio)
         return engine_options(
-            audio_format, ref_audio=clip, ref_text=self.ref_text, lexicon=self.lexicon
+            audio_format, ref_audio=clip, ref_text=self.ref_text, lexicon=self.lexicon, timestamps=self.timestamps
         ) | super().options(audio_format)
 
     @property
