@@ -1,17 +1,24 @@
 """Puts a request's words, marks and faults on its chunks, in seconds from the utterance's start."""
 
-from collections.abc import Iterable
+import itertools
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from cosyserve.engine.segment import ActiveSegment
 from cosyserve.models.config import LOOKAHEAD_TOKENS, SAMPLES_PER_TOKEN
 from cosyserve.speech import Fault, Speech, SpokenMark, SpokenWord
 from cosyserve.timing.timer import Timed, WordTimer
-from cosyserve.timing.words import USUAL_PACE, Mark
+from cosyserve.timing.words import USUAL_PACE, Mark, Word
 
 
 def _rounded(seconds: float) -> float:
     return max(0.0, round(seconds, 6))
+
+
+def _as_written(words: Sequence[Word]) -> str:
+    """With no space where there was none, as in Chinese."""
+    spaced = (" " * (before.span[1] < word.span[0]) + word.text for before, word in itertools.pairwise(words))
+    return " ".join("".join([words[0].text, *spaced]).split())
 
 
 class Transcript:
@@ -39,9 +46,8 @@ class Transcript:
                 self._words.append(SpokenWord(word.text, begins, ends, *word.span, estimated))
         if chunk.finish_reason:
             for kind, words, first, end in active.faults:
-                text = " ".join(word.text for word in words if word.text)
                 times = _rounded(start + first * token_seconds), _rounded(start + end * token_seconds)
-                self._faults.append(Fault(kind, text, *times, words[0].span[0], words[-1].span[1]))
+                self._faults.append(Fault(kind, _as_written(words), *times, words[0].span[0], words[-1].span[1]))
             self._timer, self._tokens, self._samples = WordTimer(), 0, 0
 
     def onto(self, chunk: Speech) -> Speech:

@@ -30,12 +30,12 @@ class Wording:
                 continue
             ids += [row - self._first_text_row for row in segment.lm_input if row >= self._first_text_row]
             letters = list(self._letters(ids[segment.lead_ids :]))
-            words = tuple(self._words(letters, len(ids) - segment.lead_ids))
+            words = tuple(self._words(letters, len(ids) - segment.lead_ids, segment.pause is not None))
             if not segment.awaits_text:
                 self._written.drop(len(letters))
                 ids, self._marks = [], []
             yield replace(segment, words=words)
-        marks = tuple(self._marks_up_to(math.inf))
+        marks = tuple(self._marks_up_to(math.inf, True))
         if end or marks:
             yield replace(end or Segment(pause=0.0), last_marks=marks)
 
@@ -52,18 +52,18 @@ class Wording:
                     space = None
                 first = end
 
-    def _words(self, letters: Sequence[tuple[int, int, int]], ids: int) -> Iterator[Word]:
+    def _words(self, letters: Sequence[tuple[int, int, int]], ids: int, after_pause: bool) -> Iterator[Word]:
         """Punctuation goes with the word before it."""
         for index, (word, start, end) in enumerate(self._written.ahead(len(letters))):
             own = letters[max(0, start) : end]
             if index == len(self._marks):
-                self._marks.append(tuple(self._marks_up_to(word.span[0])))
+                self._marks.append(tuple(self._marks_up_to(word.span[0], after_pause and not index)))
             span = own[0][0] if index else 0, max(own[-1][1], letters[end][0]) if end < len(letters) else ids
             size = sum(size for _, _, size in own)
             yield Word(word.text, word.span, span, size, end > len(letters), self._marks[index])
 
-    def _marks_up_to(self, place: float) -> Iterator[Mark]:
+    def _marks_up_to(self, place: float, after_pause: bool) -> Iterator[Mark]:
         waiting = self._written.marks
         while waiting and waiting[0].at <= place:
             mark = waiting.popleft()
-            yield Mark(mark.name, mark.pause_after)
+            yield Mark(mark.name, mark.pause_after if after_pause else 0.0)

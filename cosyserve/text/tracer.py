@@ -48,7 +48,8 @@ class Tracer:
         self._scripted: deque[Span] = deque()
         self._lined: deque[Span] = deque()  # one for each part of a sign
         self._cleaned: deque[Span] = deque()
-        self._marks: list[WrittenMark] = []  # that no word has followed yet
+        self._paused = 0.0  # seconds so far
+        self._marks: list[tuple[str, int, float]] = []  # that no word has followed yet, with their place and `_paused`
 
     def read(self, reader: Reader, fragments: Iterable[str]) -> Iterator[Item]:
         trail, done = Trail(), 0
@@ -60,20 +61,22 @@ class Tracer:
                 trail.drop_tag()
             yield from self._noted(items, trail, done)
         yield from self._noted(reader.write("", last=True), trail, done)
-        self.words.marks += self._marks
+        self._hand_over_marks()
 
     def _noted(self, items: list[Item], trail: Trail, done: int) -> list[Item]:
         self._scripted += trail.take("".join(map(_written, items)))
         for item in items:
             if isinstance(item, Mark):
-                self._marks.append(WrittenMark(item.name, done))
+                self._marks.append((item.name, done, self._paused))
             elif isinstance(item, Pause):
-                for mark in self._marks:
-                    mark.pause_after += item.seconds
+                self._paused += item.seconds
             elif has_words(item if isinstance(item, str) else getattr(item, "spoken", "")):
-                self.words.marks += self._marks
-                self._marks = []
+                self._hand_over_marks()
         return items
+
+    def _hand_over_marks(self) -> None:
+        self.words.marks += (WrittenMark(name, at, self._paused - before) for name, at, before in self._marks)
+        self._marks = []
 
     def scripted(self, text: str) -> list[Span]:
         """The spans of the script's next text."""

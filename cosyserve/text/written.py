@@ -25,11 +25,11 @@ class WrittenWord:
     letters: int
 
 
-@dataclass
+@dataclass(frozen=True)
 class WrittenMark:
     name: str
     at: int  # in the caller's text
-    pause_after: float = 0.0  # seconds of pauses between it and the next word
+    pause_after: float  # seconds of pauses between it and the next word
 
 
 def _shares(written: Sequence[str], spoken: Sequence[str]) -> list[int]:
@@ -39,8 +39,8 @@ def _shares(written: Sequence[str], spoken: Sequence[str]) -> list[int]:
     cuts, used = [0], 0
     for index, size in enumerate(itertools.accumulate(sizes[:-1]), 1):
         cut = round(ends[-1] * size / sum(sizes))
-        if free := range(used + 1, len(ends) - len(written) + index):
-            used = min(free, key=lambda at: abs(ends[at] - cut))
+        if len(spoken) >= len(written):
+            used = min(range(used + 1, len(ends) - len(written) + index), key=lambda at: abs(ends[at] - cut))
             cut = ends[used]
         cuts.append(cut)
     return [end - start for start, end in itertools.pairwise([*cuts, ends[-1]])]

@@ -37,7 +37,7 @@ class WordTimer:
             return []
         path = best_path(by_word(attention[sounding], words), whole=last)
         ended = False
-        if len(path) and sounding[-1] < heard:
+        if attention.size and len(path) and sounding[-1] < heard:
             first, end = words[path[-1]].ids
             ended = attention[sounding[-1]].argmax() >= end - max(2, LAST_SHARE * (end - first))
         return self._give(words, sounding, path, heard, last, ended)

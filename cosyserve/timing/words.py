@@ -35,6 +35,6 @@ class Word:
 
 def by_word(weights: Weights, words: Sequence[Word]) -> Weights:
     """Attention [..., ids] as [..., words]. Ids that it doesn't have yet get none."""
-    sums = np.concatenate([np.zeros_like(weights[..., :1]), weights.cumsum(-1)], -1)
+    sums = np.concatenate([np.zeros((*weights.shape[:-1], 1), np.float32), weights.cumsum(-1)], -1)
     firsts, ends = np.array([word.ids for word in words]).clip(max=weights.shape[-1]).T
     return sums[..., ends] - sums[..., firsts]

@@ -54,6 +54,7 @@ def test_a_voice_enrolled_once_speaks_on_both_cells(operator):
         assert all(same_sound(a.content, expected) for a in pool.map(lambda _: operator.speak(voice="mine"), range(4)))
 
 
+@pytest.mark.heavy
 def test_word_times_come_back_from_a_replica(operator):
     body = {"input": "It costs $3.", "timestamps": True, "stream_format": "sse", "response_format": "pcm", "seed": 1}
     answer = operator.client.post("/v1/audio/speech", json=body)

@@ -78,6 +78,7 @@ def test_marks_are_at_their_word_or_their_place_in_a_pause(engine):
     assert engine.speak(f"<speak>{a}</speak>", timestamps=True).marks[0].time == 0
 
 
+@pytest.mark.heavy
 def test_a_word_that_fills_two_segments_comes_once(engine):
     speech = engine.speak("Code " + "7" * 26, seed=1, timestamps=True)
     first, second = speech.segments
@@ -167,7 +168,10 @@ def test_faults_are_reported_and_counted(engine, timed, counters, monkeypatch, k
     assert [word.text for word in speech.words] == TEXT.split()
 
 
-@pytest.mark.parametrize(("bad", "live", "kinds"), [(1, True, []), (2, False, []), (3, True, ["skipped"])])
+@pytest.mark.parametrize(
+    ("bad", "live", "kinds"),
+    [(1, True, []), pytest.param(2, False, [], marks=pytest.mark.heavy), (3, False, ["skipped"])],
+)
 def test_a_faulty_segment_is_made_again_before_any_of_it_is_heard(engine, counters, monkeypatch, bad, live, kinds):
     text = "We sold the boat at the end of May.\n\nYes."
     good, before = engine.speak(text, seed=1), counters.remakes

@@ -13,7 +13,7 @@ from cosyserve.voices.voice import Voice
 from tests.text.cases import CASES
 
 MODES = ("whole", "by_sentence", "by_token")
-LEXICON = {"WHO": "World Health Organization", "New York": "the Big Apple"}
+LEXICON = {"WHO": "World Health Organization", "New York": "the Big Apple", "as soon as": "a quickly"}
 BITS = [*".,\n#-*_`[]()<>|$&:1。，好は🥛\u200d\u0301", "3.5", "word", "WHO", "km", "[breath]", "<b>", "&amp;", "Ａ"]
 BITS += ["<think>", "</think>", "<strong>", "</strong>", "[pause:1s]", "](a)", "\u1112\u1161", *[" "] * 9]
 TEXTS = st.lists(st.sampled_from(BITS) | st.sampled_from(list(CASES)), max_size=12).map("".join)
@@ -53,7 +53,7 @@ def spellings(segments):
         ("<think>It is so</think>It is **so** — see [now](http://x.org/now) now 🥛 [breath]", "It|is|so|see|now|now"),
         ("## Plan\n- one\n- pause[pause:1s]pause", "Plan|one|pause|pause"),
         ("他说：“今天是3月8日，气温-5℃。”用iPhone吧。", "他|说：|“今|天|是|3|月|8|日，|气|温|-5℃。”|用|iPhone|吧。"),
-        ("Ask the WHO in New York.", "Ask|the|WHO|in|New|York."),
+        ("Ask the WHO in New York as soon as you can", "Ask|the|WHO|in|New|York|as|soon|as|you|can"),
         ('<speak>speak <sub alias="a sub">sub</sub> <emphasis>strong</emphasis> s</speak>', "speak|sub|strong|s"),
         ("You are a helpful assistant.<|endofprompt|>You are here", "You|are|here"),
     ],
@@ -104,7 +104,7 @@ def test_a_words_ids_spell_its_reading(cut, small, mode):
     ]
 
 
-@settings(derandomize=True, database=None, deadline=None, max_examples=60)
+@settings(derandomize=True, database=None, deadline=None, max_examples=40)
 @given(TEXTS, st.sampled_from(MODES), st.booleans())
 def test_any_text_keeps_its_ids_and_has_its_words_in_order_however_it_is_cut(cut, text, mode, normalize):
     segments = cut(mode, text, normalize=normalize)

@@ -51,6 +51,13 @@ def test_silence_ends_a_word_only_after_its_last_letters(sounded, given):
     assert [one.word.text for one in timed] == given
 
 
+def test_tokens_that_saw_none_of_the_text_still_give_every_word():
+    """As in token mode, while the LM is reading a long transcript."""
+    timer, blind = WordTimer(), np.zeros((10, 0), np.float32)
+    assert timer.follow(WORDS, np.arange(10), blind, 15, last=False) == []
+    assert [one.word for one in timer.follow(WORDS, np.arange(10), blind, 20, last=True)] == WORDS
+
+
 def test_a_word_that_is_known_late_ends_in_the_chunk_that_brings_it():
     timer, attention = WordTimer(), reading(0, 1, 2, 3)
     assert timer.follow(WORDS, np.arange(4), attention, 15, last=False) == []

@@ -71,9 +71,7 @@ def run(args: argparse.Namespace) -> None:
                     cues.write(subtitles.add(segment, words).encode())
                 words = []
             for fault in chunk.faults:
-                logger.warning(
-                    "At %.1f s the model has a fault, %s: %.80r. Try --remakes.", fault.start, fault.kind, fault.text
-                )
+                logger.warning("The speech has a fault at %.1f s (%s): %.80r.", fault.start, fault.kind, fault.text)
             if chunk.finish_reason == "length":
                 logger.warning("The model ran into its limit in a segment, so words may be missing. Try another seed.")
         audio.write(encoder.finish())
