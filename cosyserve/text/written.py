@@ -11,7 +11,7 @@ from cosyserve.text.characters import CLOSERS, COMMAS, HAN, KANA, STOPS
 from cosyserve.text.spans import Span, count_signs, hull
 from cosyserve.text.tags import SOUNDS, count_letters
 
-_UNSPACED = re.compile(f"[{HAN}{KANA}。？！，；：、]")
+_UNSPACED = re.compile(f"[{HAN}{KANA}。？！，；：、।]")
 _ENDINGS = tuple(STOPS + COMMAS + CLOSERS + "]】")
 _UNIT = re.compile(rf"[{HAN}{KANA}]|[^\s{HAN}{KANA}]+")
 _OPENING = re.compile(r"(?<!^)(?=[“‘（《「『【])")  # in Chinese no space shows that these belong to what follows
