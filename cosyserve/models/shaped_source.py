@@ -1,63 +1,79 @@
-"""A source for a very small vocoder: pulses and noise that already carry the mel's formants.
+"""A source for a very small vocoder: pulses and noise that already carry the speech's formants.
 
-A network that small soon learns a sound's level and slope, but leaves its formants blurred. This has no weights.
+A network that small soon learns a sound's level and slope, but leaves its formants blurred. Here a second one, which
+runs once a frame, reads a filter and a share of voice from the mel. The vocoder's output is a gain on this source.
 """
 
 import math
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from cosyserve.models.config import MEL_BINS, SAMPLE_RATE, SAMPLES_PER_FRAME
+from cosyserve.models.conv import Conv
 
-_RINGING = 576  # samples that a filter's response may last
-_HALF = SAMPLES_PER_FRAME // 2
-REACH = _RINGING + 3 * _HALF  # samples before a frame that its sound depends on
-_SIZE = 1024
-_LAGS = 128
-_COARSE_LAGS = 4  # level and slope, which are left to the network
-_DEPTH = 1.6  # formants are deepened, since the flow and the mel's window both blur them
-_TOP = 11000  # Hz
-_LEVEL = 0.2
+HOP = SAMPLES_PER_FRAME // 2  # samples between filters
+SIZE = 1024
+REACH = SIZE - HOP  # samples before a frame that its sound depends on
+LAGS = 128
+FRAMES_BEFORE = 14  # of mel, that a frame's filters depend on
+_COARSE_LAGS = 4  # level and slope
+_LOWEST, _TOP = 50, 11000  # Hz
 
 
-def pulses(f0: Tensor, cycles: Tensor) -> Tensor:
-    """Of unit power, with every harmonic below _TOP in phase."""
+class Shaper(nn.Module):
+    def __init__(self, width: int = 192) -> None:
+        super().__init__()
+        self.ahead = Conv(MEL_BINS, width, 6)
+        self.convs = nn.ModuleList(Conv(width, width, 3) for _ in range(6))
+        self.head = nn.Linear(width, 2 * (LAGS + 1))
+
+    def forward(self, mel: Tensor) -> tuple[Tensor, Tensor]:
+        """For each HOP of F frames, a minimum-phase filter's cepstrum [B, 2·F, LAGS], and the voice's logit [B, 2·F].
+
+        In place of lag 0 stands the log of the sound's level.
+        mel has FRAMES_BEFORE frames before those, and three after. Where a stream has none, it is zero.
+        """
+        x = self.ahead((mel + 5.5) / 2.5)
+        for conv in self.convs:
+            x = x[:, conv.reach :] + conv(functional.gelu(x))
+        found = self.head(x).reshape(len(x), -1, LAGS + 1)
+        return found[..., :LAGS] / (1 + torch.arange(LAGS, device=x.device)).sqrt(), found[..., LAGS]
+
+
+def pulses_and_hiss(f0: Tensor, cycles: Tensor, noise: Tensor) -> Tensor:
+    """[B, 480·F, 2], each of unit power, from f0 [B, F, 1], and each sample's phase and uniform noise [B, F, 480]."""
+    f0 = f0.clamp(min=_LOWEST)
     turn, count = cycles - cycles.round(), 2 * (_TOP / f0).floor() + 1
-    return (count * torch.sinc(count * turn) / torch.sinc(turn) - 1) * (f0 / SAMPLE_RATE).sqrt()
+    pulses = (count * torch.sinc(count * turn) / torch.sinc(turn) - 1) * (f0 / SAMPLE_RATE).sqrt()
+    return torch.stack([pulses, (noise - 0.5) * math.sqrt(12)], 3).flatten(1, 2)
 
 
-def flat(f0: Tensor, cycles: Tensor, noise: Tensor, threshold: float) -> Tensor:
-    """[B, F, 480], from f0 [B, F, 1], and each sample's phase and uniform noise. A voice has some breath on top."""
-    hiss = (noise - 0.5) * math.sqrt(12)
-    voice = pulses(f0.clamp(min=threshold), cycles) + 0.35 * (hiss - hiss.roll(1, 2))
-    return _LEVEL * torch.where(f0 > threshold, voice, hiss)
+def evened(cepstra: Tensor) -> Tensor:
+    """With half of the level and the slope taken out. The rest of the vocoder puts them back."""
+    lag = torch.arange(LAGS, device=cepstra.device)
+    return torch.where(lag < _COARSE_LAGS, cepstra / 2, cepstra) - 0.35 * (lag == 0)  # so speech has a level near 0.2
 
 
-def formants(mel: Tensor, f0: Tensor, threshold: float) -> Tensor:
-    """The cepstrum [B, F, _LAGS] of each frame's minimum-phase filter, without the ripple that its harmonics make."""
-    kilohertz = torch.linspace(0, SAMPLE_RATE / 2000, _SIZE // 2 + 1, device=mel.device)
-    mels = torch.where(kilohertz < 1, 15 * kilohertz, 15 + kilohertz.log() * (27 / math.log(6.4)))  # Slaney's scale
-    place = (mels / mels[-1] * (MEL_BINS + 1) - 1).clamp(0, MEL_BINS - 1.001)
-    levels, below = (mel - mel.amax(2, keepdim=True)).exp(), place.long()
-    spectrum = levels[..., below].lerp(levels[..., below + 1], place.frac())
-    lag = torch.arange(_SIZE, device=mel.device)
-    periods = torch.minimum(lag, _SIZE - lag) * torch.where(f0 > threshold, f0, 150) / SAMPLE_RATE
-    smooth = torch.fft.rfft(torch.fft.irfft(spectrum) * (-3 * periods.square()).exp()).real
-    cepstrum = torch.fft.irfft((smooth.abs() + 1e-4).log())[..., :_LAGS]
-    return cepstrum * (2 * _DEPTH) * (lag[:_LAGS] >= _COARSE_LAGS)
+def log_level(log_gains: Tensor) -> Tensor:
+    """Of the sound that filters [..., bins] make of unit noise."""
+    return ((2 * log_gains).logsumexp(-1, True) - math.log(log_gains.shape[-1])) / 2
 
 
-def filtered(sound: Tensor, cepstra: Tensor) -> Tensor:
-    """[B, 480·F] from sound [B, REACH + 480·F] and cepstra [B, 1 + F, _LAGS], which begin a frame early.
+def filtered(sounds: Tensor, cepstra: Tensor, voice: Tensor) -> Tensor:
+    """[B, 480·F], from `pulses_and_hiss` with REACH samples before it, and a Shaper's output.
 
-    One filter fades into the next between the frames' centres, so the last half frame is left silent.
+    One filter fades into the next, so the last HOP samples are left silent.
     """
-    size = _RINGING + 2 * SAMPLES_PER_FRAME
-    pieces = functional.pad(sound, (0, _HALF)).unfold(1, size, SAMPLES_PER_FRAME)
-    logs = torch.fft.rfft(cepstra, size)
-    response = (logs - (2 * logs.real).exp().mean(2, keepdim=True).log() / 2).exp()  # of unit power
-    before, after = torch.fft.irfft(torch.fft.rfft(pieces) * response)[..., _RINGING:].chunk(2, 2)
-    fade = torch.arange(SAMPLES_PER_FRAME, device=sound.device) / SAMPLES_PER_FRAME
-    return functional.pad(after[:, :-1].lerp(before[:, 1:], fade).flatten(1)[:, _HALF:], (0, _HALF))
+    pulses, hiss = torch.fft.rfft(sounds.unfold(1, SIZE, HOP)).unbind(2)
+    kilohertz = torch.linspace(0, SAMPLE_RATE / 2000, SIZE // 2 + 1, device=sounds.device)
+    breath = 0.75 * (3 * (kilohertz - 1.5)).sigmoid()  # the noise's share of a voice's amplitude
+    periodic = voice.sigmoid()[..., None] * (1 - breath.square())
+    no_rumble = (kilohertz / 0.3).clamp(max=1).square()
+    mixed = pulses * periodic.sqrt() + hiss * ((1 - periodic).sqrt() * no_rumble)
+    logs = torch.fft.rfft(cepstra, SIZE)
+    response = (logs + (cepstra[..., :1] - log_level(logs.real))).exp()
+    before, after = torch.fft.irfft(mixed * response)[..., -2 * HOP :].chunk(2, 2)
+    fade = torch.arange(HOP, device=sounds.device) / HOP
+    return functional.pad(after[:, :-1].lerp(before[:, 1:], fade).flatten(1), (0, HOP))

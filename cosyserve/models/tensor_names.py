@@ -59,6 +59,7 @@ def _vocoder_rules(vocoder: Vocoder) -> Iterator[tuple[str, str]]:
     yield from (("pitch.ahead", "f0_predictor.condnet.0"), ("pitch.classifier", "f0_predictor.classifier"))
     yield from ((f"pitch.convs.{index}", f"f0_predictor.condnet.{2 * index + 2}") for index in range(4))
     yield from (("mix", "m_source.l_linear"), ("conv_pre", "conv_pre"), ("conv_post", "conv_post"))
+    yield "shaper", "m_source.shaper"  # ours alone
     yield from ((r"stages.(\d).up", r"ups.\1"), (r"stages.(\d).down", r"source_downs.\1"))
     per_stage = len(vocoder.config.block_kernels)
     for stage in range(len(vocoder.stages)):

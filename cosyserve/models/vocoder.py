@@ -149,6 +149,7 @@ class Vocoder(nn.Module):
         self.config = config
         self.pitch = PitchPredictor(config.f0_width)
         self.mix = nn.Linear(source.HARMONICS, 1)
+        self.shaper = shaped_source.Shaper() if config.shaped_source else None
         self.conv_pre = Conv(MEL_BINS, config.width, LOOKAHEAD_FRAMES + 1)
         self.stages = nn.ModuleList(Stage(config, index, per_frame) for index, per_frame in enumerate((8, 40, 120)))
         self.conv_post = Conv(config.width >> len(RATES), 2 * source.BINS, 7)
@@ -165,12 +166,11 @@ class Vocoder(nn.Module):
         return VocoderOutput(f0, excitation, samples, phases.gather(1, carry.count[:, None])[:, 0])
 
     def excite(self, mel: Tensor, f0: Tensor, phases: Tensor, noise: Tensor, carry: Carry) -> Tensor:
-        if self.config.shaped_source:
-            pitch, threshold = f0[..., None], self.config.voiced_threshold
-            flat = shaped_source.flat(pitch, source.cycles_of(f0, phases), noise[..., 0], threshold)
-            sound = carry.extend(flat.flatten(1)[..., None], shaped_source.REACH, SAMPLES_PER_FRAME)
-            cepstra = carry.extend(shaped_source.formants(mel[:, : f0.shape[1]], pitch, threshold), 1, 1)
-            return shaped_source.filtered(sound[..., 0], cepstra)
+        if self.shaper:
+            sounds = shaped_source.pulses_and_hiss(f0[..., None], source.cycles_of(f0, phases), noise[..., 0])
+            sounds = carry.extend(sounds, shaped_source.REACH, SAMPLES_PER_FRAME)
+            cepstra, voice = self.shaper(carry.extend(mel, shaped_source.FRAMES_BEFORE, 1))
+            return shaped_source.filtered(sounds, shaped_source.evened(cepstra), voice)
         mixed = (source.harmonics(f0, phases, noise, self.config) * self.mix.weight[0]).sum(-1) + self.mix.bias
         return mixed.tanh().flatten(1)
 
@@ -188,7 +188,11 @@ class Vocoder(nn.Module):
             x = stage(x, spectrum, carry)
         x = self.conv_post(carry.extend(functional.leaky_relu(x), self.conv_post.reach, COLUMNS_PER_FRAME))
         magnitude, angle = x[..., : source.BINS].exp().clamp(max=100), x[..., source.BINS :].sin()
-        columns = carry.extend(torch.cat([magnitude * angle.cos(), magnitude * angle.sin()], 2), 2, COLUMNS_PER_FRAME)
+        real, imaginary = magnitude * angle.cos(), magnitude * angle.sin()
+        if self.config.shaped_source:  # they are then a gain on the source's own spectrum
+            a, b = spectrum.split(source.BINS, 2)
+            real, imaginary = real * a - imaginary * b, real * b + imaginary * a
+        columns = carry.extend(torch.cat([real, imaginary], 2), 2, COLUMNS_PER_FRAME)
         number = torch.arange(-2, columns.shape[1] - 2, device=mel.device)
         present = (number <= carry.advance(COLUMNS_PER_FRAME)[:, None]) & ((number >= 0) | ~carry.first[:, None])
         # Column -2 is centred 8 samples before the chunk, so the overlap-add starts 16 before it.

@@ -1,4 +1,4 @@
-"""Step 4: write the settings, and each network that the folder has trained, into the package in the hub's layout."""
+"""Write the settings, and each network that the folder has trained, into the package in the hub's layout."""
 
 import argparse
 import json

@@ -41,7 +41,7 @@ class VocoderStep(nn.Module):
 def vocoder_graph(checkpoint: Checkpoint) -> Graph:
     """Always float32, which keeps 16-bit rounding noise out of the sound."""
     network = checkpoint.load_vocoder(torch.device("cpu"), torch.float32)
-    del network.pitch, network.mix
+    del network.pitch, network.mix, network.shaper
     step, rows = VocoderStep(network), Axis(ROWS)
     size = sum(shape.numel() for shape in step.shapes)
     inputs = (
