@@ -9,13 +9,13 @@ from recipes.starter.language import IDS_PER_UNIT, MAX_TOKENS, UNITS
 class SpeechTokenizer(nn.Module):
     """Classifies each 40 ms of Whisper's log-mel, one head for each of a token's three parts."""
 
-    def __init__(self, width: int = 144) -> None:
+    def __init__(self, width: int = 192) -> None:
         super().__init__()
         self._sizes = [len(UNITS), 2, MAX_TOKENS]
         self.reduce = nn.Conv1d(128, width, 8, stride=4, padding=2)
         self.layers = nn.ModuleList(
             nn.Sequential(nn.BatchNorm1d(width), nn.ReLU(), nn.Conv1d(width, width, 3, padding=step, dilation=step))
-            for step in (1, 1, 2, 1, 3, 1, 2, 1)
+            for step in (1, 1, 2, 1, 3, 1, 4, 1, 2, 1)
         )
         self.head = nn.Sequential(nn.BatchNorm1d(width), nn.ReLU(), nn.Conv1d(width, sum(self._sizes), 1))
 

@@ -26,6 +26,8 @@ FLOW_SHARE = 0.6  # of the rows, which get the flow's mel and not the teacher's
 F0_SCALE = 100
 # Formants are deepened at the end, since a network that is unsure of them blurs them. By lag:
 DEPTHS = {4: 1.0, 8: 1.4, 20: 2.1, 60: 1.5, 100: 0.5}
+FIRMNESS = 5  # times the voice's logit, since half a voice sounds hoarse
+QUIETER = 0.15  # off the log of the level, since pulses have higher peaks than the teachers' speech
 
 
 def measure(audio: Tensor) -> tuple[Tensor, Tensor]:
@@ -121,6 +123,8 @@ def main() -> None:
             parameter.mul_(F0_SCALE)
         for parameter in source.shaper.head.parameters():
             parameter.view(2, LAGS + 1, -1)[:, :LAGS] *= depths[:, None]
+            parameter.view(2, LAGS + 1, -1)[:, LAGS] *= FIRMNESS
+        source.shaper.head.bias.view(2, -1)[:, 0] -= QUIETER
     run.save("source", source)
 
 
