@@ -8,7 +8,8 @@ CLOSERS = "\"'\u201d\u2019)\u300d\u300f\u00bb）》"
 STOPS = ".?!…。？！।"
 COMMAS = ",;:，；：、"
 # Pictures and ornaments, with their modifiers. Arrows and mathematical signs are not among them.
-EMOJI = "\u2300-\u23ff\u2500-\u27bf\u2934\u2935\u2b00-\u2bff\u20e3\u3030\u303d\u2122\u2139\u00ae\U0001f000-\U0001faff"
+EMOJI = "\u2300-\u23ff\u2500-\u266c\u266e\u2670-\u27bf"  # but for music's flat and sharp
+EMOJI += "\u2934\u2935\u2b00-\u2bff\u20e3\u3030\u303d\u2122\u2139\u00ae\U0001f000-\U0001faff"
 
 # The two breaks that are left once a text's lines have been read.
 LINE, PARAGRAPH = "\n", "\f"

@@ -16,7 +16,7 @@ _WON = (
     "力克|轻取|拿下|夺冠|晋级|平局|结束比赛|的比"
 )
 _SCORE = r"(?:比分|比例|比率|战绩|大比分|战成|打成|扳成|比)\D{0,4}"
-_DATED = "日期|时间|定[在于]|截[止至]|将?于|有效期"
+_DATED = "日期|时间|定[在于]|截[止至]|(?<![等大小高低多少当近])于|有效期"
 _ROMAN = ("I", "II", "III", "IV", "V", "VI")
 _SIGNS = {"-": "负", "−": "负", "+": "正", None: ""}
 _IN_ADDRESSES = {".": "点", "/": "斜杠", "@": "艾特", "-": "杠", "_": "下划线", ":": "冒号", "\\": "反斜杠"}
@@ -45,6 +45,23 @@ def _year(match: Match) -> str | None:
     ):
         return None
     return "到".join(map(han_digits, re.findall(r"\d+", match[0])))
+
+
+def _lifetime(match: Match) -> str | None:
+    """Or a dynasty's, in brackets after its name."""
+    first, last = int(match[1]), int(match[2])
+    dated = (
+        0 < last - first < 420
+        and (first % 10 or last % 10)
+        and not before(match, "(?:[值围分价数率号码页间]|正常)[（(]")
+    )
+    return f"{han_digits(match[1])}到{han_digits(match[2])}" if dated else None
+
+
+def _early_year(match: Match) -> str | None:
+    era = before(match, rf"(?:公元前?|[（(]前|年?{DASH}前|[至到]前) ?") and after(match, rf" ?年|{DASH}|[)）]")
+    when = before(match, rf"(?:[生卒建始死]于|于\d{{3}}年(?:[至到]|{DASH})) ?") and after(match, "年(?![以之]?前)")
+    return han_digits(match[0]) if (era or when) and not match[0].endswith("00") else None
 
 
 def _time(match: Match) -> str | None:
@@ -148,8 +165,8 @@ def _dash(match: Match) -> str | None:
 
 
 def _number(match: Match) -> str:
-    sign, counted = _SIGNS[match[1]], after(match, COUNTED)
-    if before(match, "第 ?"):
+    sign, counted = _SIGNS[match[1]], after(match, rf"{COUNTED}|[室房]\d[厅卫]|居室|[厅卫](?![A-Za-z生])")
+    if before(match, "第 ?") or (len(match[2]) == 3 and match[2][0] != "0" and after(match, "号")):
         return han_number(match[2], True).replace("两", "二")
     if sign == "负" and after(match, " ?(?:摄氏)?度"):
         sign = "零下"
@@ -192,6 +209,12 @@ RULES = (
             _year,
         ),
         (rf"(?<![\d.,])(?:1\d(?!00)|20|19)\d\d{DASH}(?:1\d(?!00)|20|19)\d\d(?!\d|{COUNTED})", _year),
+        (rf"(?<=[{HAN}][（(])(\d{{3}})年?[?？]? ?{DASH}{{1,2}} ?(\d{{3,4}})(?=年?[?？]?[)）])", _lifetime),
+        (r"(?<![\d.,])\d{3}(?!\d)", _early_year),
+        (rf"(?<=[\d年]){DASH}(?=(?:前|公元前?|约)\d)", "到"),
+        (r"(?<![\d.])(?:1[0-2]|[1-9])[·•](?:[12]\d|3[01])(?!\d)", lambda m: han_digits(re.sub(r"\D", "", m[0]))),
+        (rf"(?<=\d[米秒])\d\d(?![\d.]|{COUNTED}| ?{UNIT})", lambda match: han_digits(match[0])),
+        (r"(?<![\d.])(1[4-9][05])/(\d{2,3})(?=[ABY](?![A-Za-z]))", lambda m: "，".join(map(han_number, m.groups()))),
         (r"(?<![\d.])(?:0\d(?=年)|[5-9]0(?=后)|[01]0(?=后))", lambda match: han_digits(match[0])),
         (r"(?<![\d.:])(\d\d?)[:：]([0-5]\d)(?:[:：]([0-5]\d))?(?![\d:])(?: ?([AaPp])\.?[Mm]\.?(?![A-Za-z]))?", _time),
         (r"(?<=[点點时])0(\d)(?=分)", lambda match: "零" + han_digits(match[1])),
@@ -226,7 +249,10 @@ RULES = (
         (rf"(?<![A-Za-z])(?:{'|'.join(_ROMAN)})(?![A-Za-z])", _roman),
         (f"[{VULGAR}]", _vulgar),
         (rf"(?<=\S) ?{DASH} ?(?=[-$€£¥]?\d)", _dash),
-        (rf"(?P<sign>{SIGN})?(?<![A-Za-z\d,]){_RANGE} ?(?P<unit>{UNIT})(?:/(?P<per>{UNIT}))?", _measure),
+        (
+            rf"(?P<sign>{SIGN})?(?<![A-Za-z\d,])(?<![A-Z]{{3}}-){_RANGE} ?(?P<unit>{UNIT})(?:/(?P<per>{UNIT}))?",
+            _measure,
+        ),
         (r"(?<![\d.,])([\d,]++\.\d*?)0+(?= ?(?:[美欧]?元|块))", lambda match: han_number(match[1].rstrip("."), True)),
         (rf"({SIGN})?({NUMBER})", _number),
         (r"(?<=[A-Za-z])-(?=\d)", ""),
@@ -241,6 +267,10 @@ RULES = (
         (rf"(?:(?<=\d)|(?<=(?<![A-Za-z])[a-z]))(?![²³](?![{RAISED}]))(⁻)?([{RAISED}]{{1,3}})", _power),
         (r"\^([a-z])(?![A-Za-z])", lambda match: f"的{match[1]}次方"),
         (r"(?<=[Cc])\+\+", "加加"),
+        (
+            r"\+(?=[，。；！]|$)",
+            lambda match: "以上" if before(match, rf"\d{UNIT}") and not before(match, r"\d[kw]") else None,
+        ),
         (r"(?<=[\dkw万])\+(?![\dA-Za-z(（ ])", "多"),
         (r"(?<=[\da-z)])-(?=[a-z](?![A-Za-z]))", lambda match: None if before(match, "[A-Za-z]{2}") else "减"),
         (r" ?(?:[>›»→]|->)(?!=) ?", _path),

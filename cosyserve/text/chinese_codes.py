@@ -83,9 +83,13 @@ def _is_code(match: Match) -> bool:
     if len(code) < 5:
         room = after(
             match,
-            " ?(?:[号的]?房间?(?![价租产贷子])|(?:会议|教|办公|病)?室|[高院]校|工程|大学|路(?!程)|次列?车|错误|页面)",
+            " ?(?:[号的]?房间?(?![价租产贷子])|号?(?:(?:会议|教|办公|病|诊|寝|实验)?室|[病客]房|包[间厢房]|宿舍)"
+            "|[高院]校|工程|大学|路(?!程)|次列?车|错误|页面)",
         )
         lettered = before(match, r"(?<![A-Za-z])[A-Z]{1,3}-?|[栋幢楼座层]|单元") or after(match, "[pP](?![A-Za-z])")
+        lettered = lettered or (
+            code in ("985", "211") and before(match, "[考上读][上了]?|[所是个]") and not earlier(match, "分|成绩")
+        )
         return (
             room or lettered or bool(re.fullmatch(_NAME, code) and after(match, " ?(?:[大购活期工加、和都]|的[活优])"))
         )
@@ -95,6 +99,14 @@ def _is_code(match: Match) -> bool:
 
 def _code(match: Match) -> str | None:
     return _groups(match) if _is_code(match) else None
+
+
+def _titled(match: Match) -> str | None:
+    """The number in the name of an army's unit, a road, a hospital or an aircraft, where 1 is 一."""
+    named = before(match, "波音|空客") or after(
+        match, "旅(?![客游行馆店])|师(?![生傅资])|团(?![队员购体])|部队|[国省县]道|医院|中学|研究所|高地"
+    )
+    return han_digits(match[0]) if named and not match[0].endswith("00") and not before(match, "[共约近] ?") else None
 
 
 def _grouped(match: Match) -> str | None:
@@ -116,6 +128,7 @@ CODES = table(
     (r"[(（]0\d{2,3}[)）] ?\d{3,4}[ -]?\d{4}(?!\d)|(?<![\d.])[48]00 \d{3,4} \d{3,4}(?!\d)", _groups),
     (r"(?<![\d-])\d++(?:-\d++){2,}+|(?<!\d)\d{4}(?: \d{4}){2,3}(?: \d{3})?(?!\d)", _groups),
     (r"(?<![\d.,])\d{1,8}+(?:[ -]\d{1,8}+(?![.:：]\d)){1,7}", _grouped),
+    (r"(?<![\d.,])[1-9]\d\d(?:\d(?=部队))?(?![\d.])", _titled),
     (r"(?<![\d.,])\d{3,}+(?![.,]\d)", _code),
     (
         rf"(?<![\d.])(?:\d++(?:\.\d++){{2,}}+(?!{DASH}\d)"

@@ -30,8 +30,9 @@ _SYMBOLS |= {"%": "percent", "√": "the square root of", "∞": "infinity", "π
 _SYMBOLS |= {"²": "squared", "³": "cubed", "^": "to the power of", "№": "number", "°": "degrees", "w/": "with"}
 _SYMBOLS |= {"w/o": "without", "24/7": "twenty-four seven", "50/50": "fifty-fifty"}
 _SYMBOLS |= {"24/7/365": "twenty-four seven, three sixty-five", "50-50": "fifty-fifty"}
-_SYMBOLS |= {"y/o": "years old", "b/c": "because"}
+_SYMBOLS |= {"y/o": "years old", "b/c": "because", "c/o": "care of", "y/y": "year over year"}
 _SYMBOLS |= {"∑": "the sum of", "∫": "the integral of", "★": "stars", "∈": "in", "~=": "compatible with"}
+_SYMBOLS |= {"¶": "paragraph", "♭": "flat", "♯": "sharp"}
 _COMPARISONS = {"<": "less than", ">": "greater than", "≈": "approximately"}
 _COMPARISONS |= dict.fromkeys(("≤", "<="), "less than or equal to") | dict.fromkeys(
     ("≥", ">="), "greater than or equal to"
@@ -52,16 +53,31 @@ def _slash(match: Match) -> str:
         return "out of"
     if before(match, r"\)|= ?\w") and after(match, r"[\d(]|[a-z]\b"):
         return "divided by"
-    if before(match, r"\b[A-Z]{3,5}"):
+    if before(match, r"\b[A-Z]{3,5}") or (before(match, r"\b[fƒ]") and after(match, r"\d")):  # or a lens's stop
         return " "
+    if before(match, r"[$€£][\d,.]+") and after(match, "[a-z]{3}"):
+        return "per"
     return "slash" if before(match, r"\d") or after(match, r"\d") else " "
+
+
+def _is_singular(match: Match) -> bool:
+    """Of a mark for feet or inches: after a 1, or in a size that comes before its noun."""
+    size = r"[\d.]+(?:['\"]? ?[x×] ?[\d.]+)*"
+    led = before(match, rf"(?i:\b(?:an?|the|y?our|my|this)) {size}") and after(match, r" \w|[x×]\d")
+    return led or before(match, r"(?<![\d.,/–-])1")
+
+
+def _feet(match: Match) -> str | None:
+    if earlier(match, r"(?<![\w])['‘]"):
+        return None
+    return "foot" if _is_singular(match) else "feet"
 
 
 def _inches(match: Match) -> str | None:
     """Unless it closes a quotation."""
     if re.search(r'(?:(?<![^\s(:—])"|“)[^"”]*$', match.string[: match.start()]):
         return None
-    return "inch" if before(match, r"(?i:\b(?:an?|the|y?our|my|this)) [\d.]+") and after(match, r" \w") else "inches"
+    return "inch" if _is_singular(match) else "inches"
 
 
 def _path(match: Match) -> str | None:
@@ -86,13 +102,17 @@ def _times(match: Match) -> str | None:
 
 def _compared(match: Match) -> str:
     """With a verb between two terms, and without one before a lone amount, as in "takes <5 minutes"."""
-    verb = before(match, r"(?:[\d)²]|\b[b-zA-HJ-Z]) ?") and not before(match, r"\b(?:is|[Ff]or) \S+ ?")
+    verb = before(match, r"(?:[\d)²]|\b[b-zA-HJ-Z]|\b(?:[Ii]f|when|while) a) ?") and not before(
+        match, r"\b(?:is|[Ff]or) \S+ ?"
+    )
     return "is " * verb + _COMPARISONS[match[0]]
 
 
 def _colon(match: Match) -> str:
     if before(match, r"(?:-p|port) \d+"):
         return "colon"
+    if after(match, r"(?:19|20)\d\d\b") and before(match, r"\b[A-Z]{2,} \d+"):  # a standard's edition
+        return ","
     books = "Psalms?|Genesis|Exodus|Proverbs|Isaiah|Matthew|Mark|Luke|John|Acts|Romans|Corinthians|Revelation"
     return "port" if before(match, r"\d\.\d+\.\d+") else " " if before(match, rf"\b(?:{books}) \d+") else "to"
 
@@ -113,13 +133,29 @@ def _hash(match: Match) -> str:
 
 def _per(match: Match) -> str | None:
     name = UNITS[match[1]].one if match[1] in UNITS else match[1]
-    return f"per {name}" if before(match, r"\d\S*(?: \w+){0,2} ?") else None
+    return f"per {name}" if before(match, r"\d\S*(?: [\w/]+){0,2} ?") else None
+
+
+def _is_offset(match: Match) -> bool:
+    """From a variable, as in n - 1."""
+    if match[0] == "-":
+        return before(match, r"(?<![\w.-])[nikx]") and after(match, r"[1-3](?![\w-]|\.\d)")
+    if match[0] != " - " or after(match, rf"[$€£¥]|[\d.,]+ ?{UNIT}"):
+        return False
+    variable = before(match, r"(?<![\w.'’/-])\d?[ijkmnxyzN]") and not before(match, r"\d ?[km]|\d[xN]|\d N")
+    return variable or (
+        before(match, r"\b(?:len|length|size|count)(?:\(\w+\))?") and after(match, r"1(?:[.,;)]|$)(?!\d)")
+    )
 
 
 def _dash(match: Match) -> str | None:
+    if _is_offset(match):
+        return "minus"
     term = r"(?:\d|\b[b-z]|\d[a-z]|[)²³])"
     spaced = before(match, term) and match[0] == " - " and earlier(match, r"=|\d[xy]\b|\b[xy]\b|(?i:what is|what's)")
-    spaced = spaced or (match[0] == " - " and before(match, r"\d") and after(match, r"[\d.,]+ (?:is|equals) -?\d"))
+    spaced = spaced or (
+        match[0] == " - " and before(match, r"\d") and after(match, r"[\d.,]+ (?:is|equals) (?:-?\d|negative)")
+    )
     if "-" in match[0] and (spaced or (before(match, term) and after(match, r"[\d.]+[a-z]?(?: ?[-+*/] ?\w+)* ?="))):
         return "minus"
     if before(match, r"\b[Gg]rades K"):
@@ -128,7 +164,7 @@ def _dash(match: Match) -> str | None:
         return " "
     if before(match, r"\b(?:UTC|GMT)"):
         return "minus"
-    if not before(match, rf"[\d{VULGAR}](?:st|nd|rd|th|s|[kKMB]| ?[AaPp]\.?[Mm]\.?| ?{UNIT})?"):
+    if not before(match, rf"[\d{VULGAR}](?:st|nd|rd|th|[sakKMB]| ?[AaPp]\.?[Mm]\.?| ?{UNIT})?"):
         return None
     if match[0][0] == match[0][-1] == " " and before(match, r"(?<![\d.,:])\d{4,}") and after(match, r"\d\d? [a-z]"):
         return ","  # no range falls so far
@@ -143,7 +179,7 @@ RULES = (
         (ADDRESS, lambda match: spell(match[0], _IN_ADDRESSES, number)),
         (r"(?<=\n)(\d{1,3})[.)](?= \S)", lambda match: f"{number(match[1])},"),
         (
-            r"(?<![\w/])(?:w/o|y/o|b/c|50-50(?!\d)|24/7(?:/365)?|50/50)(?![\w/])|\bw/(?= )",
+            r"(?<![\w/])(?:w/o|y/o|b/c|c/o|y/y|50-50(?!\d)|24/7(?:/365)?|50/50)(?![\w/])|\bw/(?= )",
             lambda match: _SYMBOLS[match[0]],
         ),
         (r"(?<![\w/])9/11(?![\w/])", lambda match: None if before(match, r"(?:due|by|day,?) ") else "nine eleven"),
@@ -171,9 +207,12 @@ RULES = (
         (rf"(?:(?<=[\d)] )|(?<=\b[a-z] ))%{DIVISOR}", "modulo"),
         (r"(?<=\d )x(?= [$€£]\d)", "times"),
         (r'(?<=\d)["″]', _inches),
-        (r"(?<=\d)['′](?![a-wyz\d'])", lambda match: None if earlier(match, r"(?<![\w])['‘]") else "feet"),
+        (r"(?<=\d)['′](?![a-wyz\d'])", _feet),
         (r"(?<=[\d'’\"”mtn]) ?[x×] ?(?=\d)", _times),
         (r"(?<=\d)x\b(?! ?[-−+=^*<>≤≥÷])", lambda match: None if earlier(match, "[=+−^]|(?i:solve)") else "times"),
+        (r"(?<=\d):(?=[A-Z]{1,2}\d)", lambda m: "to" if before(m, r"\b[A-Z]{1,2}\d+") else None),  # a sheet's cells
+        (r"(?<=\b[A-Z]\d)[-–](?=[A-Z]\d\b)", lambda m: "to" if after(m, m.string[m.start() - 2]) else None),
+        (r"\bsqrt(?=\(\d)", "the square root of"),
         (r"(?<=\b[fghOP])\((?=[\w^² ]{1,12}\))", "of"),
         (r"\)", lambda match: "" if before(match, r"\b[fghOP]\([\w^² ]{1,12}") else None),
         (r"(?<=\d)_(?=[A-Za-z\d])|(?<=[A-Za-z])_(?=\d)", " "),
@@ -181,7 +220,7 @@ RULES = (
         (r"\*", _star),
         (r"(?<= )--?(?=[a-z]{2,}|[a-z]\b)", lambda match: " ".join(["dash"] * len(match[0]))),
         (r"(?<=[\d)]) / (?=[\d(])", "divided by"),
-        (rf"/ ?({UNIT}|{_PER})", _per),
+        (rf"/ ?({UNIT}|{_PER})(?:(?<=mo|yr|wk|hr)\.(?= [a-z]))?", _per),
         (r"(?<=[\d)]) // (?=[\d(])", "slash slash"),
         (r"/", _slash),
         (rf"(?:(?<=\d)|(?<=\b[a-z]))(?![²³](?![{RAISED}]))(⁻)?([{RAISED}]{{1,3}})", _power),
@@ -195,7 +234,7 @@ RULES = (
         (r"#(?=[A-Za-z])", "hashtag"),
         (r"(?<= )#(?= [a-z])", lambda m: "hash" if before(m, r"(?i:\b(?:use|uses|a|the|with|by)) ") else None),
         (r"[<>]=|[≤≥≈]", _compared),
-        (r"===?|&&|[!~]=|[-=]>|[∑∫★∈&+=×÷−±@≠→⇒%√∞π§©²³^№°]", lambda match: _SYMBOLS[match[0]]),
+        (r"===?|&&|[!~]=|[-=]>|[∑∫★∈&+=×÷−±@≠→⇒%√∞π§¶♭♯©²³^№°]", lambda match: _SYMBOLS[match[0]]),
         (
             r"(?<= )[<>](?= )|(?:(?<=\b[a-z])|(?<=\b[a-z] ))[<>](?=[a-z]\b)|[<>](?=[$€£]?\.?\d)",
             _compared,

@@ -4,7 +4,7 @@ import re
 import unicodedata
 
 from cosyserve.text.english_dates import DOT
-from cosyserve.text.numerals import cardinal, number, ordinal
+from cosyserve.text.numerals import cardinal, number, ordinal, plural
 from cosyserve.text.quantities import CURRENCIES, CURRENCY, DASH, END, NUMBER, SIGN, UNIT, UNITS, VULGAR, Name
 from cosyserve.text.rules import Match, after, before, earlier, table
 
@@ -19,28 +19,30 @@ _AMOUNT = rf"(?P<amount>{_DECIMAL_COMMA}|{NUMBER})(?P<scale>{_SCALE})?"
 _UPPER = rf"(?P<upper>{NUMBER})(?P<upper_scale>{_SCALE})?"
 _HEAT = (
     r"(?i:\b(?:bak[ei]|oven|(?:pre)?heat|roast|temp|fever|weather|highs?\b|lows?\b"
-    r"|outside|cook|boil|freez|warm|cold|hot\b))"
+    r"|gas mark|outside|cook|boil|freez|warm|cold|hot\b))"
 )
 _LETTERED = {
     "F": ("degree Fahrenheit", "degrees Fahrenheit", _HEAT),
     "C": ("degree Celsius", "degrees Celsius", _HEAT),
     "A": ("amp", "amps", r"\d ?[VW]\b|(?i:charg|fuse|breaker|current|circuit)"),
     "p": ("penny", "pence", r"\dp\b"),
-    "K": ("kelvin", "kelvin", r"\d K\b.*(?:°|temp)|(?:°|temp).*\d K\b"),
+    "K": ("kelvin", "kelvin", r"\d K\b.*(?:°|temp)|(?:°|temp).*\d K\b|\b[2-6]\d00K\b"),
     "d": ("day", "days", r"\dd \d+h|(?i:last|past|every|within) \d+d"),
 }
 _NO_NOUN = (
     "of|in|on|at|to|for|from|with|by|per|an?|the|and|or|but|that|is|are|was|were|will|has|have|you|we|they|he|she|it|"
-    "back|left|up|down|before|after|today|now|when|if|as|into|over|between"
+    "back|left|up|down|before|after|today|now|when|if|as|into|over|between|"
+    "every|each|twice|once|again|about|until|while|so|then|this|next|last|tomorrow|yesterday|instead|more|less|"
+    r"(?:daily|weekly|monthly|nightly|orally)(?! (?!(?:for|with|and|until|at|in)\b)[a-z])"
 )
 
 
 def _modifies(match: Match) -> bool:
     """As in "a $5 bill", where the unit is singular."""
-    if before(match, r"\b[Aa]n? "):
+    if before(match, rf"\b[Aa]n? (?:[\d.]+{DASH})?"):
         return after(match, " [A-Za-z]")
     return before(match, r"(?i:\b(?:the|y?our|my|his|her|their|this|that|one|two|three|each)) ") and after(
-        match, rf" (?!(?:{_NO_NOUN})\b|\w+ed\b)[a-z]"
+        match, rf" (?!(?:{_NO_NOUN})\b|\w+ed\b)(?:[A-Z]{{2,5}} (?!(?:{_NO_NOUN})\b))?[a-z]"
     )
 
 
@@ -110,6 +112,8 @@ def _duration(match: Match) -> str:
 def _fractions_unit(match: Match) -> str | None:
     if not before(match, rf"\d[/\u2044]\d+|[{VULGAR}]|\d[x×]\d+|\d (?:thousand|[mb]illion)"):
         return None
+    if UNITS[match[1]].one == "second" and before(match, r"(?<![\d/])1/\d{2,4}"):
+        return "of a second"
     part = before(match, rf"(?<![\d/])(?<!\d )(?:\d[/\u2044]\d\d?|[{VULGAR}])")
     return UNITS[match[1]].one if part else UNITS[match[1]].many
 
@@ -132,6 +136,8 @@ def _slashed(match: Match) -> str:
     top, bottom = int(match[2]), int(match[3])
     if after(match, " (?:vision|time signature)") or (after(match, " time") and before(match, r"\bin ")):
         return f"{cardinal(top)} {cardinal(bottom)}"
+    if after(match, r" ?(?:Hz|V)\b"):
+        return f"{cardinal(top)} or {cardinal(bottom)}"
     split = top + bottom == 100 and top % 5 == 0 and not after(match, " of")
     if split or (top == 20 and before(match, r"vision (?:is |of )?")):
         return f"{cardinal(top)} {cardinal(bottom)}"
@@ -176,7 +182,16 @@ def _old_money(match: Match) -> str | None:
     return " ".join(words) if len(words) > 1 else None
 
 
+def _interval(match: Match) -> str:
+    """Between doses, as in q6h."""
+    hours = " to ".join(number(count) for count in match.groups() if count)
+    return "every hour" if hours == "one" else f"every {hours} hours"
+
+
 AMOUNTS = table(
+    (r"(?<![\w.,])1x(?=/[a-z]| (?:an?|per|daily|weekly)\b)", "once"),
+    (r"\bq(\d\d?)(?:[-–](\d\d?))? ?h(?:rs?)?\b", _interval),
+    (r"(?:(?<=\b[Uu]nder-)|(?<=\b[Oo]ver-)|(?<=\b[Oo]mega-))(\d\d?)s\b", lambda match: plural(number(match[1]))),
     (rf"(?<![\w.])(?:£(\d{{1,6}}),? )?(1?\d)s(?:\.? (1?\d)d)?\b{DOT}", _old_money),
     (
         rf"(?P<sign>{SIGN})?(?P<currency>{CURRENCY})(?: |(?<![A-Z])(?P<inner>[-−]))?{_AMOUNT}"
@@ -196,6 +211,7 @@ AMOUNTS = table(
         r"(?<![\d./])(?:(\d{1,3})(?: (?=\d/)|-(?=\d/(?:[2348]|16)\b)))?(\d{1,3})[/\u2044](\d{1,3})(?![\d/]|[.,]\d)",
         _slashed,
     ),
+    (r"(?<![\d./])1/([1-9]\d?,?000)(?![\d/]|[.,]\d)", lambda m: _fraction(None, 1, int(m[1].replace(",", "")))),
     (r"(?<![\d./])\d\d/\d\d?/\d\d?(?![\d/])", _shares),
     (rf"(?:(\d{{1,3}}) ?)?([{VULGAR}])", _vulgar),
     (rf"(?<=[\d{VULGAR}nd]) ?({UNIT})(?:(?<=[a-z])(?=\. [a-z]){DOT})?", _fractions_unit),

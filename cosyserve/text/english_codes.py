@@ -16,7 +16,10 @@ _CODES = (
     "rma|passphrase|username|(?<!in this )(?<!in that )(?<!in which )case"
 )
 _DIALS = r"call(?:ed|ing)?|dial(?:l?ed|l?ing)?|text(?:ed|ing)?|ring|enter(?:ed|ing)?|press|typed?|key in|punch in"
-_ENDS = r"(?:end(?:s|ed|ing)?|start(?:s|ing)|begin(?:s|ning))(?: (?:in|with))?|last (?:four|4|three|3|two|2)"
+_ENDS = (
+    r"(?:end(?:s|ed|ing)?|start(?:s|ing)|begin(?:s|ning))(?: (?:in|with))?|last (?:four|4|three|3|two|2)"
+    r"|(?:(?:number|code|card|id)s|should|must|always|all|that|which|they|it)(?: [a-z]+)? (?:start|begin) with"
+)
 _LINK = r"\.?(?: (?:number|num|no\.?|us|me|is|are|was|were|reads|as|at|on|now|it|still))*(?: ?#)?:? ?[#\"“'(]?"
 # Straight before the digits, and anywhere before them in the sentence.
 NAMED = rf"(?i:\b(?:{_CODES}|{_DIALS}|[a-z]+ (?:number|no)){_LINK})|(?i:\b(?:send|text|reply)) [A-Z]+ to "
@@ -49,6 +52,8 @@ _DATED = (
 )
 _MEASURED = rf"{COUNTED}| (?:more|extra|of|per|[mb]illion)\b| ?(?:{UNIT}|{CURRENCY})|\+| ?[=×*/÷^] ?\d| [-+x] \d"
 _ACCOUNT = r"(?i:\b(?:checking|savings)) "
+_FILED = r"(?i:\b(?:check|cheque|dispute|incident|application|shipment|package|parcel|loan|contract|permit|job)) "
+_IN_PASSWORDS = {"!": "exclamation mark", "@": "at", "#": "hash", "$": "dollar sign", "%": "percent", "&": "ampersand"}
 _UNLOCKS = r" to (?:log|sign|verify|confirm|continue|unlock|activate|reset)"
 _STREET = (
     r"(?: [NSEW]\.?)?(?: (?:[A-Z][a-z]+|\d+(?:st|nd|rd|th))){1,3} (?:St|Street|Ave|Avenue|Rd|Road|Blvd|Boulevard|Dr|"
@@ -59,7 +64,7 @@ _LABELLED = (
     r"(?i:\b(?:rooms?|rm|suite|ste|apt|apartment|unit|flight|locker|route|highway|hwy|interstate|bus|train|form|box|port|model|"
     r"engine|locomotive|cabin|berth|lot|stall|ward|squadron|resolution|proposition|building|"
     r"boeing|[rg]tx|geforce|ryzen \d|nokia|porsche|peugeot|fahrenheit)\.?(?: number)?(?: is)? #?)"
-    r"|(?i:\brooms \d{3,4}(?:,| and| or) )|\b(?:[A-Z]|US|SHA|AES|RS)-"
+    r"|(?i:\b(?:rooms|flights) (?:\d{2,4}(?:,| and| or) )?)|\b(?:[A-Z]|US|SHA|AES|RS)-"
     r"|(?i:\bflight(?: number)?(?: is)?) [A-Z]{2} ?|\b(?:[A-Z]|RTX|GTX)"
     r"|\b(?:AA|AC|AF|BA|DL|EK|KL|LH|QF|UA|WN) ?|(?i:\berror(?: code)?) "
 )
@@ -117,6 +122,7 @@ def _is_code(match: Match) -> bool:
     length, year = sum(map(str.isdigit, match[0])), re.fullmatch(r"(?:1\d|20)\d\d", match[0])
     if before(match, rf"(?i:\b(?:{_ENDS})(?: digits| numbers)?(?: is| are)?:? )"):
         ended = year and before(match, r"(?:ed|s|ing) in ") and not earlier(match, _CARD)
+        ended = ended or (length < 4 and after(match, _MEASURED) and before(match, r"(?:start|begin) with "))
         return not ended and (earlier(match, f"{_CARD}|{_SECRET}") or (length > 3 and not after(match, _MEASURED)))
     if before(match, r"(?i:\b(?:error|status|exit|response|HTTP) code(?: is| was)?:? )") and length < 4:
         return False
@@ -129,6 +135,12 @@ def _is_code(match: Match) -> bool:
         return length > 3 and before(match, NAMED) and not match[0].endswith("0")
     if year and before(match, rf"\b(?:{MONTH})\.? "):
         return False
+    if "1950" < match[0] < "2040" and year and before(match, r"(?i:\b(?:licen[cs]e|passport|policy|membership)) "):
+        return False
+    if length > 2 and not match[0].strip("01") and earlier(match, r"(?i:\bbinary\b(?! search| tree))"):
+        return True
+    if length > 3 and before(match, _FILED) and not (year and match[0] > "1900") and not match[0].endswith("0"):
+        return True
     if length < 3:
         return before(match, r"(?i:\b(?:dial|press|star|(?:country|area) code(?: is)?) )") and match[0] != "10"
     if before(match, NAMED) or (length == 5 and before(match, r"\b[A-Z][a-z]+,? [A-Z]{2},? |, [A-Z][a-z]+ ")):
@@ -145,7 +157,7 @@ def _is_code(match: Match) -> bool:
     if _is_quantity(match) or (year and before(match, _DATED)) or match[0].endswith("000"):
         return False
     if length == 3:
-        told = earlier(match, _SECRET) and before(match, r"(?:\b(?:is|are|was|were|reads?|says?|to)|[,:]) ")
+        told = earlier(match, _SECRET) and before(match, r"(?:\b(?:is|are|was|were|reads?|says?|to|like)|[,:]) ")
         return told or (earlier(match, _HINTED) and bool(re.fullmatch("[2-9]11|988|999|11[12]", match[0])))
     if after(match, r" (?:is|as) your\b") or before(match, "#"):
         return True
@@ -173,6 +185,8 @@ def _grouped(match: Match) -> str | None:
         return _groups(match) if max(map(len, parts)) > 4 and (len(parts) > 2 or before(match, NAMED)) else None
     if re.fullmatch(r"[2-9]\d\d-\d{4}", match[0]) and before(match, rf"(?i:\b(?:{_DIALS}|phone|fax|number){_LINK})"):
         return _groups(match) if not after(match, _MEASURED) else None
+    if before(match, rf"(?i:\b(?:{_ENDS})) ") and earlier(match, _CARD) and not after(match, _MEASURED):
+        return _groups(match) if not re.match(r"(?:19|20)\d\d-", match[0]) else None
     if " " in match[0] and before(match, _SECRET + _LINK):
         return _groups(match) if not after(match, rf"{_MEASURED}|-") else None
     if len(match[0]) > 6 and any(len(part) > 2 and part[0] == "0" for part in parts) and "-" in match[0]:
@@ -219,13 +233,13 @@ def _mixed(match: Match) -> str | None:
         rf"[\d-]+(?:{UNIT}|[KMB]|[AP]M)|\d+(?:x\d+)+[a-z]*|i\d-.*|\d{{4}}-[A-Z]+|[\dhms]+", code
     ):
         return None
-    count, cued = len("".join(runs)), before(match, NAMED)
+    count, cued = len("".join(runs)), before(match, rf"{NAMED}|\b(?:starts|begins|ends|ending) (?:with|in) ")
     if before(match, r"(?i:\bflight(?: number)?(?: is)? )") and re.fullmatch(r"[A-Z]{2}\d{1,4}", code):
         return None
     if word := re.fullmatch(r"([A-Z]+[AEIOU][A-Z]+)(\d{1,4})", code):  # such as SAVE20
-        if len(word[1]) > 3:
+        if len(word[1]) > 3 and not earlier(match, r"\b(?:SWIFT|BIC)\b"):
             return f"{word[1]} {digits(word[2])}" if cued else None
-        return _spelled(code) if count > 2 else None
+        return _spelled(code) if count > 2 or len(word[1]) > 3 else None
     scattered = len(code) > 5 and len(re.findall(r"\d[A-Z]|[A-Z]\d", code)) > 1
     long = count > 4 or (count == 4 and bool(re.match(r"[A-Z]{2,4}-?\d", code)))
     return _spelled(code) if scattered or long or (cued and len(code) > 3) else None
@@ -252,6 +266,7 @@ def _labelled(match: Match) -> str | None:
     known = re.fullmatch(r"10(?:40|9[589])|529|7[0-8]7|360|365|101", match[0]) and (
         after(match, r"-[A-Z]| (?:plan|form)") or before(match, r"(?:Xbox|Office|Microsoft|\ba|\byour) ")
     )
+    known = known or (re.fullmatch("7[2-8]7", match[0]) and before(match, r"\b[Tt]he ") and not after(match, _MEASURED))
     titled = before(match, r"[a-z,] (?!(?:I|The)\b)[A-Z][a-z]+ |\b(?:Private|Prisoner|Agent) ") and not (
         after(match, _MEASURED) or before(match, _COUNTS) or earlier(match, r"\bscored\b") or _is_code(match)
     )
@@ -263,6 +278,19 @@ def _labelled(match: Match) -> str | None:
 
 def _clause(match: Match) -> str:
     return " ".join((in_pairs(match[1]), *(digits(part) or part for part in re.findall(r"\w", match[2]))))
+
+
+def _airliner(match: Match) -> str | None:
+    flown = len(match[2]) < 3 or earlier(match, r"(?i:boeing|airbus|plane|aircraft|jet|fl[iey])") or match[1][0] == "A"
+    words = f"{'A ' * (match[1][0] == 'A')}{in_pairs(match[1][-3:])} {number(match[2])}"
+    return words if flown and not before(match, NAMED) else None
+
+
+def _password(match: Match) -> str | None:
+    """One with signs inside it, each of which must be heard."""
+    if not (before(match, r"(?i:\bpass(?:word|code|phrase)(?: is|:)) [\"“]?") and re.search(r"\d", match[0])):
+        return None
+    return " ".join(_IN_PASSWORDS.get(sign) or digits(sign) or sign for sign in match[0])
 
 
 def _tire(match: Match) -> str:
@@ -286,6 +314,7 @@ def _version(match: Match) -> str | None:
 _WHOLE = r"(?![\w%]|[.,:/]\d)"
 CODES = table(
     (MASKED, _masked),
+    (r"(?<![^ \"“])[A-Za-z\d]{1,24}+(?:[!@#$%&]{1,3}+[A-Za-z\d]{1,24}+){1,4}", _password),
     (r" \([*#]\)", lambda m: "" if before(m, r"(?i:\b(?:star|pound|hash|asterisk)(?: key| sign)?)") else None),
     (KEYS, _keys),
     (
@@ -305,6 +334,8 @@ CODES = table(
         ),
     ),
     (r"(?:-|\.{2,3}|…)(\d{4})\b", _last_digits),
+    (r"(?<![\w.,-])(7[0-8]7|A3[1-8]\d)-([1-9]00|[7-9]|10)(?![\w-]|[.,]\d)", _airliner),
+    (r"\b[A-Z]{1,5}(?:/[A-Z\d]{1,12}+){1,4}\b(?<=\d)", lambda match: _groups(match) if before(match, NAMED) else None),
     (r"\b1-8\d\d(?=-[A-Z])", _groups),
     (r"(?<![\w.,])[1-9]\d{0,2}(?: \d{3}){0,2} 000\b", lambda match: number(match[0].replace(" ", ","))),
     (rf"(?<![\w.,:/-])\d{{1,8}}+(?:[ /-]\d{{1,8}}+){{1,7}}{_WHOLE}", _grouped),

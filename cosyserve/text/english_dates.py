@@ -1,6 +1,6 @@
 """Dates, years and times of day in English."""
 
-from cosyserve.text.numerals import cardinal, ordinal, pair, year
+from cosyserve.text.numerals import cardinal, ordinal, pair, plural, year
 from cosyserve.text.quantities import DASH, END, UNIT
 from cosyserve.text.rules import Match, after, before, earlier, table
 
@@ -16,7 +16,7 @@ _ZONE = r"[A-Z]{1,2}[SD]?T|UTC|(?:Eastern|Central|Mountain|Pacific)(?![ -](?![Tt
 # An abbreviation's dot, unless it also ends the sentence.
 DOT = rf"(?:\.(?= [^A-Z]|[,;:)?!/–-]| (?:{_ZONE}|(?:Mon|Tues|Wednes|Thurs|Fri|Satur|Sun)day)\b))?"
 _WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
-WEEKDAY = "|".join((*_WEEKDAYS, "Mon|Tues?|Wed|Thu(?:rs?)?|Fri|Sat|Sun"))
+WEEKDAY = "|".join((*_WEEKDAYS, "Mon|Tues?|Weds?|Thu(?:rs?)?|Fri|Sat|Sun"))
 _DAY = r"(?:3[01]|[12]\d|0?[1-9])"
 _NO_PLURAL = (
     "was|is|has|as|its|his|this|us|plus|does|says|[a-z]+ss|always|perhaps|expires|ends|starts|begins|works|shows|"
@@ -27,7 +27,13 @@ COUNTED = rf"(?: (?:{_KIND}))? (?!(?:{_NO_PLURAL})\b)(?:[a-z]+s|people|men|women
 _HISTORY = (
     r"(?i:\b(?:reign|rul|king|war|battle|empire|dynasty|built|founded|born|died|century|spring|summer|autumn|winter))"
 )
-_NTH = "(?:st|nd|rd|th)?"
+_HOW_MANY = (
+    r"(?i:\b(?:cost|pa[iy]|pric|charg|ow[ei]|earn|sav[ei]|spen[dt]|total|balance|number|count(?!r|y)|population|"
+    r"estimat|averag|weigh|measur|increas|decreas|reduc|drop|rais|multipl|divid|rang|need|receiv|order|attend|sales|"
+    r"(?:fell|rose|grew|up|down|off|short) by))"
+)
+_EVENTS = r" (?:revolutions|elections|riots|reforms|wars|floods|trials|treaties|laws|acts|editions|campaigns)\b"
+_NTH = "(?:st|nd|rd|th|(?<=[23])d)?"
 _HALF = rf"(?: ?(?P<half>[AaPp])(?:\. ?[Mm]{END}{DOT}|[Mm]{END}))"
 
 
@@ -42,7 +48,16 @@ def _weekdays(match: Match) -> str | None:
         and (before(match, r"\b[Tt]he ") or after(match, r" (?:at )?\d++(?![:/–-]| ?[ap]\.?m|st|nd|rd|th| [A-Z])"))
     ):
         return None
-    return " to ".join(day for name in match.groups() for day in _WEEKDAYS if name and day.startswith(name))
+    return " to ".join(day for name in match.groups() for day in _WEEKDAYS if name and day.startswith(name[:3]))
+
+
+def _short_month(match: Match) -> str | None:
+    """With no day or year, only where it can't be a name such as Jan."""
+    led = before(match, r"(?i:\b(?:in|since|until|till|through|thru|early|late|mid|next|last|end of|start of))[ -]")
+    listed = before(match, rf"\b(?:{MONTH})\.?(?: ?{DASH} ?| (?:to|and|or) |, |/)") or after(
+        match, rf"(?: ?{DASH} ?| (?:to|through|and|or) |, |/)(?:{MONTH})\b"
+    )
+    return _month(match[1]) if (led or listed) and match[1].istitle() and not after(match, "['’]") else None
 
 
 def _is_a_day(match: Match) -> bool:
@@ -139,12 +154,15 @@ def _is_timed(match: Match) -> bool:
 
 def _time(match: Match) -> str | None:
     hour, minute, second = (int(match.groupdict().get(name) or 0) for name in ("hour", "minute", "second"))
-    if hour > 24 and not match["half"] and not match.groupdict().get("second") and _is_timed(match):
+    timed = _is_timed(match) or before(match, r"\b(?:at(?: about| around)?|(?i:skip|jump|forward) to) ")
+    timed = timed and not earlier(match, r"(?i:ratio|split|odds|mix)")
+    if hour > 24 and not match["half"] and not match.groupdict().get("second") and timed:
         return f"{cardinal(hour)} minutes" + (f" {cardinal(minute)} second{'s' * (minute > 1)}" if minute else "")
     if hour > 24 or (
         not match["half"]
         and (
             before(match, r"(?i:ratio|odds|scale)(?: of| is| are)? ")
+            or (hour == 1 and earlier(match, r"(?i:\b(?:dilut|\d parts? ))") and not before(match, r"\b(?:at|by) "))
             or after(match, r"(?: [\w-]+)? (?:ratio|scale|odds)")
         )
     ):
@@ -185,8 +203,9 @@ def _weekday(match: Match) -> str | None:
         r"\b(?:on|next|last|this|every|until|till|by|through|closed|open"
         r"|(?:day|Mon|Tues?|Wed|Thu|Fri|Sat)\.?(?:,| and| or| &|/)) ?",
     )
-    sure = led or match[1] in ("Tue", "Tues", "Thur", "Thurs", "Fri")
-    return next(day for day in _WEEKDAYS if day.startswith(match[1])) if sure else None
+    led = led or before(match, r"(?:\d ?[ap]\.?m\.?|\d[-–:]\d\d?) ")
+    sure = led or match[1] in ("Tue", "Tues", "Thur", "Thurs", "Fri") or (match[1] == "Weds" and "." in match[0])
+    return next(day for day in _WEEKDAYS if day.startswith(match[1][:3])) if sure else None
 
 
 def _decade(match: Match) -> str | None:
@@ -209,8 +228,21 @@ def _decade(match: Match) -> str | None:
         )
         if not (cued or styled) or after(match, " (?:timeout|delay|timer|limit|clip|interval|mark|window|wait)"):
             return None
-    words = year(value)
-    return words[:-1] + "ies" if words.endswith("y") else words + "s"
+    return plural(year(value))
+
+
+def _is_when(match: Match) -> bool:
+    """Whether it says when something happened, as in "appeared around 1440", and not how many there were."""
+    happened = earlier(match, r"\b(?:[a-z]{3,}ed|beg[au]n|wrote|written|made|came|fell|dat(?:es?|ing)|spread)\b")
+    if before(match, r"(?i:\b(?:founded|(?:re)?built|born|died|established|completed|published|dated|painted)) "):
+        return True
+    if before(match, r"(?i:\b(?:comet|plague|flood|fire|famine|siege|revolt|treaty|charter|crusade|earthquake) of )"):
+        return True
+    led = before(match, r"\b(?:around|about|by|from|before|after|towards?|back to) ")
+    opens = before(match, r"\b(?:Around|Before|After|From) ") and after(match, r",| (?:the|an?|he|she|they|it|on\w*)\b")
+    closed = after(match, r"[.,;:)]|$| (?:in|and|when|by|at|the|but|near|under|onwards?)\b")
+    listed = before(match, r"\b[Ii]n (?:1\d{3},? (?:and |or )?)+")
+    return (opens or (closed and (listed or (happened and led)))) and not earlier(match, _HOW_MANY)
 
 
 def _year(match: Match) -> str | None:
@@ -228,8 +260,16 @@ def _year(match: Match) -> str | None:
     dated = dated or (not counted and after(match, r" (?:to|and|until) 1\d(?!00)\d\d\b") and value % 100 > 0)
     dated = dated or (not counted and before(match, r"\bBy |\bca?\. ?"))
     if value % 100 and not counted:
+        dated = dated or _is_when(match)
         dated = dated or before(match, r"[a-z] [A-Z][a-z]+ of |(?i:between|from) 1\d(?!00)\d\d (?:and|to) ")
         dated = dated or (before(match, r"\b[A-Z][a-z]+ \(") and after(match, r"\)"))
+    if value % 10 and not earlier(match, _HOW_MANY):
+        dated = dated or (before(match, r"[a-z] \(") and after(match, r"\)"))
+        dated = dated or (
+            before(match, r"(?i:\b(?:an?|the)) ")
+            and after(match, " [A-Za-z]")
+            and (not counted or after(match, _EVENTS))
+        )
     dated = dated or (1900 < value < 2040 and before(match, r"(?i:\b(?:the|y?our|my|his|her|their|its)) "))
     dated = dated or before(match, rf"\b(?:19|20)\d[1-9]{DASH}")
     ranged = after(match, rf"{DASH}\d\d(?:\d\d)?\b") or before(match, rf"\b\d{{4}}{DASH}")
@@ -262,7 +302,8 @@ DATES = table(
         lambda match: None if after(match, r"[^'’]*\w['’](?!\w)") else pair(int(match[1])),
     ),
     (r"\bM[-–]F\b", "Monday to Friday"),
-    (rf"\b({'|'.join(_MONTHS)})–({'|'.join(_MONTHS)})\b", lambda match: f"{match[1]} to {match[2]}"),
+    (rf"\b({SHORT_MONTHS})\b{DOT}", _short_month),
+    (rf" ?{DASH} ?(?=(?:{MONTH})\b)", lambda match: "to" if before(match, rf"\b(?:{MONTH})\.?") else None),
     (rf"(?<= )(?P<day>{_DAY}){_NTH}(?:{DASH}(?P<last>{_DAY}){_NTH})?(?![\w%]|[.,:]\d)", _day_second),
     (
         rf"(?<![\d.:])(?P<hour>\d\d?):(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d)(?:\.\d+)?Z?)?(?!\d|:\d){_HALF}?",
@@ -271,6 +312,14 @@ DATES = table(
     (rf"{_ALONE}(?P<hour>1[0-2]|0?[1-9])(?:\.(?P<minute>[0-5]\d))?{_HALF}", _time),
     (rf"{_ALONE}([01]\d|2[0-3])([0-5]\d)(?= (?:hours|hrs)\b)", _military),
     (r"(?<=:[0-5]\d)([ap])\b", lambda match: f"{match[1].upper()}M"),
+    (
+        rf"{_ALONE}(1[0-2]|[1-9])([ap])\b",
+        lambda m: (
+            f"{cardinal(int(m[1]))} {m[2].upper()}M"
+            if earlier(m, r":[0-5]\d[ap]\b|\b\d\d?a[-–]$") or (m[2] == "a" and after(m, r"[-–]\d\d?p\b"))
+            else None
+        ),
+    ),
     (r"\bFY(20\d\d)\b", lambda match: f"FY {year(int(match[1]))}"),
     (rf"{_ALONE}['’]?((?:1\d|20)\d0|[1-9]0)['’]?s\b", _decade),
     (rf"{_ALONE}['’]?00s\b", "two thousands"),

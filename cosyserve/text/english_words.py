@@ -4,8 +4,8 @@ import re
 
 from cosyserve.text.english_dates import DOT, MONTH, SHORT_MONTHS, WEEKDAY
 from cosyserve.text.numerals import cardinal, ordinal
-from cosyserve.text.quantities import CURRENCY
-from cosyserve.text.rules import Match, after, before, either, table
+from cosyserve.text.quantities import CURRENCY, VULGAR
+from cosyserve.text.rules import Match, after, before, earlier, either, table
 
 _TITLES = {"Mr": "Mister", "Mrs": "Missus", "Ms": "Miz", "Prof": "Professor", "Mt": "Mount", "Capt": "Captain"}
 _TITLES |= {"Sgt": "Sergeant", "Lt": "Lieutenant", "Gov": "Governor", "Sen": "Senator", "Rev": "Reverend"}
@@ -28,8 +28,15 @@ _LABELS |= {"Exp": "Expires", "exp": "expires", "Tel": "Telephone", "Art": "Arti
 _LABELS |= {"apt": "apartment", "Ref": "Reference", "ref": "reference", "ca": "circa", "c": "circa"}
 _LABELS |= {"Chap": "Chapter", "chap": "chapter", "Bk": "Book", "Sect": "Section", "Pt": "Part", "Vols": "Volumes"}
 _LABELS |= {"Figs": "Figures", "para": "paragraph", "Para": "Paragraph", "lat": "latitude", "Op": "Opus"}
+_LABELS |= {"Rte": "Route", "Rt": "Route"}
+_HAS_NUMBER = "account|acct\\.?|order|phone|serial|model|policy|tracking|reference|invoice|card|part|ticket|claim"
 _UNDOTTED = "etc|Ave|Blvd|Rd|Ln|Pkwy|Hwy|Bldg|Jr|appt|acct|Qty|qty"
 _RATES = {"ea": "each", "pcm": "per month", "pw": "per week", "p.a": "per year"}
+_SHORTHAND = {"YoY": "year over year", "QoQ": "quarter over quarter", "MoM": "month over month", "prn": "as needed"}
+_SHORTHAND |= {"Attn": "Attention", "pkg": "package", "approx": "approximately"}
+_AFTER_COUNTS = {"bd": "bed", "ba": "bath", "y.o": "year old", "deg": "degrees", "lg": "large", "req": "requests"}
+_AFTER_COUNTS |= {"tok": "tokens"}
+_AFTER_ORDINALS = {"Fl": "Floor", "fl": "floor", "c": "century", "cent": "century"}
 _COMPASS = {"N": "North", "S": "South", "E": "East", "W": "West"}
 _COMPASS |= {"NE": "Northeast", "NW": "Northwest", "SE": "Southeast", "SW": "Southwest"}
 _ROMAN = r"(?=[IVXLC])C{0,3}(?:XC|XL|L?X{0,3})(?:IX|IV|V?I{0,3})(?<=[IVXLC])"
@@ -48,7 +55,9 @@ _RULER = rf"\b(?:{_RULERS}|(?:King|Queen|Pope|Emperor|Empress|Tsar|Czar|Sultan|P
 ABBREVIATION = (
     rf"\b(?:{'|'.join(map(re.escape, [*_TITLES, *_ENDINGS, *_LABELS, *_SAINTS]))})\."
     rf"|\b(?:Mrs?|Dr|vs|{_UNDOTTED}|Apt|Ste|{SHORT_MONTHS}|M[-–]F|WWII?|(?=[IVXLC]{{2}}|[VX]|[ivx]{{2}}){_ROMAN}|[ivx]{{2,4}})\b|{CURRENCY}"
-    rf"|\b(?:{WEEKDAY})(?:(?<!day)\b|[-–])|\b(?:{MONTH})–|£\d+,? 1?\ds\b|\ds\. 1?\dd\b"
+    rf"|\b(?:{WEEKDAY})(?:(?<!day)\b|[-–])|\b(?:{MONTH})[-–]|£\d+,? 1?\ds\b|\ds\. 1?\dd\b"
+    rf"|\b(?:{either(_SHORTHAND)})\b|\b(?:[bdv]|sq|cu|deg|y\.o)\.|(?:(?:st|nd|rd|th) cent|/(?:mo|yr|wk|hr))\."
+    r"|(?<![A-Za-z])(?:wks?|yrs?|mos?|secs|gal|qt|yd|mi|pts|pcs|pkg)\.|\b[A-Z][-–][A-Z]\b|[¶♭♯]"
 )
 # What an I follows where it may be a numeral.
 BEFORE_FIRST = re.compile(rf"(?:\b(?i:{_NUMBERED}) |{_RULER}|\n)\Z")
@@ -66,7 +75,17 @@ def _label(match: Match) -> str | None:
     refusal = match[1] == "no" and before(match, r"\b(?:sa(?:id|ys?)|answer(?:ed| is| was)) ")
     stray = match[1] == "c" and not (after(match, r" ?\d{3}") and before(match, r"[ (]"))
     stray = stray or (match[1] == "chap" and not before(match, r"(?:\b(?:in|see|See|of)|[,.;]) |\("))
+    if match[1] in ("ch", "Ch") and earlier(match, r"\b(?:TV|HDMI|[Rr]outer|[Rr]adio|[Tt]une|[Ww]atch)"):
+        return "channel"
     return None if refusal or stray else _LABELS[match[1]]
+
+
+def _after_count(match: Match) -> str | None:
+    if before(match, r"\d(?:st|nd|rd|th) "):
+        return _AFTER_ORDINALS.get(match[1])
+    if match[0] == "c." and before(match, rf"(?<![\d,])\d |[{VULGAR}] ") and after(match, " [a-z]"):  # in a recipe
+        return "cups" if before(match, r"(?<!/)[2-9] |\d \d/\d ") else "cup"
+    return _AFTER_COUNTS.get(match[1]) if before(match, r"\dk? ?") else None
 
 
 def _is_first(match: Match) -> bool:
@@ -104,6 +123,11 @@ def _roman(match: Match) -> str | None:
     return cardinal(value) if named and not after(match, " (?:drip|fluids?|line|bag|therapy)") else None
 
 
+def _letters(match: Match) -> str | None:
+    first, last = filter(None, match.groups())
+    return f"{first} to {last}" if first < last else None
+
+
 def _compass(match: Match) -> str | None:
     address = before(match, r"\b\d+ ") and after(match, r" (?:[A-Z]\w+|\d+\w\w) (?:St|Ave|Rd|Road|Blvd|Dr|Lane|Ln|Way)")
     road = before(match, r"(?:\b(?:St|Street|Ave|Avenue|Rd|Road|Blvd)\.?|\b(?:I|US)-\d+) ") and "." not in match[0]
@@ -119,10 +143,20 @@ WORDS = table(
         rf"|(?<=no\.) is \d|(?<=[Nn]o\.): ?\d| [VX]\b| I\b(?!['’]| [a-z]))",
         _label,
     ),
+    (
+        rf"\b[Nn]o(?=\.){DOT}",
+        lambda match: "number" if before(match, rf"(?i:\b(?:{_HAS_NUMBER})) ") else None,
+    ),
     (r"\b(Dr|St)(?:\.|(?= [A-Z])|(?<=[a-z] ..)\b(?![-'’]))", _saint),
     (rf"\b(?:{_ROMAN}|(?=[ivx]{{2}})(?i:{_ROMAN}))\b", _roman),
     (rf"(?:(?<=[\d%] )|(?<=\d))({either(_RATES)})\b{DOT}", lambda match: _RATES[match[1]]),
+    (rf"\b({either(_SHORTHAND)})\b{DOT}", lambda match: _SHORTHAND[match[1]]),
+    (rf"(?<![A-Za-z])({either(_AFTER_COUNTS | _AFTER_ORDINALS)})\b(?:\.(?= (?:B\.?C|A\.?D))|{DOT})", _after_count),
+    (r"(?<=[ (])([bd])\.(?= 1\d{3}\b| 20\d\d\b)", lambda match: "born" if match[1] == "b" else "died"),
+    (r"(?<= )v\.(?= [A-Z])", lambda match: "versus" if before(match, r"\b[A-Z][\w.]+ ") else None),
+    (r"(?<=\d )pp\b(?= to \d| on\b| from\b)", "percentage points"),
     (rf"(?<=\d\d )pp\b{DOT}", "pages"),
+    (r"(?<![\w-])([A-Y])–([B-Z])(?![\w-])|\b(A)-(Z)\b", _letters),
     (r"\bWW(I{1,2}|[12])\b", lambda match: f"World War {'one' if match[1] in 'I1' else 'two'}"),
     (r"\b([NS][EW]?|[EW])\b(?:\.(?= [A-Z\d]))?", _compass),
 )

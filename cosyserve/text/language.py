@@ -95,6 +95,12 @@ _NO_LANGUAGE = re.compile(
     r"|\b(?:L[ao]s|L[ae]|El|Costa|De[ls]|Van|Da) (?=[A-Z])|\bet al\b"
     r"|\b(?:Mon(?=[.,:–-]| \d)|[Ee]st(?=\.)|Den(?=:)|(?:[Nn]on|[Ll]o)(?=-)|[Ee]n route)"
 )
+# What an English menu has borrowed. It shows no language, unless the price is in euros.
+_BORROWED = re.compile(
+    r"(?i)\b(?:caf[ée]|au (?:lait|jus|gratin|vin|chocolat)|[àa] la (?:carte|mode)|du jour|cr[èe]me|br[ûu]l[ée]e|"
+    r"fra[îi]che|entr[ée]e|saut[ée]|pur[ée]e|souffl[ée]|p[âa]té|cr[êe]pe|rosé|frappé|jalape[ñn]o|pi[ñn]a colada|"
+    r"a[çc]a[íi]|al dente|con carne|de gallo)s?\b"
+)
 _WORD = re.compile(rf"[^\W\d_{HAN}{KANA}](?:[^\W\d_{HAN}{KANA}]|'(?=\w))*")
 
 
@@ -138,7 +144,7 @@ def _english_lead(words: list[str]) -> float:
 
 
 def _guess(text: str, margin: float) -> Language | None:
-    text = _NO_LANGUAGE.sub(" ", text)
+    text = _NO_LANGUAGE.sub(" ", text if "€" in text else _BORROWED.sub(" ", text))
     words = _WORD.findall(text.replace("’", "'"))
     lead, kana, han = _english_lead(words), len(re.findall(f"[{KANA}]", text)), len(re.findall(f"[{HAN}]", text))
     if han + kana > len(words) / 2 or (han + kana and abs(lead) < 1):

@@ -87,3 +87,8 @@ def han_number(text: str, amount: bool = False) -> str:
     spelled = is_code(whole) and not (amount and len(whole) < 16)
     words = han_digits(whole) if spelled else han_cardinal(int(whole.replace(",", "") or 0))
     return f"{words}点{han_digits(fraction)}" if fraction else words
+
+
+def plural(words: str) -> str:
+    """Of an English number, as in "the nineties"."""
+    return words[:-1] + "ies" if words.endswith("y") else words + ("es" if words.endswith("x") else "s")

@@ -27,7 +27,7 @@ UNITS = _names("""
     km KM: kilometer*: 公里; m: meter*: 米; cm: centimeter*: 厘米; mm: millimeter*: 毫米; nm: nanometer*: 纳米
     μm µm: micrometer*: 微米; mi: mile*: 英里; ft: foot/feet: 英尺; yd: yard*: 码
     m² m2 ㎡: square meter*: 平方米; km² km2: square kilometer*: 平方公里; cm²: square centimeter*: 平方厘米
-    ft² sqft sq_ft sq._ft: square foot/square feet: 平方英尺; km³: cubic kilometer*: 立方公里
+    ft² sqft sq_ft sq._ft sf: square foot/square feet: 平方英尺; km³: cubic kilometer*: 立方公里
     m³ m3: cubic meter*: 立方米; cm³ cc: cubic centimeter*: 立方厘米
     kg KG Kg: kilogram*: 千克; g: gram*: 克; mg: milligram*: 毫克; μg µg mcg: microgram*: 微克
     lb lbs: pound*: 磅; oz: ounce*: 盎司; L l: liter*: 升; ml mL: milliliter*: 毫升; dL dl: deciliter*: 分升
@@ -54,6 +54,9 @@ UNITS = _names("""
     MP: megapixel*: 百万像素; PB: petabyte*: PB; ppm: part* per million: PPM
     bps: basis point*: 个基点; U/L: unit* per liter: 单位每升; pts: point*: 分; pcs: piece*: 件
     wks: week*: 周; mos: month*: 个月; sq_mi: square mile*: 平方英里; sq_km: square kilometer*: 平方公里
+    ft-lb ft-lbs lb-ft: foot pound*: 磅英尺; sqm sq_m: square meter*: 平方米
+    cu_ft cu._ft: cubic foot/cubic feet: 立方英尺; lm: lumen*: 流明; kΩ: kilohm*: 千欧; MΩ: megohm*: 兆欧
+    μF µF uF: microfarad*: 微法; pF: picofarad*: 皮法
     %: percent: 百分之; ‰: per mille: 千分之; ¢: cent*: 美分
 """)
 CURRENCIES = _names("""
