@@ -123,7 +123,7 @@ class Segmenter:
     def _with_words(self, segments: Iterator[Segment], tracer: Tracer | None) -> Iterator[Segment]:
         if tracer is None:
             return segments
-        return Wording(tracer.words, self.tokenizer.decode, self.speaker.layout.config.lm.logits).added_to(segments)
+        return Wording(tracer.words, self.tokenizer.decode, self.speaker.layout.config).added_to(segments)
 
     @property
     def _reading(self) -> dict[str, Any]:

@@ -6,7 +6,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from cosyserve.frontend.request import Segment
-from cosyserve.text.tags import count_letters
+from cosyserve.models.config import ModelConfig
+from cosyserve.text.skipped import is_foreign
+from cosyserve.text.tags import count_letters, is_known
 from cosyserve.text.written import WrittenWords
 from cosyserve.timing.words import Mark, Word
 
@@ -16,8 +18,9 @@ WIDE_SIZE = 3  # a Chinese, Japanese or Korean character takes about as long as 
 class Wording:
     """For one reading of a text. It pairs ids with words by counting letters, which no cut adds or drops."""
 
-    def __init__(self, written: WrittenWords, decode: Callable[[list[int]], str], first_text_row: int) -> None:
-        self._written, self._decode, self._first_text_row = written, decode, first_text_row
+    def __init__(self, written: WrittenWords, decode: Callable[[list[int]], str], config: ModelConfig) -> None:
+        self._written, self._decode = written, decode
+        self._first_text_row, self._alphabet = config.lm.logits, config.rules.alphabet
         self._marks: list[tuple[Mark, ...]] = []  # for each word of the segment so far
 
     def added_to(self, segments: Iterable[Segment]) -> Iterator[Segment]:
@@ -47,10 +50,15 @@ class Wording:
             if not text.endswith("\ufffd"):  # as it does while a character lacks bytes
                 space = first if space is None and text[:1].isspace() else space
                 for letter in filter(str.isalnum, text) if count_letters(text) else ():
-                    size = WIDE_SIZE if unicodedata.east_asian_width(letter) == "W" else 1
-                    yield first if space is None else space, end, size
+                    yield first if space is None else space, end, self._size(letter, text)
                     space = None
                 first = end
+
+    def _size(self, letter: str, token: str) -> int:
+        """Nothing for what the model can't speak: to pass over that is no fault, and no remake would help."""
+        if self._alphabet and (is_known(token) or is_foreign(letter, self._alphabet)):
+            return 0
+        return WIDE_SIZE if unicodedata.east_asian_width(letter) == "W" else 1
 
     def _words(self, letters: Sequence[tuple[int, int, int]], ids: int, after_pause: bool) -> Iterator[Word]:
         """Punctuation goes with the word before it."""

@@ -10,14 +10,18 @@ _FOREIGN = "\ud800"  # stands for each letter outside the alphabet, since no val
 _STRETCH = rf"{_FOREIGN}(?:(?:[^\w{_FOREIGN}]|\d)*+{_FOREIGN})*+"
 
 
+def is_foreign(character: str, alphabet: str) -> bool:
+    return character.isalpha() and not set(unicodedata.normalize("NFKC", character).lower()).issubset(alphabet)
+
+
 def skipped_parts(text: str, alphabet: str) -> list[str]:
     """Tags, and stretches of other letters with what lies between them. A model with no `alphabet` skips nothing."""
     if not alphabet:
         return []
-    text, known = unicodedata.normalize("NFC", text), set(alphabet)
+    text = unicodedata.normalize("NFC", text)
     tags = [match for match in re.finditer(SOUNDS, text) if match[0].startswith("[")]  # <strong>'s words are spoken
     tags += [match for match in re.finditer(PHONES, text) if pronunciation(match) == match[0]]
-    foreign = (c for c in set(text) if c.isalpha() and not known.issuperset(unicodedata.normalize("NFKC", c).lower()))
+    foreign = (c for c in set(text) if is_foreign(c, alphabet))
     stretches = re.finditer(_STRETCH, text.translate(dict.fromkeys(map(ord, foreign), _FOREIGN)))
     parts, done = [], 0
     for start, end in sorted(match.span() for match in (*tags, *stretches)):

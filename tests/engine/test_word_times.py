@@ -168,6 +168,13 @@ def test_faults_are_reported_and_counted(engine, timed, counters, monkeypatch, k
     assert [word.text for word in speech.words] == TEXT.split()
 
 
+def test_what_the_model_can_t_speak_is_no_fault_and_isn_t_made_again(engine, counters):
+    before, my = counters.remakes, '<phoneme alphabet="cmu" ph="M AY0 N UW1 T">minute</phoneme>'
+    speech = engine.speak(f"<speak>Yes 世界 it {my} is.</speak>", seed=1, remakes=2)
+    assert (speech.faults, counters.remakes, speech.skipped) == ([], before, ["世界", "[M][AY0][N][UW1][T]"])
+    assert [word.text for word in speech.words] == ["Yes", "世", "界", "it", "minute", "is."]
+
+
 @pytest.mark.parametrize(
     ("bad", "live", "kinds"),
     [(1, True, []), pytest.param(2, False, [], marks=pytest.mark.heavy), (3, False, ["skipped"])],
