@@ -88,6 +88,7 @@ class Speech:
     words: list[SpokenWord] = field(default_factory=list, repr=False)
     marks: list[SpokenMark] = field(default_factory=list, repr=False)
     faults: list[Fault] = field(default_factory=list, repr=False)
+    offset: int = field(default=0, repr=False)  # a chunk's: the samples of its stream that came before it
 
     def __setstate__(self, state: dict[str, object]) -> None:
         """A pickle of an earlier release lacks the later lists."""
@@ -105,18 +106,17 @@ class Speech:
         if other.sample_rate != self.sample_rate:
             rates = f"{self.sample_rate:,} Hz and {other.sample_rate:,} Hz"
             raise InvalidRequestError(f"Speeches at {rates} can't be joined. Ask for one sample_rate.", "sample_rate")
-        if (
-            self.finish_reason is None and self.seed == other.seed
-        ):  # chunks, whose times count from their stream's start
+        seconds = (self.offset + len(self.samples) - other.offset) / self.sample_rate
+        if not seconds and self.finish_reason is None and self.seed == other.seed:  # the stream's next chunk
             return join([self, other])
         later = replace(
             other,
             finish_reason="length" if self.finish_reason == "length" else other.finish_reason,
             seed=None,
-            segments=_later(other.segments, self.duration),
-            words=_later(other.words, self.duration),
-            marks=[replace(mark, time=mark.time + self.duration) for mark in other.marks],
-            faults=_later(other.faults, self.duration),
+            segments=_later(other.segments, seconds),
+            words=_later(other.words, seconds),
+            marks=[replace(mark, time=mark.time + seconds) for mark in other.marks],
+            faults=_later(other.faults, seconds),
         )
         return join([self, later])
 
@@ -137,9 +137,9 @@ class Speech:
 
     def plot(self) -> "Figure":
         """The waveform above the spectrogram, with the words if it has them. Needs matplotlib."""
-        words = [(word.text, word.start, word.end) for word in self.words]
-        from_its_start = words and words[-1][2] <= self.duration + 1e-3  # unlike those of a stream's later chunk
-        return plot_samples(self.samples, self.sample_rate, words if from_its_start else ())
+        own = _later(self.words, -self.offset / self.sample_rate)
+        words = [(word.text, max(0, word.start), max(0, word.end)) for word in own]
+        return plot_samples(self.samples, self.sample_rate, words)
 
     def _repr_html_(self) -> str:
         """Jupyter shows this player."""
@@ -155,4 +155,5 @@ def join(chunks: Sequence[Speech]) -> Speech:
     samples, last = np.concatenate([chunk.samples for chunk in chunks]), chunks[-1]
     names = "tokens", "segments", "skipped", "words", "marks", "faults"
     lists = {name: [item for chunk in chunks for item in getattr(chunk, name)] for name in names}
-    return Speech(samples, chunks[0].sample_rate, finish_reason=last.finish_reason, seed=last.seed, **lists)
+    rate, offset = chunks[0].sample_rate, chunks[0].offset
+    return Speech(samples, rate, finish_reason=last.finish_reason, seed=last.seed, offset=offset, **lists)

@@ -298,10 +298,12 @@ class Engine(BaseEngine):
         """This frame holds the engine, so a stream keeps it alive."""
         if request.streamed_text:
             request.streamed_text.warn_if_blocking_its_loop()
-        worker = self.lifecycle.worker
+        worker, offset = self.lifecycle.worker, 0
         with ticket or self.admit() as held, contextlib.closing(worker.stream(request, held.release)) as chunks:
             for chunk in chunks:
-                yield _finished(request, worker.version, chunk)
+                ready = replace(_finished(request, worker.version, chunk), offset=offset)
+                offset += len(ready.samples)
+                yield ready
                 self._home.check()
 
     def _read_whole(self, prepare: Callable[[Ticket], Request]) -> list[Speech]:
@@ -313,9 +315,11 @@ class Engine(BaseEngine):
             request = await held.run(self._preparing, partial(self._prepared, prepare, held))
             as_made = request.shaper.speed == 1 and request.shaper.sample_rate == SAMPLE_RATE and not request.rollout
             text = request.streamed_text.on_this_event_loop() if request.streamed_text else contextlib.nullcontext()
-            worker = self.lifecycle.worker
+            worker, offset = self.lifecycle.worker, 0
             async with text, contextlib.aclosing(worker.astream(request, held.release)) as chunks:
                 async for chunk in chunks:
                     as_made = as_made and not isinstance(chunk, Paced)  # the shaper may then hold some of it back
                     finish = partial(_finished, request, worker.version, chunk)
-                    yield chunk if as_made else await asyncio.wrap_future(self._shaping.submit(finish))
+                    ready = chunk if as_made else await asyncio.wrap_future(self._shaping.submit(finish))
+                    yield replace(ready, offset=offset)
+                    offset += len(ready.samples)

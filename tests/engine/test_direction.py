@@ -49,7 +49,7 @@ def test_a_pause_between_segments_is_the_same_whole_and_streamed(engine):
     first, second = whole.segments
     assert (first.text, second.text, whole.skipped) == ("Yes да", "no.", ["да"])
     assert 39.7 < second.start - first.end <= 40
-    assert join(chunks).segments == whole.segments
+    assert join(chunks).segments == sum(chunks).segments == whole.segments
     np.testing.assert_allclose(join(chunks).samples, whole.samples, atol=1e-3)
     assert all(type(chunk) is type(whole) and chunk.samples.flags.writeable for chunk in chunks)
 

@@ -96,9 +96,17 @@ def test_joined_speeches_carry_their_words_along_and_a_plot_shows_them(timed):
     pyplot.close(figure)
 
 
+def test_chunks_join_with_other_speeches_in_any_order(engine, timed):
+    chunks = list(engine.stream(TEXT, seed=1, timestamps=True))
+    assert times(sum(chunks, timed).words) == pytest.approx(times((timed + timed).words))
+    interrupted = chunks[0] + timed
+    assert times(interrupted.words[-8:]) == pytest.approx(times(timed.words) + chunks[0].duration)
+    assert (interrupted.seed, sum(chunks).seed, sum(chunks).words) == (None, 1, timed.words)
+
+
 def test_a_pickle_from_before_word_times_can_be_joined(timed):
     old = Speech(timed.samples, 24000, [], "stop")
-    for name in ("words", "marks", "faults"):
+    for name in ("words", "marks", "faults", "offset"):
         del vars(old)[name]
     assert len((pickle.loads(pickle.dumps(old)) + timed).words) == 8
 
