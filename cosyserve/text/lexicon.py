@@ -10,14 +10,17 @@ from cosyserve.echo import shown
 from cosyserve.errors import InvalidRequestError
 from cosyserve.text.characters import HAN, KANA
 from cosyserve.text.cues import Reading
+from cosyserve.text.pauses import has_pause
 
 MAX_ENTRIES, MAX_WRITTEN, MAX_SPOKEN = 20_000, 100, 500
 MAX_FILE_BYTES = 16 << 20
 EXAMPLE = '{"WHO": "World Health Organization"}'
 _LETTER = rf"(?:[^\W_{HAN}{KANA}\uac00-\ud7af]|[\u0300-\u036f])"
-# What an entry matches all or none of: a word, with the dots of a name such as node.js, or else one character.
-_UNIT = re.compile(rf"{_LETTER}{{1,200}}+(?:(?:[.@]|(?<=\d),(?=\d)){_LETTER}{{1,200}}+){{0,8}}+|.", re.DOTALL)
-_MAY_GO_ON = re.compile(rf"(?<={_LETTER})[.@,]?\Z")
+# What an entry matches all or none of: a word, with the dots of a name such as node.js and the n't of won't; an entity
+# of HTML; or else one character.
+_WORD = rf"{_LETTER}{{1,200}}+(?:(?:[.@]|(?<=\d)[,:](?=\d)){_LETTER}{{1,200}}+){{0,8}}+"
+_UNIT = re.compile(rf"{_WORD}(?:(?<=[nN])['’][tT](?!{_LETTER}))?|&(?:#\w{{2,7}}|[a-z]{{2,8}});|.", re.DOTALL)
+_MAY_GO_ON = re.compile(rf"(?<={_LETTER})[.@,:'’]?\Z|(?<=&)#?\w{{0,8}}\Z")
 
 
 def _plain(text: str) -> str:
@@ -27,12 +30,16 @@ def _plain(text: str) -> str:
 
 
 def _check(written: object, spoken: object) -> None:
-    if not (isinstance(written, str) and isinstance(spoken, str)):
+    if not isinstance(written, str):
+        cause = "must be a string"
+    elif not isinstance(spoken, str):
         cause = f"must map a string to a string, not to {shown(spoken)}"
     elif len(written) > MAX_WRITTEN or len(spoken) > MAX_SPOKEN:
         cause = f"is over the limit of {MAX_WRITTEN} characters as written, or {MAX_SPOKEN} as spoken"
     elif re.search("[\ud800-\udfff]", written + spoken):
         cause = "isn't valid Unicode"
+    elif has_pause(spoken):
+        cause = "has a pause in its reading. Put that in the text, or write a comma"
     elif not _plain(written).strip():
         cause = "has no word to look for"
     else:

@@ -43,6 +43,8 @@ _GOES_ON = re.compile(
 _OPEN = re.compile(r"\]\((?:[^()]|\([^()]*+\)?)*+$|\\[(\[](?:[^\\]|\\[^()\[\]])*+$")
 _TAG = re.compile(ANY)
 _IN_ADDRESS = re.compile(r"://|\w\.\w+/")
+# With a zero before the lexicon's word: the end of a contraction, or the number in a price.
+_BOUND = re.compile(r"(?:^|\w)['’]\0(?i:[sdm]|re|ve|ll)$|[$¢-¥€₹₩₽]\0\d")
 _HAN, _HIRAGANA = re.compile(f"[{HAN}]"), re.compile(f"[{HIRAGANA}]")
 _MOST_UNDECIDED = 24  # words
 _LOOK_AHEAD = 8  # plain text that ends a span: this many Chinese characters, or half as many words
@@ -126,12 +128,14 @@ class Normalizer:
             if isinstance(part, str):
                 yield from self._read(part, last=False)
             else:
-                yield from self._read(part.written, last=False) if self._is_markup(part) else self._insert(part)
+                yield from self._read(part.written, last=False) if self._is_a_part(part) else self._insert(part)
         if last:
             yield from self._read("", last=True)
 
-    def _is_markup(self, entry: Reading) -> bool:
-        """Whether the lexicon's word is here a part of an address, a link's target, a formula or a model's tag."""
+    def _is_a_part(self, entry: Reading) -> bool:
+        """Whether the lexicon's word is here inside a contraction, a price, an address, a link, a formula or a tag."""
+        if _BOUND.search(f"{self._rest[-2:]}\0{entry.written}"):
+            return True
         tagged = is_known(self._rest[-1:] + entry.written + "]") or self._rest.endswith(("<", "</"))
         return tagged or bool(_IN_ADDRESS.search(self._rest) or _OPEN.search(self._span + self._rest))
 

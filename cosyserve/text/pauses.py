@@ -15,6 +15,10 @@ _TAG = re.compile(rf"{_OPEN[0]}\]|{_OPEN[1]}>", re.IGNORECASE)
 _UNFINISHED = re.compile(rf"{_OPEN[0]}|{_OPEN[1]}|\[pause: {{0,4}}", re.IGNORECASE)
 
 
+def has_pause(text: str) -> bool:
+    return bool(_TAG.search(text))
+
+
 def _timed(time: str, place: Place) -> Pause:
     if not (match := _TIME.fullmatch(time.strip(" /“”‘’"))):
         raise place.error(f"A pause's time is a number with s or ms, such as 1.5s, not {shown(time)}.")

@@ -11,7 +11,7 @@ from cosyserve.errors import InvalidRequestError
 from cosyserve.text.characters import CLOSERS, COMMAS, LINE, PARAGRAPH, STOPS
 from cosyserve.text.cues import Change, Gap, Item, Mark, Place, Reading, Style
 from cosyserve.text.language import resolve
-from cosyserve.text.pauses import Pauses, break_pauses
+from cosyserve.text.pauses import Pauses, break_pauses, has_pause
 from cosyserve.text.phones import tags_for
 from cosyserve.text.say_as import KINDS
 
@@ -182,6 +182,8 @@ class Ssml:
         if self._reading and name in _READINGS:
             reading, self._reading = self._reading, None
             written = " ".join(reading.written.split())
+            if has_pause(reading.spoken or written):
+                raise self._elements[-1].place.error(f"<{name}> can't have a pause. Put that before or after it.")
             self._begin_words()
             self._tail = ""
             self._items.append(" " * reading.written[:1].isspace())

@@ -72,6 +72,16 @@ def test_a_directed_text_is_read(text, spoken):
     assert as_spoken(text, Normalizer(lexicon=LEXICON)) == spoken
 
 
+@pytest.mark.parametrize("cut", [list, lambda text: [text]], ids=["by the character", "whole"])
+def test_a_lexicon_leaves_the_parts_of_other_words_alone(cut):
+    entries = {"won": "wahn", "m": "meters", "s": "seconds", "&": "und", "amp": "ampere", "5": "cinq"}
+    writer = StreamCutter(len, 200, lexicon=Lexicon(entries))
+    text = "I'm sure it's $5 at 5:30 &amp; won’t be 5 won & 'm'"
+    segments = flat(follow(ScriptReader().read(cut(text)), writer, writer.normalizer))
+    spoken = "I'm sure it's five dollars at five thirty and won’t be cinq wahn und 'meters'."
+    assert [segment.spoken for segment in segments] == [spoken]
+
+
 def streamed(fragments):
     writer = StreamCutter(len, 80, lexicon=LEXICON)
     return list(flat(follow(ScriptReader().read(fragments), writer, writer.normalizer)))
@@ -137,6 +147,8 @@ def test_styles_nest_and_marks_keep_their_place():
         (ssml("".join(f'\n<voice name="{n}">a</voice>' for n in range(65))), (66, 1), "limit of 64 voices"),
         (ssml('<lang xml:lang="xx"/>'), (1, 8), "language 'xx'"),
         (ssml('<sub alias="a"><s/></sub>'), (1, 23), "only text"),
+        (ssml('<sub alias="a [pause:1s] b">c</sub>'), (1, 8), "can't have a pause"),
+        (say_as("digits", "12 [pause:1s] 34"), (1, 8), "can't have a pause"),
         (say_as("digits", "1" * 1001), (1, 8), "limit of 1,000"),
         (phoneme("ipa", "ə"), (1, 8), "cmu or pinyin"),
         (phoneme("cmu", "M QQ"), (1, 8), "no tag for 'QQ'"),
@@ -171,8 +183,9 @@ def test_a_lexicon_is_read_as_editors_save_it(encoding):
         (b'{"a": "\\ud800"}', "valid Unicode"),
         (b'["a"]', "must be like"),
         (b'{"a": "%s"}' % (b"b" * 501), "over the limit"),
+        (b'{"a": "b [pause:1s] c"}', "'a' has a pause"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_bad_lexicon_is_refused_with_its_cause(data, cause):
     with pytest.raises(InvalidRequestError, match=cause):
