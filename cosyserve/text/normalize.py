@@ -150,7 +150,8 @@ class Normalizer:
         self._remember(space + reading.written)
         touches = all(sign.isalnum() and sign < _FIRST_UNSPACED for sign in (self._last[-1], words[:1]))
         spoken = (" " if touches else space) + words
-        yield from self._say(space + reading.written, spoken, apart=words[-1:] < _FIRST_UNSPACED)
+        apart = words[-1:] < _FIRST_UNSPACED and not (words.endswith("]") and _HAN.search(reading.written))
+        yield from self._say(space + reading.written, spoken, apart)
 
     def _words_of(self, reading: Reading) -> str:
         if reading.kind == "phones" or not (self._normalize or reading.kind):

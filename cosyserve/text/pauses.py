@@ -10,7 +10,7 @@ from cosyserve.text.elements import Elements, Tag
 MAX_PAUSE = 60  # seconds
 STRENGTHS = {"none": 0.0, "x-weak": 0.1, "weak": 0.25, "medium": 0.4, "strong": 0.8, "x-strong": 1.2}
 _TIME = re.compile(r"(\d{1,9}(?:\.\d{0,9})?|\.\d{1,9}) ?(ms|s|secs?|seconds?)", re.IGNORECASE | re.ASCII)
-_OPEN = r"\[pause: {0,4}(?P<time>[-+.\d][^\[\]<\n]{0,30})", r"<break[\s/][^<>\[]{0,200}"
+_OPEN = r"\[pause: {0,4}(?P<time>[-+.\d][^\[\]<\n]{0,30})", r"<break(?:[\s/][^<>\[]{0,200})?"
 _TAG = re.compile(rf"{_OPEN[0]}\]|{_OPEN[1]}>", re.IGNORECASE)
 _UNFINISHED = re.compile(rf"{_OPEN[0]}|{_OPEN[1]}|\[pause: {{0,4}}", re.IGNORECASE)
 

@@ -13,6 +13,10 @@ KINDS |= dict.fromkeys(("time", "currency", "unit", "fraction", "address"), "") 
 _MONTHS = "January February March April May June July August September October November December"
 _ORDINALS = {"zh": "第{}", "ja": "第{}", "ko": "제{}", "fr": "{}e", "es": "{}º", "it": "{}º", "ru": "{}-й"}
 _SIGNS = {"@": "at", ".": "dot", "-": "dash", "_": "underscore", "/": "slash", "#": "pound", "*": "star", "+": "plus"}
+_SIGNS |= {"!": "exclamation mark", "?": "question mark", "$": "dollar", ":": "colon", ";": "semicolon", "^": "caret"}
+_SIGNS |= {"(": "open parenthesis", ")": "close parenthesis", "[": "open bracket", "]": "close bracket", "~": "tilde"}
+_SIGNS |= {"{": "open brace", "}": "close brace", "<": "less than", ">": "greater than", "\\": "backslash", "|": "bar"}
+_SIGNS |= {"'": "apostrophe", '"': "quote", "`": "backtick"}
 
 
 def _characters(text: str, language: Language) -> str:
@@ -35,9 +39,9 @@ def _cardinal(text: str, language: Language) -> str | None:
 
 
 def _ordinal(text: str, language: Language) -> str | None:
-    if not re.fullmatch(r"[0-9]{1,9}\.?", text):
+    if not re.fullmatch(r"(?:[0-9]{1,9}|[0-9]{1,3}(?:,[0-9]{3}){1,2})\.?", text):
         return None
-    value = int(text.rstrip("."))
+    value = int(text.rstrip(".").replace(",", ""))
     if language == "en":
         return numerals.ordinal(value)
     if language == "de":
@@ -47,6 +51,9 @@ def _ordinal(text: str, language: Language) -> str | None:
 
 def _date(text: str, order: str, language: Language) -> str | None:
     numbers = re.split(r"[-/. ]+", text.rstrip("."))
+    if len(numbers) == 1:  # as in 20250803, where only the year may have four digits
+        parts = ("(.{4}|.{2})" if part == "y" else "(.{2})" for part in order)
+        numbers = list(match.groups()) if (match := re.fullmatch("".join(parts), numbers[0])) else numbers
     if len(numbers) != len(order) or not all(re.fullmatch("[0-9]{1,4}", number) for number in numbers):
         return None
     year, month, day = (int(numbers[order.index(part)]) if part in order else None for part in "ymd")

@@ -8,7 +8,7 @@ from xml.parsers import expat
 
 from cosyserve.echo import shown
 from cosyserve.errors import InvalidRequestError
-from cosyserve.text.characters import CLOSERS, COMMAS, LINE, PARAGRAPH, STOPS
+from cosyserve.text.characters import CLOSERS, COMMAS, HAN, KANA, LINE, PARAGRAPH, STOPS
 from cosyserve.text.cues import Change, Gap, Item, Mark, Place, Reading, Style
 from cosyserve.text.language import resolve
 from cosyserve.text.pauses import Pauses, break_pauses, has_pause
@@ -26,6 +26,8 @@ _AMOUNT = re.compile(r"([-+]?)(\d{1,3}(?:\.\d{1,9})?|\.\d{1,9}) ?(%|db|)", re.AS
 _ENDS = {"speak": LINE, "voice": LINE, "s": LINE, "p": PARAGRAPH}  # what each begins and ends
 _READINGS = ("sub", "say-as", "phoneme")
 _SPANS = {"emphasis": "strong", "strong": "strong", "laughter": "laughter"}
+_KNOWN = (*_ENDS, *_READINGS, *_SPANS, "break", "mark", "prosody", "lang")
+_LETTER = re.compile(rf"[^\W_{HAN}{KANA}]")  # of a script that has spaces
 _GAPS: dict[Gap, str] = {"paragraph": PARAGRAPH, "sentence": LINE + STOPS, "clause": COMMAS + "—"}
 _ERRORS = expat.errors
 _ADVICE = {
@@ -73,6 +75,8 @@ class Ssml:
         self._style = Style()  # of the last words
         self._tail = ""  # the punctuation and the breaks since then
         self._just_closed = False  # so punctuation still belongs to those words
+        self._in_word = False  # the last character was a letter
+        self._may_part = False  # an unknown tag, such as <br/>, has come since then
         self._reading: Reading | None = None  # that of an element which is open
         self._warned: set[str] = set()
 
@@ -134,7 +138,8 @@ class Ssml:
                 self._elements[-1] = replace(element, span=span)
                 self._begin_words()
                 self._items.append(f"<{span}>")
-        elif name not in (*_ENDS, "prosody", "lang"):
+        elif name not in _KNOWN:
+            self._may_part = True
             self._warn("The SSML has an element that isn't known. It is read for its text.")
 
     def _needed(self, element: str, name: str, attributes: dict[str, str]) -> str:
@@ -193,7 +198,7 @@ class Ssml:
             self._items.append(f"</{span}>")
         if name in _ENDS:
             self._end(_ENDS[name])
-        self._just_closed = True
+        self._just_closed, self._may_part = True, self._may_part or name not in _KNOWN
 
     def _end(self, kind: str) -> None:
         self._items.append(Reading("", kind))
@@ -209,6 +214,9 @@ class Ssml:
             return
         if not self._pauses.held:
             self._pauses.place = self._place
+        if self._may_part and self._in_word and _LETTER.match(text):
+            self._items.append(" ")
+        self._may_part, self._in_word = False, bool(_LETTER.match(text[-1:]))
         words = text.lstrip(" " + (STOPS + COMMAS + CLOSERS) * self._just_closed)
         self._pass(text[: len(text) - len(words)])
         if words:
