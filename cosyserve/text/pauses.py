@@ -40,7 +40,7 @@ def break_pauses(attributes: Mapping[str, str], place: Place) -> list[Pause]:
 
 
 class Pauses:
-    """Holds back what may be one. With `hides`, those inside a <think> block and the like stay text, and go with it."""
+    """Holds back what may be one. With `hides`, those inside a <think> block and the like are dropped."""
 
     def __init__(self, hides: bool) -> None:
         self._elements = Elements() if hides else None
@@ -52,7 +52,7 @@ class Pauses:
         text, done = self.held + fragment, 0
         for match in _TAG.finditer(text):
             yield self._passed(text[done : match.start()])
-            done, pauses = match.end(), None if self._is_hidden() else self._pauses(match)
+            done, pauses = match.end(), self._pauses(match)
             if pauses is None:
                 yield self._passed(match[0])
             else:
@@ -81,6 +81,8 @@ class Pauses:
 
     def _pauses(self, match: re.Match[str]) -> list[Pause] | None:
         """None for words that only look like a tag, as in <break the rules>."""
+        if self._is_hidden():  # the text around it is spoken after all, if the element turns out to be only talked of
+            return None if match[0].endswith("-->") else []
         if match["time"]:
             return [_timed(match["time"], self.place)]
         tag = Tag(match[0])

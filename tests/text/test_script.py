@@ -34,6 +34,8 @@ READINGS = [
     ("Your code is [pause:1s] 4417.", "Your code is [pause:1s] four four one seven."),
     ("Wir haben heute [pause:1s] 12", "Wir haben heute [pause:1s] zwölf"),
     ("<think>So [pause:9] then</think>Yes", "Yes"),
+    ("Put <script> first [pause:1s] then go", "Put script first then go"),
+    ("<!-- <break -->Yes", "Yes"),
     ("[pause: he sighs] <break the rules>", "pause: he sighs break the rules"),
     ("<speaker> one", "speaker one"),
     ('\ufeff\n<?xml version="1.0" encoding="latin-1"?><!-- a --><!DOCTYPE speak SYSTEM "s.dtd">' + ssml("é"), "é."),
