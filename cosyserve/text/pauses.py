@@ -10,9 +10,13 @@ from cosyserve.text.elements import Elements, Tag
 MAX_PAUSE = 60  # seconds
 STRENGTHS = {"none": 0.0, "x-weak": 0.1, "weak": 0.25, "medium": 0.4, "strong": 0.8, "x-strong": 1.2}
 _TIME = re.compile(r"(\d{1,9}(?:\.\d{0,9})?|\.\d{1,9}) ?(ms|s|secs?|seconds?)", re.IGNORECASE | re.ASCII)
-_OPEN = r"\[pause: {0,4}(?P<time>[-+.\d][^\[\]<\n]{0,30})", r"<break[\s/][^<>\[]{0,200}"
+_OPEN = r"\[pause: {0,4}(?P<time>[-+.\d][^\[\]<\n]{0,30})", r"<break(?:[\s/][^<>\[]{0,200})?"
 _TAG = re.compile(rf"{_OPEN[0]}\]|{_OPEN[1]}>", re.IGNORECASE)
 _UNFINISHED = re.compile(rf"{_OPEN[0]}|{_OPEN[1]}|\[pause: {{0,4}}", re.IGNORECASE)
+
+
+def has_pause(text: str) -> bool:
+    return bool(_TAG.search(text))
 
 
 def _timed(time: str, place: Place) -> Pause:
@@ -36,7 +40,7 @@ def break_pauses(attributes: Mapping[str, str], place: Place) -> list[Pause]:
 
 
 class Pauses:
-    """Holds back what may be one. With `hides`, those inside a <think> block and the like stay text, and go with it."""
+    """Holds back what may be one. With `hides`, those inside a <think> block and the like are dropped."""
 
     def __init__(self, hides: bool) -> None:
         self._elements = Elements() if hides else None
@@ -48,7 +52,7 @@ class Pauses:
         text, done = self.held + fragment, 0
         for match in _TAG.finditer(text):
             yield self._passed(text[done : match.start()])
-            done, pauses = match.end(), None if self._is_hidden() else self._pauses(match)
+            done, pauses = match.end(), self._pauses(match)
             if pauses is None:
                 yield self._passed(match[0])
             else:
@@ -77,6 +81,8 @@ class Pauses:
 
     def _pauses(self, match: re.Match[str]) -> list[Pause] | None:
         """None for words that only look like a tag, as in <break the rules>."""
+        if self._is_hidden():  # the text around it is spoken after all, if the element turns out to be only talked of
+            return None if match[0].endswith("-->") else []
         if match["time"]:
             return [_timed(match["time"], self.place)]
         tag = Tag(match[0])

@@ -96,9 +96,17 @@ def test_joined_speeches_carry_their_words_along_and_a_plot_shows_them(timed):
     pyplot.close(figure)
 
 
+def test_chunks_join_with_other_speeches_in_any_order(engine, timed):
+    chunks = list(engine.stream(TEXT, seed=1, timestamps=True))
+    assert times(sum(chunks, timed).words) == pytest.approx(times((timed + timed).words))
+    interrupted = chunks[0] + timed
+    assert times(interrupted.words[-8:]) == pytest.approx(times(timed.words) + chunks[0].duration)
+    assert (interrupted.seed, sum(chunks).seed, sum(chunks).words) == (None, 1, timed.words)
+
+
 def test_a_pickle_from_before_word_times_can_be_joined(timed):
     old = Speech(timed.samples, 24000, [], "stop")
-    for name in ("words", "marks", "faults"):
+    for name in ("words", "marks", "faults", "offset"):
         del vars(old)[name]
     assert len((pickle.loads(pickle.dumps(old)) + timed).words) == 8
 
@@ -166,6 +174,13 @@ def test_faults_are_reported_and_counted(engine, timed, counters, monkeypatch, k
     assert all(word in fault.text == TEXT[fault.text_start : fault.text_end] for fault in speech.faults)
     assert getattr(counters, counter) == before + len(speech.faults)
     assert [word.text for word in speech.words] == TEXT.split()
+
+
+def test_what_the_model_can_t_speak_is_no_fault_and_isn_t_made_again(engine, counters):
+    before, my = counters.remakes, '<phoneme alphabet="cmu" ph="M AY0 N UW1 T">minute</phoneme>'
+    speech = engine.speak(f"<speak>Yes 世界 it {my} is.</speak>", seed=1, remakes=2)
+    assert (speech.faults, counters.remakes, speech.skipped) == ([], before, ["世界", "[M][AY0][N][UW1][T]"])
+    assert [word.text for word in speech.words] == ["Yes", "世", "界", "it", "minute", "is."]
 
 
 @pytest.mark.parametrize(

@@ -34,6 +34,8 @@ READINGS = [
     ("Your code is [pause:1s] 4417.", "Your code is [pause:1s] four four one seven."),
     ("Wir haben heute [pause:1s] 12", "Wir haben heute [pause:1s] zwölf"),
     ("<think>So [pause:9] then</think>Yes", "Yes"),
+    ("Put <script> first [pause:1s] then go", "Put script first then go"),
+    ("<!-- <break -->Yes", "Yes"),
     ("[pause: he sighs] <break the rules>", "pause: he sighs break the rules"),
     ("<speaker> one", "speaker one"),
     ('\ufeff\n<?xml version="1.0" encoding="latin-1"?><!-- a --><!DOCTYPE speak SYSTEM "s.dtd">' + ssml("é"), "é."),
@@ -46,6 +48,14 @@ READINGS = [
     ),
     (ssml('<lang xml:lang="de-DE">12</lang> 12 [pause:1s] more'), "zwölf twelve [pause:1s] more."),
     (say_as("characters", "ab1@c"), "A B one at C."),
+    (say_as("characters", "a!$(b?"), "A exclamation mark dollar open parenthesis B question mark."),
+    (say_as("date", "20250803", 'format="yyyymmdd"'), "August third, twenty twenty-five."),
+    (say_as("date", "030825", 'format="dmy"'), "August third, twenty-five."),
+    (say_as("date", "1984", 'format="y"'), "nineteen eighty-four."),
+    (say_as("ordinal", "1,000"), "one thousandth."),
+    (ssml("one<br/>two<div>three</div><div>four</div>, $<b>5</b>"), "one two three four, five dollars."),
+    (ssml('给<phoneme alphabet="pinyin" ph="ji3">给</phoneme>予'), "给[j][ǐ]予。"),
+    ("A<break>b<break></break>c <breaker>", "A [pause:0.4s] b [pause:0.4s] c breaker"),
     (say_as("digits", "1200"), "one two zero zero."),
     (say_as("telephone", "(555) 10-20"), "five five five, one zero, two zero."),
     (say_as("cardinal", "12345"), "twelve thousand three hundred forty-five."),
@@ -70,6 +80,16 @@ READINGS = [
 @pytest.mark.parametrize(("text", "spoken"), READINGS)
 def test_a_directed_text_is_read(text, spoken):
     assert as_spoken(text, Normalizer(lexicon=LEXICON)) == spoken
+
+
+@pytest.mark.parametrize("cut", [list, lambda text: [text]], ids=["by the character", "whole"])
+def test_a_lexicon_leaves_the_parts_of_other_words_alone(cut):
+    entries = {"won": "wahn", "m": "meters", "s": "seconds", "&": "und", "amp": "ampere", "5": "cinq"}
+    writer = StreamCutter(len, 200, lexicon=Lexicon(entries))
+    text = "I'm sure it's $5 at 5:30 &amp; won’t be 5 won & 'm'"
+    segments = flat(follow(ScriptReader().read(cut(text)), writer, writer.normalizer))
+    spoken = "I'm sure it's five dollars at five thirty and won’t be cinq wahn und 'meters'."
+    assert [segment.spoken for segment in segments] == [spoken]
 
 
 def streamed(fragments):
@@ -137,6 +157,8 @@ def test_styles_nest_and_marks_keep_their_place():
         (ssml("".join(f'\n<voice name="{n}">a</voice>' for n in range(65))), (66, 1), "limit of 64 voices"),
         (ssml('<lang xml:lang="xx"/>'), (1, 8), "language 'xx'"),
         (ssml('<sub alias="a"><s/></sub>'), (1, 23), "only text"),
+        (ssml('<sub alias="a [pause:1s] b">c</sub>'), (1, 8), "can't have a pause"),
+        (say_as("digits", "12 [pause:1s] 34"), (1, 8), "can't have a pause"),
         (say_as("digits", "1" * 1001), (1, 8), "limit of 1,000"),
         (phoneme("ipa", "ə"), (1, 8), "cmu or pinyin"),
         (phoneme("cmu", "M QQ"), (1, 8), "no tag for 'QQ'"),
@@ -171,8 +193,9 @@ def test_a_lexicon_is_read_as_editors_save_it(encoding):
         (b'{"a": "\\ud800"}', "valid Unicode"),
         (b'["a"]', "must be like"),
         (b'{"a": "%s"}' % (b"b" * 501), "over the limit"),
+        (b'{"a": "b [pause:1s] c"}', "'a' has a pause"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_bad_lexicon_is_refused_with_its_cause(data, cause):
     with pytest.raises(InvalidRequestError, match=cause):
