@@ -86,7 +86,9 @@ class Elements:
     def close(self) -> str:
         if self._unspoken and self._doubted and re.match(r"[,.;:?!)]?(?:\s|\Z)", rest := "".join(self._doubted[1:])):
             plain = Elements(hides=False)  # it was never closed, so it was only talked of
-            return self._doubted[0] + plain.write(rest) + plain.close()
+            name, self._doubted = self._doubted[0], []
+            self._held, self._unspoken, self._may_be_mention = "", "", False
+            return name + plain.write(rest) + plain.close()
         if self._unspoken:
             logger.warning("The text ends inside a comment, a script or a <think> block, which was not spoken.")
         return "" if self._unspoken else self._release()

@@ -35,6 +35,7 @@ READINGS = [
     ("Wir haben heute [pause:1s] 12", "Wir haben heute [pause:1s] zwölf"),
     ("<think>So [pause:9] then</think>Yes", "Yes"),
     ("Put <script> first [pause:1s] then go", "Put script first then go"),
+    (ssml("Put &lt;script&gt; first <break/> then run it."), "Put script first [pause:0.4s] then run it."),
     ("<!-- <break -->Yes", "Yes"),
     ("[pause: he sighs] <break the rules>", "pause: he sighs break the rules"),
     ("<speaker> one", "speaker one"),
