@@ -18,6 +18,7 @@ SIZE = 1024
 REACH = SIZE - HOP  # samples before a frame that its sound depends on
 LAGS = 128
 FRAMES_BEFORE = 14  # of mel, that a frame's filters depend on
+MEL_MEAN, MEL_SPREAD = -5.5, 2.5
 _COARSE_LAGS = 4  # level and slope
 _LOWEST, _TOP = 50, 11000  # Hz
 
@@ -35,7 +36,7 @@ class Shaper(nn.Module):
         In place of lag 0 stands the log of the sound's level.
         mel has FRAMES_BEFORE frames before those, and three after. Where a stream has none, it is zero.
         """
-        x = self.ahead((mel + 5.5) / 2.5)
+        x = self.ahead((mel - MEL_MEAN) / MEL_SPREAD)
         for conv in self.convs:
             x = x[:, conv.reach :] + conv(functional.gelu(x))
         found = self.head(x).reshape(len(x), -1, LAGS + 1)

@@ -6,14 +6,16 @@ from recipes.starter.language import IDS_PER_UNIT, VOCABULARY
 from recipes.starter.spelling import ALPHABET
 
 VOICES = ("ljspeech", "john")
-MEL_MEAN, MEL_SPREAD = -5.5, 2.5
 NOTICE = (
     "This is the starter: a tiny English model with two voices, bundled so that cosyserve speaks with no download. "
     "For real quality, other languages and cloning, use --model cosyvoice3."
 )
 # The fingerprints of earlier starters. Add the package's before you replace its LM, its flow or its tokenizer, so that
 # voices which users imported for it keep speaking. That holds while the units and the speaker encoder stay the same.
-RELEASED = ("593626774fe255453d57da712db8a6287c3a93186d5cc280ff6b427e142e5108",)
+RELEASED = (
+    "593626774fe255453d57da712db8a6287c3a93186d5cc280ff6b427e142e5108",
+    "b3d2209efc64be6d9012b90227cad803db68dc56398d53059ba5e876f6983dfc",
+)
 
 
 def starter_config() -> ModelConfig:
@@ -28,7 +30,6 @@ def starter_config() -> ModelConfig:
             block_dilations=((1, 3, 5),),
             source_kernels=(7, 7, 7),
             source_dilations=((1,),) * 3,
-            voiced_threshold=50.0,
             shaped_source=True,
         ),
         SamplingDefaults(top_p=0.5, repetition_threshold=0.3),  # a word has one right sound, and its tokens repeat

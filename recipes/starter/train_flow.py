@@ -13,10 +13,11 @@ from cosyserve.models.checkpoint import open_checkpoint
 from cosyserve.models.config import CHUNK_FRAMES, LOOKAHEAD_TOKENS, SAMPLE_RATE
 from cosyserve.models.flow import LOOKBACK_TOKENS, NO_TOKEN, Flow, WholeContext, rotary_angles
 from cosyserve.models.ops import Ops
+from cosyserve.models.shaped_source import MEL_MEAN
 from cosyserve.voices.library import VoiceLibrary
 from recipes.starter.corpus import Corpus, crops, draw, kept
 from recipes.starter.language import MAX_TOKENS, VOCABULARY
-from recipes.starter.sizes import MEL_MEAN, starter_config
+from recipes.starter.sizes import starter_config
 from recipes.starter.training import Run, SharedParts, Training, start
 
 LENGTHS = (40, 40, 70, 70, 70, 140, 140, 280, 560)  # of crops, in tokens

@@ -12,12 +12,12 @@ from cosyserve.models.checkpoint import open_checkpoint
 from cosyserve.models.config import CHUNK_FRAMES, LOOKAHEAD_TOKENS, SAMPLE_RATE, SAMPLES_PER_TOKEN
 from cosyserve.models.flow import LOOKBACK_TOKENS, NO_TOKEN, WholeContext
 from cosyserve.models.ops import Ops
-from cosyserve.models.shaped_source import FRAMES_BEFORE, HOP, LAGS, SIZE, Shaper, log_level
+from cosyserve.models.shaped_source import FRAMES_BEFORE, HOP, LAGS, MEL_MEAN, MEL_SPREAD, SIZE, Shaper, log_level
 from cosyserve.models.vocoder import LOOKAHEAD_FRAMES, Carry, PitchPredictor
 from cosyserve.runner.flow import FlowSolver
 from cosyserve.runner.platforms import Platform
 from recipes.starter.corpus import BLOCK_TOKENS, Corpus, crops, draw, kept
-from recipes.starter.sizes import MEL_MEAN, MEL_SPREAD, VOICES, starter_config
+from recipes.starter.sizes import VOICES, starter_config
 from recipes.starter.train_flow import tracks
 from recipes.starter.training import Run, Training, start
 

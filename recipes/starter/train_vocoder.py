@@ -11,8 +11,9 @@ from torch.nn import functional
 from cosyserve.models import shaped_source, source
 from cosyserve.models.checkpoint import open_checkpoint
 from cosyserve.models.config import SAMPLES_PER_FRAME
+from cosyserve.models.shaped_source import MEL_MEAN, MEL_SPREAD
 from cosyserve.models.vocoder import DELAY, Carry, Vocoder
-from recipes.starter.sizes import MEL_MEAN, MEL_SPREAD, starter_config
+from recipes.starter.sizes import starter_config
 from recipes.starter.train_source import both_mels, draw_mel, fold_normalising, normalised
 from recipes.starter.training import Run, Training, start
 

@@ -65,8 +65,14 @@ def test_a_store_of_format_1_is_still_read(store, voices):
     assert VoiceLibrary(open_checkpoint("seeded")).get("中文男").transcript_ids == ids
 
 
-def test_a_voice_imported_for_the_starter_of_19438bc_speaks_on_todays(store, engine):
-    then = "593626774fe255453d57da712db8a6287c3a93186d5cc280ff6b427e142e5108"
+@pytest.mark.parametrize(
+    "then",
+    [
+        pytest.param("593626774fe255453d57da712db8a6287c3a93186d5cc280ff6b427e142e5108", id="19438bc"),
+        pytest.param("b3d2209efc64be6d9012b90227cad803db68dc56398d53059ba5e876f6983dfc", id="13b7200"),
+    ],
+)
+def test_a_voice_imported_for_an_earlier_starter_speaks_on_todays(store, engine, then):
     content = pack(VoiceLibrary(open_checkpoint("starter")).get("john").prompt, ())
     store.put([replace(entry("Old", content), model=then), replace(entry("Other", content), model=then[::-1])])
     old, john = (engine.speak("Hello.", voice, seed=1).samples for voice in ("Old", "john"))

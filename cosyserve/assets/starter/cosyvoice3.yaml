@@ -13,7 +13,7 @@ flow:
     estimator: {dim: 192, depth: 3, heads: 3, dim_head: 64, ff_mult: 2}
 hift:
   base_channels: 128
-  nsf_voiced_threshold: 50.0
+  nsf_voiced_threshold: 10.0
   upsample_kernel_sizes: [16, 11, 7]
   resblock_kernel_sizes: [7]
   resblock_dilation_sizes:
@@ -28,7 +28,7 @@ cosyserve:
   format: 1
   notice: 'This is the starter: a tiny English model with two voices, bundled so that cosyserve speaks with no download.
     For real quality, other languages and cloning, use --model cosyvoice3.'
-  succeeds: [593626774fe255453d57da712db8a6287c3a93186d5cc280ff6b427e142e5108]
+  succeeds: [593626774fe255453d57da712db8a6287c3a93186d5cc280ff6b427e142e5108, b3d2209efc64be6d9012b90227cad803db68dc56398d53059ba5e876f6983dfc]
   flow_steps: 2
   flow_noise_scale: 0.0
   continuous_phase: false
