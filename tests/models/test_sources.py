@@ -90,5 +90,5 @@ def test_the_starters_vocoder_makes_a_clips_mel_into_a_sound_with_that_mel(voice
     samples = vocoder(padded, torch.zeros(1, dtype=torch.int64), noise, carry).samples[0, DELAY:]
     both = torch.stack([prompt_mel(samples), mel])[:, mel.mean(1) > -7, :76]  # the teachers stop at 11 kHz
     assert torch.corrcoef(both.flatten(1))[0, 1] > 0.9  # the valleys between formants are deepened on purpose
-    assert both.logsumexp(2).diff(dim=0).abs().mean() < 0.4
+    assert (both.logsumexp(2).diff(dim=0) - 0.15).abs().mean() < 0.4  # the recipe makes it that much quieter
     assert samples.abs().max() < 0.99

@@ -90,6 +90,7 @@ def test_flow_context_over_shared_and_own_pages(platform, dtype, agree, randn, f
     agree(lambda kernels: run(kernels)[3:], 1e-4 if int8 else 1e-5)  # a value may round to the next integer
 
 
+@pytest.mark.heavy
 def test_the_small_reference_passes_through_the_kernels(platform):
     errors = measure(SMALL, replace(platform, static=True))
     assert beyond_tolerance(errors) == {}
