@@ -10,7 +10,7 @@ from cosyserve.timing.path import best_path
 from cosyserve.timing.words import Weights, Word, by_word
 
 LEAST_SCORE = 0.5
-NEAR_THE_BEST = 0.9
+NEAR_THE_BEST = 0.95  # a head that scores less tends to run ahead, and blurs the best one
 MOST_HEADS = 4
 
 

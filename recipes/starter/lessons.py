@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from cosyserve.models.config import LmConfig
-from recipes.starter.language import MAX_TOKENS, VOCABULARY, Language, Word
+from recipes.starter.language import IDS_PER_UNIT, MAX_TOKENS, UNITS, Language, Word
 from recipes.starter.spelling import spell
 
 IGNORED = -100
@@ -40,12 +40,15 @@ class Lesson:
         self.feed(token.fed)
 
 
-def misheard(token: int, chance: float, rng: random.Random) -> int:
-    """Errors like the speech tokenizer's: mostly a wrong duration, sometimes a wrong unit."""
-    if (luck := rng.random()) < chance / 5:
-        return rng.randrange(VOCABULARY)
-    left = token % MAX_TOKENS
-    return token - left + min(MAX_TOKENS - 1, max(0, left + rng.choice([-1, 1]))) if luck < chance else token
+def misheard(token: int, near: int, chance: float, rng: random.Random) -> int:
+    """Errors like the speech tokenizer's in a teacher's speech: of the unit, the word's end and the duration."""
+    unit, end, left = token // IDS_PER_UNIT, token // MAX_TOKENS % 2, token % MAX_TOKENS
+    if rng.random() < chance / 2:
+        unit = rng.choice([rng.randrange(len(UNITS)), near // IDS_PER_UNIT])
+    end ^= rng.random() < chance / 3
+    if rng.random() < chance:
+        left = min(MAX_TOKENS - 1, max(0, left + rng.choice([-1, 1])))
+    return unit * IDS_PER_UNIT + end * MAX_TOKENS + left
 
 
 def _spoken(
@@ -67,8 +70,10 @@ def lesson(
     text, made = list[int](), Lesson()
     speech: list[Token] = []
     for phrase in phrases:
-        chance = 0.4 * rng.random()
-        speech = [token._replace(fed=misheard(token.id, chance, rng), word=IGNORED, needs=0) for token in speech]
+        chance = 0.9 * rng.random()
+        for at, token in enumerate(speech):
+            near = rng.choice(speech[max(0, at - 2) : at + 3]).id
+            speech[at] = token._replace(fed=misheard(token.id, near, chance, rng), word=IGNORED, needs=0)
         ids, spans = spell(phrase, rng, lm.text_vocabulary)
         speech += _spoken(language, phrase, spans, len(text), len(text) + len(ids))
         text += ids

@@ -27,7 +27,7 @@ def batch(language: Language, config: LmConfig, weights: Tensor, grown: float) -
     rng = random.Random(random.random())
     drawn = iter(torch.multinomial(weights, BATCH_IDS, replacement=True).tolist())
     words = rng.randint(1, round(3 + grown * rng.choice([5, 9, 9, 13, 29])))
-    prompt = rng.randint(3, 20) if rng.random() < 0.12 * grown else 0
+    prompt = rng.randint(3, 20) if rng.random() < 0.45 * grown else 0
     rows: list[Tensor] = []
     while sum(map(len, rows)) < BATCH_IDS:
         phrases = [language.phrase(rng, length, drawn) for length in (prompt, words) if length]

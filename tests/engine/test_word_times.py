@@ -162,7 +162,7 @@ def force(monkeypatch, tokens, attempts=1):
     ("kind", "counter", "word", "change"),
     [
         ("skipped", "skips", "an old boat.", lambda tokens, at: tokens[: at[5]]),
-        ("repeated", "repeats", "an old", lambda tokens, at: tokens[: at[4]] + tokens[at[1] :]),
+        ("repeated", "repeats", "neighbours paid $3.50", lambda tokens, at: tokens[: at[4]] + tokens[at[1] :]),
         ("run_on", "run_ons", "boat.", lambda tokens, at: tokens + tokens[at[7] :] * 3),
     ],
 )

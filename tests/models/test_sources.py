@@ -4,11 +4,11 @@ import itertools
 from dataclasses import replace
 
 import pytest
-import soundfile
 import torch
 from torch.nn import functional
 
 from cosyserve.assets import ASSETS
+from cosyserve.audio.decode import decode
 from cosyserve.audio.features import prompt_mel
 from cosyserve.models import shaped_source, source
 from cosyserve.models.checkpoint import open_checkpoint
@@ -83,7 +83,7 @@ def test_a_shaped_source_has_its_filters_formant_and_level(formant, f0, voice):
 @pytest.mark.parametrize("voice", ["ljspeech", "john"])
 @torch.no_grad()
 def test_the_starters_vocoder_makes_a_clips_mel_into_a_sound_with_that_mel(voice):
-    mel = prompt_mel(torch.from_numpy(soundfile.read(ASSETS / "voices" / f"{voice}.wav", dtype="float32")[0]))
+    mel = prompt_mel(torch.from_numpy(decode((ASSETS / "voices" / f"{voice}.wav").read_bytes(), 60)[0]))
     vocoder, yes = open_checkpoint("starter").load_vocoder(torch.device("cpu"), torch.float32), torch.tensor([True])
     carry, noise = Carry(None, torch.tensor([len(mel)]), yes, yes, Ops()), source.noise_table(len(mel) + 1)[None]
     padded = functional.pad(mel, (0, 0, 0, LOOKAHEAD_FRAMES))[None]
