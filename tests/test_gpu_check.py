@@ -88,6 +88,7 @@ def test_what_stands_in_the_way_is_named(arguments, named, capsys, monkeypatch):
     assert named in capsys.readouterr().err
 
 
+@pytest.mark.heavy
 def test_the_rehearsal_passes_with_none_of_the_servers_packages(tmp_path, monkeypatch):
     """But for two groups, whose ground test_interpreted and test_graphs cover."""
     (tmp_path / "sitecustomize.py").write_text(f"import sys; sys.modules |= dict.fromkeys({SERVER_PACKAGES.split()})")
