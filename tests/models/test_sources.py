@@ -57,8 +57,8 @@ def shaped(hertz, voice, cepstrum):
 
 
 def share_at_harmonics(samples, hertz):
-    power = spectrum(samples - samples.mean())[:900].square()
-    return power[(torch.arange(900) + 2) % hertz < 5].sum() / power.sum()
+    power = spectrum(samples - samples.mean())[:1250].square()
+    return power[(torch.arange(1250) + 2) % hertz < 5].sum() / power.sum()
 
 
 def test_a_voiced_source_has_its_power_at_the_harmonics():
@@ -70,7 +70,9 @@ def test_a_voiced_source_has_its_power_at_the_harmonics():
     assert share_at_harmonics(shaped(130.0, -10.0, flat), 130) < 0.1
 
 
-@pytest.mark.parametrize(("formant", "f0", "voice"), [(780, 130.0, 10), (2600, 130.0, 10), (4000, 250.0, -10)])
+@pytest.mark.parametrize(
+    ("formant", "f0", "voice"), [(780, 130.0, 10), (2600, 130.0, 10), (1500, 250.0, 10), (4000, 250.0, -10)]
+)
 def test_a_shaped_source_has_its_filters_formant_and_level(formant, f0, voice):
     lags = torch.arange(shaped_source.LAGS)
     cepstrum = 2 * 0.97**lags * (2 * torch.pi * formant / 24000 * lags).cos() / lags  # of a pair of poles
