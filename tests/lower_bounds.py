@@ -11,5 +11,5 @@ if __name__ == "__main__":
     others = [needs for extra, needs in extras.items() if extra not in ("dev", "recipe", "score")]
     groups = [extras[sys.argv[1]]] if sys.argv[1:] else [project["dependencies"], *others]
     for requirement in sorted({requirement for needs in groups for requirement in needs}):
-        if bound := re.match(r"([\w-]+)>=([\d.]+)", requirement):
+        if bound := re.match(r"([\w-]+)>=([\w.]+)", requirement):
             print(f"{bound[1]}=={bound[2]}")
