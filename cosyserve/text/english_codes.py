@@ -4,7 +4,7 @@ import re
 
 from cosyserve.text.english_dates import COUNTED, MONTH
 from cosyserve.text.keys import KEYS, MASKED, is_masked, pressed
-from cosyserve.text.numerals import digits, in_pairs, number
+from cosyserve.text.numerals import digits, in_pairs, number, plural
 from cosyserve.text.quantities import CURRENCY, DASH, SIGN, UNIT
 from cosyserve.text.rules import Match, after, before, earlier, table
 
@@ -358,7 +358,7 @@ CODES = table(
     (r"(?<=\d)\.x\b", "point x"),
     (
         r"\b(1099|1040|529|401(?=[kK]))([kK]?)s\b",
-        lambda m: in_pairs(m[1]).removesuffix("y") + (" k's" if m[2] else "ies" if m[1] == "1040" else "s"),
+        lambda m: f"{in_pairs(m[1])} k's" if m[2] else plural(in_pairs(m[1])),
     ),
     (
         r"\b(40[1349]|429|50[234])s\b",

@@ -4,13 +4,13 @@ from cosyserve.text.numerals import cardinal, ordinal, pair, plural, year
 from cosyserve.text.quantities import DASH, END, UNIT
 from cosyserve.text.rules import Match, after, before, earlier, table
 
-_MONTHS = (
+MONTHS = (
     *("January", "February", "March", "April", "May", "June"),
     *("July", "August", "September", "October", "November", "December"),
 )
 # In any case, but for those that are also words.
 SHORT_MONTHS = "Mar|MAR|(?i:Jan|Feb|Apr|Jun|Jul|Aug|Sept?|Oct|Nov|Dec)"
-MONTH = f"(?!may|march)(?i:{'|'.join(_MONTHS)})|{SHORT_MONTHS}"
+MONTH = f"(?!may|march)(?i:{'|'.join(MONTHS)})|{SHORT_MONTHS}"
 _ANY_MONTH = f"{MONTH}|may|march|mar"
 _ZONE = r"[A-Z]{1,2}[SD]?T|UTC|(?:Eastern|Central|Mountain|Pacific)(?![ -](?![Tt]ime|[SD]\w+ Time|on|to|or|and)\w)"
 # An abbreviation's dot, unless it also ends the sentence.
@@ -38,7 +38,7 @@ _HALF = rf"(?: ?(?P<half>[AaPp])(?:\. ?[Mm]{END}{DOT}|[Mm]{END}))"
 
 
 def _month(name: str) -> str:
-    return next(month for month in _MONTHS if month.startswith(name[:3].title()))
+    return next(month for month in MONTHS if month.startswith(name[:3].title()))
 
 
 def _weekdays(match: Match) -> str | None:
@@ -107,7 +107,7 @@ def _month_and_year(match: Match) -> str | None:
             return None
     elif after(match, " of| sec") or (match[1] == "1" and match[2].endswith("00")):
         return None
-    return f"{_MONTHS[int(match[1]) - 1]} {year(int(match[2].rjust(3, '0').rjust(4, '2')))}"
+    return f"{MONTHS[int(match[1]) - 1]} {year(int(match[2].rjust(3, '0').rjust(4, '2')))}"
 
 
 def _hyphenated(match: Match) -> str:
@@ -124,7 +124,7 @@ def _numeric_date(match: Match) -> str | None:
         month, day = day, month
     if not (1 <= month <= 12 and 1 <= day <= 31):
         return None
-    words = f"{_MONTHS[month - 1]} {ordinal(day)}"
+    words = f"{MONTHS[month - 1]} {ordinal(day)}"
     if written:
         words += f", {year(int(written)) if len(written) == 4 else pair(int(written))}"
     return words + " at" * match[0].endswith("T")

@@ -4,13 +4,13 @@ import re
 
 from cosyserve.text import numerals
 from cosyserve.text.cues import Reading
+from cosyserve.text.english_dates import MONTHS
 from cosyserve.text.language import Language
 from cosyserve.text.spelling import speller
 
 KINDS = dict.fromkeys(("characters", "spell-out", "verbatim", "digits", "number_digit"), "characters")
 KINDS |= {"telephone": "telephone", "cardinal": "cardinal", "number": "cardinal", "ordinal": "ordinal", "date": "date"}
 KINDS |= dict.fromkeys(("time", "currency", "unit", "fraction", "address"), "")  # which the rules tell by their shape
-_MONTHS = "January February March April May June July August September October November December"
 _ORDINALS = {"zh": "第{}", "ja": "第{}", "ko": "제{}", "fr": "{}e", "es": "{}º", "it": "{}º", "ru": "{}-й"}
 _SIGNS = {"@": "at", ".": "dot", "-": "dash", "_": "underscore", "/": "slash", "#": "pound", "*": "star", "+": "plus"}
 _SIGNS |= {"!": "exclamation mark", "?": "question mark", "$": "dollar", ":": "colon", ";": "semicolon", "^": "caret"}
@@ -60,7 +60,7 @@ def _date(text: str, order: str, language: Language) -> str | None:
     if month not in (None, *range(1, 13)) or day not in (None, *range(1, 32)):
         return None
     if language == "en":
-        monthly = f"{_MONTHS.split()[month - 1] if month else ''} {numerals.ordinal(day) if day else ''}".strip()
+        monthly = f"{MONTHS[month - 1] if month else ''} {numerals.ordinal(day) if day else ''}".strip()
         yearly = "" if year is None else numerals.year(year) if year > 99 else numerals.pair(year)
         return (", " if day else " ").join(filter(None, (monthly, yearly)))
     if language in ("zh", "ja", "ko"):
