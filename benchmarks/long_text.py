@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterable
 from cosyserve.assets import ASSETS
 from cosyserve.text import MAX_CHARACTERS
 from cosyserve.text.cutter import cut_text
+from cosyserve.text.normalize import Normalizer
 from cosyserve.text.streamed import StreamCutter
 from cosyserve.text.tokenizer import TextTokenizer
 
@@ -77,7 +78,7 @@ def front_end(length: int) -> bool:
         drain(cut_text(text, count, CAP))
 
     def streamed(text: str) -> None:
-        drain(map(StreamCutter(count, CAP).write, text))
+        drain(map(StreamCutter(Normalizer(), count, CAP).write, text))
 
     print(f"front end, {length // 10:,} and {length:,} characters")
     cases = [(name, whole, unit) for name, unit in TEXTS.items()] + [("prose, by the character", streamed, PROSE)]

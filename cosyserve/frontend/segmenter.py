@@ -5,7 +5,6 @@ import logging
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 from cosyserve.errors import InvalidRequestError
 from cosyserve.frontend.layout import PAUSES, Layout
@@ -19,6 +18,7 @@ from cosyserve.text.cues import Item, Pause, Style
 from cosyserve.text.cutter import SegmentText, TextCutter
 from cosyserve.text.language import resolve
 from cosyserve.text.lexicon import Lexicon
+from cosyserve.text.normalize import Normalizer
 from cosyserve.text.script import ScriptReader, flat, follow, voiced_text
 from cosyserve.text.skipped import SKIPPED, skipped_parts
 from cosyserve.text.streamed import StreamCutter, WordWriter
@@ -62,7 +62,7 @@ class Segmenter:
         tokens, read, skipped = 0, 0, self._all_skipped(checked)
         tracer, script = self._script([text], warns=False) if self.timed else (None, checked)
         fewest = self.speaker.layout.fewest_ids
-        writer = TextCutter(self._count, stage.max_ids, fewest=fewest, tracer=tracer, **self._reading)
+        writer = TextCutter(self._normalizer(tracer), self._count, stage.max_ids, fewest=fewest)
         spoken = stage.segments(flat(follow(script, writer, writer.normalizer)), partial(self._segments, stage))
         for segment in self._with_words((segment for segment, _ in spoken), tracer):
             tokens, read = tokens + segment.expected_tokens, read + max(len(segment.text) + 1, _FEWEST_CHARACTERS)
@@ -79,7 +79,7 @@ class Segmenter:
 
     def in_one(self, text: str) -> Segment:
         """A whole text that isn't cut."""
-        (stage, script), writer = self.prepare(text), TextCutter(self._count, UNCUT, **self._reading)
+        (stage, script), writer = self.prepare(text), TextCutter(self._normalizer(), self._count, UNCUT)
         texts = []
         for part in flat(follow(script, writer, writer.normalizer)):
             if isinstance(part, SegmentText):
@@ -100,13 +100,13 @@ class Segmenter:
 
     def by_sentence(self, fragments: Iterable[str]) -> Iterator[Segment]:
         stage, (tracer, script) = self._stage(), self._script(fragments)
-        writer = StreamCutter(self._count, stage.max_ids, tracer=tracer, **self._reading)
+        writer = StreamCutter(self._normalizer(tracer), self._count, stage.max_ids)
         texts = flat(follow(script, writer, writer.normalizer))
         return self._with_words(self._with_skipped(stage.segments(texts, partial(self._segments, stage))), tracer)
 
     def by_token(self, fragments: Iterable[str]) -> Iterator[Segment]:
         stage, (tracer, script) = self._stage(), self._script(fragments)
-        writer = WordWriter(tracer=tracer, **self._reading)
+        writer = WordWriter(self._normalizer(tracer))
 
         def passage(pieces: Iterable[str]) -> Iterator[Spoken]:
             mode = TokenMode(stage.speaker.layout, self.tokenizer.encode, stage.max_ids, stage.language, stage.spans)
@@ -125,9 +125,8 @@ class Segmenter:
             return segments
         return Wording(tracer.words, self.tokenizer.decode, self.speaker.layout.config).added_to(segments)
 
-    @property
-    def _reading(self) -> dict[str, Any]:
-        return {"language": self.language, "normalize": self.normalize, "lexicon": self.lexicon}
+    def _normalizer(self, tracer: Tracer | None = None) -> Normalizer:
+        return Normalizer(self.language, self.normalize, self.lexicon, tracer)
 
     def _stage(self) -> Stage:
         return Stage(self.speaker, self.find_speaker, resolve(self.language), self.speed)

@@ -9,10 +9,8 @@ from cosyserve.text import tags
 from cosyserve.text.boundaries import CLAUSE_END, SENTENCE_END, clause_ends, close, fits, pack, word_ends
 from cosyserve.text.characters import COMMAS, LINE, PARAGRAPH, STOPS
 from cosyserve.text.cues import Gap, Reading
-from cosyserve.text.lexicon import Lexicon
 from cosyserve.text.normalize import Normalizer
 from cosyserve.text.rules import Piece
-from cosyserve.text.tracer import Tracer
 
 Cap = int | Callable[[], int]  # a function is asked again as the text is cut
 
@@ -158,26 +156,17 @@ class Cutter:
 
 
 class TextCutter:
-    """A whole text's segments, made as they are asked for."""
+    """A text's segments, made as they are asked for. The other arguments are a Cutter's."""
 
     def __init__(
-        self,
-        count_ids: Callable[[str], int],
-        cap: Cap,
-        *,
-        fewest: int = 0,
-        language: str | None = None,
-        normalize: bool = True,
-        lexicon: Lexicon | None = None,
-        tracer: Tracer | None = None,
+        self, normalizer: Normalizer, count_ids: Callable[[str], int], cap: Cap, *, eager: bool = False, fewest: int = 0
     ) -> None:
-        self.normalizer = Normalizer(language, normalize, lexicon, tracer)
-        self._cutter = Cutter(count_ids, cap, eager=False, fewest=fewest)
+        self.normalizer, self._cutter = normalizer, Cutter(count_ids, cap, eager=eager, fewest=fewest)
 
-    def write(self, fragment: str | Reading) -> Iterator[SegmentText]:
+    def write(self, fragment: str | Reading) -> Iterable[SegmentText]:
         return self._cutter.cut(self.normalizer.write(fragment))
 
-    def close(self, last: bool = True) -> Iterator[SegmentText]:
+    def close(self, last: bool = True) -> Iterable[SegmentText]:
         return itertools.chain(self._cutter.cut(self.normalizer.close(last)), self._cutter.finish())
 
 

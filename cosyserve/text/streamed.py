@@ -5,51 +5,32 @@ from collections.abc import Callable, Iterable
 
 from cosyserve.text.characters import COMMAS, HAN, LINE, PARAGRAPH
 from cosyserve.text.cues import Reading
-from cosyserve.text.cutter import Cap, Cutter, SegmentText
-from cosyserve.text.lexicon import Lexicon
+from cosyserve.text.cutter import Cap, SegmentText, TextCutter
 from cosyserve.text.normalize import WORD_END, Normalizer
 from cosyserve.text.rules import Piece
-from cosyserve.text.tracer import Tracer
 
 # No merge crosses these: the tokenizer splits before a space, and the model's Chinese characters merge with nothing.
 _CUT = re.compile(rf"(?= )|(?<=[{HAN}])")
 
 
-class StreamCutter:
+class StreamCutter(TextCutter):
     """Gives each sentence as soon as it has ended, and a long one by its clauses."""
 
-    def __init__(
-        self,
-        count_ids: Callable[[str], int],
-        cap: Cap,
-        *,
-        language: str | None = None,
-        normalize: bool = True,
-        lexicon: Lexicon | None = None,
-        tracer: Tracer | None = None,
-    ) -> None:
-        self.normalizer = Normalizer(language, normalize, lexicon, tracer)
-        self._cutter = Cutter(count_ids, cap, eager=True)
+    def __init__(self, normalizer: Normalizer, count_ids: Callable[[str], int], cap: Cap) -> None:
+        super().__init__(normalizer, count_ids, cap, eager=True)
 
     def write(self, fragment: str | Reading) -> list[SegmentText]:
-        return list(self._cutter.cut(self.normalizer.write(fragment)))
+        return list(super().write(fragment))
 
     def close(self, last: bool = True) -> list[SegmentText]:
-        return [*self._cutter.cut(self.normalizer.close(last)), *self._cutter.finish()]
+        return list(super().close(last))
 
 
 class WordWriter:
     """Gives spoken text on one line, in stretches whose ids are the same as those of the whole."""
 
-    def __init__(
-        self,
-        *,
-        language: str | None = None,
-        normalize: bool = True,
-        lexicon: Lexicon | None = None,
-        tracer: Tracer | None = None,
-    ) -> None:
-        self.normalizer = Normalizer(language, normalize, lexicon, tracer)
+    def __init__(self, normalizer: Normalizer) -> None:
+        self.normalizer = normalizer
         self._held = ""
         self._last = ""  # the last character so far; none until there is something to say
         self._ended = False  # the last word is known to be whole

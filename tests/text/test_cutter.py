@@ -12,7 +12,7 @@ from tokenizers import Regex, pre_tokenizers
 from cosyserve import InvalidRequestError
 from cosyserve.speech import SpokenSegment, SpokenWord
 from cosyserve.text.cutter import SegmentText, cut_text
-from cosyserve.text.normalize import normalize
+from cosyserve.text.normalize import Normalizer, normalize
 from cosyserve.text.streamed import StreamCutter, WordWriter
 from cosyserve.text.subtitles import Subtitles
 from cosyserve.text.tokenizer import _PIECES
@@ -68,7 +68,7 @@ def test_any_text_gives_lines_with_no_letter_lost_or_repeated(text, normalized):
 @pytest.mark.parametrize("text", ["a\ud800", b"bytes", None])
 def test_what_is_not_text_gets_a_typed_error(text):
     with pytest.raises(InvalidRequestError) as caught:
-        WordWriter().write(text)
+        WordWriter(Normalizer()).write(text)
     assert caught.value.param == "text"
 
 
@@ -144,7 +144,9 @@ def test_lines_are_made_as_they_are_asked_for():
 
 
 def test_an_address_ends_no_sentence():
-    lines = written(StreamCutter(size, 200), ["See example.org/help or mail a.b@example.org. Use v2.0.1."])
+    lines = written(
+        StreamCutter(Normalizer(), size, 200), ["See example.org/help or mail a.b@example.org. Use v2.0.1."]
+    )
     assert [line.source for line in itertools.chain(*lines)] == [
         "See example.org/help or mail a.b@example.org.",
         "Use v2.0.1.",
@@ -154,38 +156,49 @@ def test_an_address_ends_no_sentence():
 @pytest.mark.parametrize(("text", "said"), [(".", []), ("。。。", []), ("❤️", []), (" \n", []), ('."Hi"', ['"Hi".'])])
 def test_nothing_to_say_gives_no_line(text, said):
     assert spoken(text) == said
-    assert letters("".join(written(WordWriter(), text))) == letters("".join(said))
+    assert letters("".join(written(WordWriter(Normalizer()), text))) == letters("".join(said))
 
 
 def test_a_number_in_fragments_is_read_whole():
     fragments = ["It costs $1", "2.", "50 today."]
-    assert written(WordWriter(), fragments) == ["It costs", "", "", " twelve dollars fifty cents today."]
+    assert written(WordWriter(Normalizer()), fragments) == ["It costs", "", "", " twelve dollars fifty cents today."]
     line = SegmentText("It costs twelve dollars fifty cents today.", "It costs $12.50 today.", "sentence")
-    assert written(StreamCutter(size, 80), fragments) == [[], [], [], [line]]
+    assert written(StreamCutter(Normalizer(), size, 80), fragments) == [[], [], [], [line]]
 
 
 def test_streamed_text_is_given_as_soon_as_it_is_safe():
     fragments = ["When the rain had stopped, ", "we left, sadly. ", "It was $5", ". ", "你好。再", "见"]
-    lines = written(StreamCutter(size, 80), fragments)
+    lines = written(StreamCutter(Normalizer(), size, 80), fragments)
     assert [[line.spoken for line in some] for some in lines] == [
         *(["When the rain had stopped."], ["we left, sadly."], [], ["It was five dollars."], ["你好。"], [], ["再见。"])
     ]
-    assert written(WordWriter(), ["Hel", "lo ", "you. ", "你好吗"]) == ["", "Hello", " you.", " 你好", "吗。"]
+    assert written(WordWriter(Normalizer()), ["Hel", "lo ", "you. ", "你好吗"]) == [
+        "",
+        "Hello",
+        " you.",
+        " 你好",
+        "吗。",
+    ]
 
 
 def test_text_goes_on_as_soon_as_a_hidden_element_ends_or_a_bracket_is_no_tag():
-    assert written(WordWriter(), ["<think>No. No. ", "</think>Yes we ", "can"]) == ["", "Yes we", "", " can."]
-    assert written(WordWriter(), ["If a <b then we all go home now ", "too"])[0].endswith("home now")
+    assert written(WordWriter(Normalizer()), ["<think>No. No. ", "</think>Yes we ", "can"]) == [
+        "",
+        "Yes we",
+        "",
+        " can.",
+    ]
+    assert written(WordWriter(Normalizer()), ["If a <b then we all go home now ", "too"])[0].endswith("home now")
 
 
 def check_fragments_change_nothing(text, normalized=True):
-    whole = written(StreamCutter(size, 80, normalize=normalized), [text])
-    lines = list(itertools.chain(*written(StreamCutter(size, 80, normalize=normalized), text)))
+    whole = written(StreamCutter(Normalizer(normalize=normalized), size, 80), [text])
+    lines = list(itertools.chain(*written(StreamCutter(Normalizer(normalize=normalized), size, 80), text)))
     assert lines == list(itertools.chain(*whole))
     expected = letters("".join(spoken(text, normalize=normalized)))
     assert letters("".join(line.spoken for line in lines)) == expected
-    words = "".join(written(WordWriter(normalize=normalized), text))
-    assert words == "".join(written(WordWriter(normalize=normalized), [text]))
+    words = "".join(written(WordWriter(Normalizer(normalize=normalized)), text))
+    assert words == "".join(written(WordWriter(Normalizer(normalize=normalized)), [text]))
     assert letters(words) == expected
 
 
@@ -203,7 +216,7 @@ def test_any_text_a_character_at_a_time_gives_the_words_of_the_joined_string(tex
 @SEEDED
 @given(TEXTS)
 def test_words_are_cut_only_where_no_merge_can_cross(text):
-    stretches = written(WordWriter(), text)
+    stretches = written(WordWriter(Normalizer()), text)
     joined = "".join(stretches)
     splits = {end for _, (_, end) in pre_tokenizers.Split(Regex(_PIECES), "isolated").pre_tokenize_str(joined)}
     for cut in itertools.accumulate(map(len, stretches)):

@@ -75,5 +75,5 @@ def test_with_the_extra_kanji_become_katakana_however_the_text_is_cut():
     if not katakana._dictionary():
         pytest.skip("needs the japanese extra")
     spoken = "トーキョー ト、ニセンニジューヨネン サンガツ イツカ。カカク ワ ゴヒャクエン デス。"
-    writer = WordWriter()
+    writer = WordWriter(Normalizer())
     assert normalize(PRICE) == "".join([*map(writer.write, PRICE), writer.close()]) == spoken

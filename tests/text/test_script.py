@@ -86,7 +86,7 @@ def test_a_directed_text_is_read(text, spoken):
 @pytest.mark.parametrize("cut", [list, lambda text: [text]], ids=["by the character", "whole"])
 def test_a_lexicon_leaves_the_parts_of_other_words_alone(cut):
     entries = {"won": "wahn", "m": "meters", "s": "seconds", "&": "und", "amp": "ampere", "5": "cinq"}
-    writer = StreamCutter(len, 200, lexicon=Lexicon(entries))
+    writer = StreamCutter(Normalizer(lexicon=Lexicon(entries)), len, 200)
     text = "I'm sure it's $5 at 5:30 &amp; won’t be 5 won & 'm'"
     segments = flat(follow(ScriptReader().read(cut(text)), writer, writer.normalizer))
     spoken = "I'm sure it's five dollars at five thirty and won’t be cinq wahn und 'meters'."
@@ -94,7 +94,7 @@ def test_a_lexicon_leaves_the_parts_of_other_words_alone(cut):
 
 
 def streamed(fragments):
-    writer = StreamCutter(len, 80, lexicon=LEXICON)
+    writer = StreamCutter(Normalizer(lexicon=LEXICON), len, 80)
     return list(flat(follow(ScriptReader().read(fragments), writer, writer.normalizer)))
 
 
