@@ -108,7 +108,10 @@ def _short_year(match: Match) -> str | None:
     dated = before(match, r"生于|[建始]于|早在|那是") or after(
         match, r"年(?:出?生|的?时候|毕业|入[学职]|\d\d?月|[春夏秋冬底初])"
     )
-    return han_digits(match[0]) if dated else None
+    opens = before(match, "(?:^|[\n。，！？我你他她是在从])") and after(
+        match, "年(?!前|[以之多]|间|来[，,]|的?[历歷时寿]|[代后])"
+    )
+    return han_digits(match[0]) if dated or (opens and match[0] > "60" and match[0][1] != "0") else None
 
 
 def _score(match: Match) -> str | None:
@@ -156,6 +159,10 @@ def _measure(match: Match) -> str:
     per = f"每{UNITS[match['per']].chinese}" if match["per"] else ""
     words = "到".join(map(_count, amounts))
     return sign + ("二" if words == "两" and name.endswith("氏度") else words) + name + per
+
+
+def _angle(match: Match) -> str:
+    return "".join(han_number(part, True) + name for part, name in zip(match.groups(), "度分秒", strict=True) if part)
 
 
 def _dash(match: Match) -> str | None:
@@ -234,6 +241,7 @@ RULES = (
     *table(
         (r"(?<![\dA-Za-z.])(\d{1,3}(?:\.\d\d?)?)(?:([kw]?)[-~～](\d{1,3}(?:\.\d\d?)?))?([kw])(?![A-Za-z])", _thousands),
         (r"(?<=(?<![A-Za-z])[BCOP])2(?=[BCOP](?![A-Za-z\d]))", " to "),
+        (r"(?<![\d.])(\d{1,3})° ?(\d\d?)[′'](?: ?(\d\d?(?:\.\d+)?)[″\"])?", _angle),
         (r"(?<![\d.])7 ?[×x*] ?24(?!\d)", "七乘二十四"),
         (
             r"(?<![\d.])(\d\d?)h ?(\d\d?)m(?:in)?(?![A-Za-z])",

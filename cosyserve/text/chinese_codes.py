@@ -10,7 +10,7 @@ from cosyserve.text.rules import Match, after, before, earlier, table
 # What 两, not 二, counts.
 COUNTED = (
     " ?(?:[个個只隻条條张張本位名次件台辆輛种種家天周週岁歲倍块塊元角毛米斤克吨升杯瓶碗份双对套把间座篇首部场項项"
-    "点點人口头匹棵朵颗粒根支片包箱遍趟句段页步秒万萬亿億千百款门节封盒袋轮类批架艘所笔晚笼勺滴针枚幅栏尺寸]"
+    "点點人口头匹棵朵颗粒根支片包箱遍趟句段页步秒万萬亿億千百款门节封盒袋轮类批架艘所笔晚夜笼勺滴针枚幅栏尺寸]"
     "|年(?![级級])|小[时時]|分(?![之机店公])|公[里斤]|[厘毫][米升克秒]|[美欧港日]元|英[镑里尺寸]|星期|平方|立方)"
 )
 _MEASURED = (
@@ -116,6 +116,11 @@ def _grouped(match: Match) -> str | None:
     return _groups(match) if cued and len(match[0]) > 5 and not after(match, _MEASURED) else None
 
 
+def _lettered(match: Match) -> str | None:
+    """Groups after a code's letters, as in HT2025-0316, where a hyphen is no range."""
+    return None if before(match, CURRENCY) or after(match, f"{_MEASURED}|[年号]") else _groups(match)
+
+
 def _dotted(match: Match) -> str:
     return "点".join(map(han_digits if match[0].count(".") == 3 else han_number, match[0].split(".")))
 
@@ -126,6 +131,7 @@ CODES = table(
     (_PLATE, lambda match: re.sub(r"\d+", _groups, match[0].replace("·", " "))),
     (r"(?<![\d.])(?:\+\d\d[ -]?)?(?:1[3-9]\d(?:[ -]?\d{4}){2}|0\d{2,3}[ -]\d{7,8})(?![\d元])", _groups),
     (r"[(（]0\d{2,3}[)）] ?\d{3,4}[ -]?\d{4}(?!\d)|(?<![\d.])[48]00 \d{3,4} \d{3,4}(?!\d)", _groups),
+    (r"(?:(?<=[A-Z])|(?<=[A-Z]-))\d{3,}+(?:-\d{2,}+)++(?![.:]\d)", _lettered),
     (r"(?<![\d-])\d++(?:-\d++){2,}+|(?<!\d)\d{4}(?: \d{4}){2,3}(?: \d{3})?(?!\d)", _groups),
     (r"(?<![\d.,])\d{1,8}+(?:[ -]\d{1,8}+(?![.:：]\d)){1,7}", _grouped),
     (r"(?<![\d.,])[1-9]\d\d(?:\d(?=部队))?(?![\d.])", _titled),

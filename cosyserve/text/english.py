@@ -212,6 +212,7 @@ RULES = (
         (r"(?<=\d)x\b(?! ?[-−+=^*<>≤≥÷])", lambda match: None if earlier(match, "[=+−^]|(?i:solve)") else "times"),
         (r"(?<=\d):(?=[A-Z]{1,2}\d)", lambda m: "to" if before(m, r"\b[A-Z]{1,2}\d+") else None),  # a sheet's cells
         (r"(?<=\b[A-Z]\d)[-–](?=[A-Z]\d\b)", lambda m: "to" if after(m, m.string[m.start() - 2]) else None),
+        (r"(?:(?<=\d)|(?<=\b[kn]))!(?= ?[=×*/÷](?!=))|(?<=\bn)!(?!=)", "factorial"),
         (r"\bsqrt(?=\(\d)", "the square root of"),
         (r"(?<=\b[fghOP])\((?=[\w^² ]{1,12}\))", "of"),
         (r"\)", lambda match: "" if before(match, r"\b[fghOP]\([\w^² ]{1,12}") else None),

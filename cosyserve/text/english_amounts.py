@@ -5,7 +5,7 @@ import unicodedata
 
 from cosyserve.text.english_dates import DOT
 from cosyserve.text.numerals import cardinal, number, ordinal, plural
-from cosyserve.text.quantities import CURRENCIES, CURRENCY, DASH, END, NUMBER, SIGN, UNIT, UNITS, VULGAR, Name
+from cosyserve.text.quantities import CURRENCIES, CURRENCY, DASH, END, NUMBER, RAISED, SIGN, UNIT, UNITS, VULGAR, Name
 from cosyserve.text.rules import Match, after, before, earlier, table
 
 _SCALES = {"k": "thousand", "m": "million", "mm": "million", "mn": "million", "b": "billion", "bn": "billion"}
@@ -26,9 +26,12 @@ _LETTERED = {
     "C": ("degree Celsius", "degrees Celsius", _HEAT),
     "A": ("amp", "amps", r"\d ?[VW]\b|(?i:charg|fuse|breaker|current|circuit)"),
     "p": ("penny", "pence", r"\dp\b"),
-    "K": ("kelvin", "kelvin", r"\d K\b.*(?:°|temp)|(?:°|temp).*\d K\b|\b[2-6]\d00K\b"),
+    "K": ("kelvin", "kelvin", r"\d K\b.*(?:°|temp)|(?:°|temp|\bat ).*\d K\b|\b[2-6]\d00K\b"),
+    "J": ("joule", "joules", r"(?i:energy|\bwork\b|heat|releas)|/kg"),
+    "N": ("newton", "newtons", r"(?i:force|pull|push|weigh|thrust|friction|tension)"),
     "d": ("day", "days", r"\dd \d+h|(?i:last|past|every|within) \d+d"),
 }
+_AFTER_POWERS = {"C": "coulombs", "J": "joules", "N": "newtons", "K": "kelvin", "A": "amps", "M": "molar"}
 _NO_NOUN = (
     "of|in|on|at|to|for|from|with|by|per|an?|the|and|or|but|that|is|are|was|were|will|has|have|you|we|they|he|she|it|"
     "back|left|up|down|before|after|today|now|when|if|as|into|over|between|"
@@ -95,6 +98,8 @@ def _measure(match: Match) -> str | None:
         return None
     if match[0].endswith(" %") and after(match, DIVISOR):
         return None
+    if match["unit"] in ("W", "L") and before(match, r"(?i:\bsizes?:? )"):  # of a shoe or a coat
+        return None
     name, words = UNITS[match["unit"]], number(match["amount"], True)
     if match["unit"] == "m" and after(match, r" (?:people|users|views|viewers|copies|units|followers|downloads)\b"):
         return f"{words} million"
@@ -110,7 +115,7 @@ def _duration(match: Match) -> str:
 
 
 def _fractions_unit(match: Match) -> str | None:
-    if not before(match, rf"\d[/\u2044]\d+|[{VULGAR}]|\d[x×]\d+|\d (?:thousand|[mb]illion)"):
+    if not before(match, rf"\d[/\u2044]\d+|[{VULGAR}]|10⁻?[{RAISED}]+|10\^-?\d+|\d[x×]\d+|\d (?:thousand|[mb]illion)"):
         return None
     if UNITS[match[1]].one == "second" and before(match, r"(?<![\d/])1/\d{2,4}"):
         return "of a second"
@@ -214,7 +219,7 @@ AMOUNTS = table(
     (r"(?<![\d./])1/([1-9]\d?,?000)(?![\d/]|[.,]\d)", lambda m: _fraction(None, 1, int(m[1].replace(",", "")))),
     (r"(?<![\d./])\d\d/\d\d?/\d\d?(?![\d/])", _shares),
     (rf"(?:(\d{{1,3}}) ?)?([{VULGAR}])", _vulgar),
-    (rf"(?<=[\d{VULGAR}nd]) ?({UNIT})(?:(?<=[a-z])(?=\. [a-z]){DOT})?", _fractions_unit),
+    (rf"(?<=[\d{VULGAR}{RAISED}nd]) ?({UNIT})(?:(?<=[a-z])(?=\. [a-z]){DOT})?", _fractions_unit),
     (r"(?<![\w.,])(?:\d{1,3}h ?\d\d?m(?:in)?(?: ?\d\d?s)?|\d{1,3}m(?:in)? ?\d\d?s)\b", _duration),
     (r"\b(\d)['’′] ?(\d\d?)(?:[\"”″]|'')", lambda match: f"{number(match[1])} foot {number(match[2])}"),
     (
@@ -222,7 +227,11 @@ AMOUNTS = table(
         rf"(?P<unit>{UNIT})(?:/(?P<per>{UNIT}))?(?:(?<=[a-z])(?=\. [a-z]|\. \d\d? ?(?:oz|in|min|sec)){DOT})?",
         _measure,
     ),
-    (rf"(?<![\w,.])({NUMBER})(?: (?=[FCK]\b))?([FCAKpd]){END}", _lettered),
+    (rf"(?<![\w,.])({NUMBER})(?: (?=[FCKJN]\b|A\b(?! [a-z]{3})))?([FCAKJNpd]){END}", _lettered),
+    (
+        rf"(?<=[\d{RAISED}]) ([{''.join(_AFTER_POWERS)}]){END}",
+        lambda match: _AFTER_POWERS[match[1]] if before(match, rf"10(?:⁻?[{RAISED}]+|\^-?\d+)") else None,
+    ),
     (rf"(?<![\w,.])({NUMBER})[ -]?in\b(?!-){DOT}", _inches),
     (r'(?<=\d/\d)["″]|(?<=\d/\d\d)["″]', lambda match: "inches" if before(match, r"\d[ -]\d/\d+") else "inch"),
     (r"(?<=degrees )[FC]\b", lambda match: _LETTERED[match[0]][1].split()[1]),

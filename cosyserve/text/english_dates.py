@@ -306,7 +306,7 @@ DATES = table(
     (rf" ?{DASH} ?(?=(?:{MONTH})\b)", lambda match: "to" if before(match, rf"\b(?:{MONTH})\.?") else None),
     (rf"(?<= )(?P<day>{_DAY}){_NTH}(?:{DASH}(?P<last>{_DAY}){_NTH})?(?![\w%]|[.,:]\d)", _day_second),
     (
-        rf"(?<![\d.:])(?P<hour>\d\d?):(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d)(?:\.\d+)?Z?)?(?!\d|:\d){_HALF}?",
+        rf"(?<![\d.:])(?P<hour>\d\d?):(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d)(?:\.\d+)?Z?)?(?!\d|:\d|,\d{{3}}\b){_HALF}?",
         _time,
     ),
     (rf"{_ALONE}(?P<hour>1[0-2]|0?[1-9])(?:\.(?P<minute>[0-5]\d))?{_HALF}", _time),

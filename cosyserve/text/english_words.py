@@ -23,6 +23,7 @@ _TITLES |= {"incl": "including", "excl": "excluding", "est": "estimated", "Est":
 _ENDINGS |= {"dept": "department", "appt": "appointment", "acct": "account", "Acct": "Account", "govt": "government"}
 _ENDINGS |= {"Ln": "Lane", "Ct": "Court", "Pkwy": "Parkway", "Hwy": "Highway", "Bldg": "Building", "Esq": "Esquire"}
 _ENDINGS |= {"Bros": "Brothers", "misc": "miscellaneous", "qty": "quantity", "Qty": "Quantity", "amt": "amount"}
+_ENDINGS |= {"Sq": "Square", "Pl": "Place", "Ter": "Terrace", "Cir": "Circle"}
 _LABELS |= {"Ste": "Suite", "Rm": "Room", "Ext": "Extension", "vol": "volume", "ch": "chapter", "fig": "figure"}
 _LABELS |= {"Exp": "Expires", "exp": "expires", "Tel": "Telephone", "Art": "Article", "Nos": "numbers", "pg": "page"}
 _LABELS |= {"apt": "apartment", "Ref": "Reference", "ref": "reference", "ca": "circa", "c": "circa"}
@@ -129,7 +130,9 @@ def _letters(match: Match) -> str | None:
 
 
 def _compass(match: Match) -> str | None:
-    address = before(match, r"\b\d+ ") and after(match, r" (?:[A-Z]\w+|\d+\w\w) (?:St|Ave|Rd|Road|Blvd|Dr|Lane|Ln|Way)")
+    street = after(match, r"(?: [A-Z]\w+| \d+\w\w){1,3} (?:St|Ave|Rd|Road|Blvd|Dr|Lane|Ln|Way|Pkwy|Parkway|Ct|Pl|Sq)")
+    led = before(match, r"\b(?:at|to|is|of) \d+ ") and "." in match[0] and after(match, " [A-Z][a-z]")
+    address = (street and before(match, r"\b\d+ ")) or (led and not earlier(match, "(?i:force|latitude)"))
     road = before(match, r"(?:\b(?:St|Street|Ave|Avenue|Rd|Road|Blvd)\.?|\b(?:I|US)-\d+) ") and "." not in match[0]
     return _COMPASS[match[1]] if address or road else None
 

@@ -33,12 +33,12 @@ _WORD = re.compile(
 # A word without any of these is spoken as it is written.
 _SPECIAL = re.compile(
     rf"[\x1b\d*_`~～#@$%&=+<>\[\]{{}}|\\/^¢-¥§©°-³·×÷π†‡•›»‰№₀-⋿①-⑳【{RAISED}{VULGAR}{EMOJI}]"
-    rf"|\.[A-Za-z]|^ ?[:;-]|\b[fghOP]\(|{ABBREVIATION}"
+    rf"|\.[A-Za-z]|^ ?[:;-]|\b[fghOP]\(|\bn!|{ABBREVIATION}"
 )
 _ENDED = re.compile(rf"[{STOPS}][{CLOSERS}*_`]*$")
 _GOES_ON = re.compile(
-    rf"(?:{ABBREVIATION})\.?$|(?:\b[A-Za-z]|[AaPp]\.?[Mm]|\d in|\b(?:lbs?|oz|ft|mins?|hrs?|sec|[Tt]b?sp"
-    r"|Mio|Mrd|Nr|Std|Min|руб|тыс|млн|млрд|г))\.$"
+    rf"(?:{ABBREVIATION})\.?$|(?:\b[A-Za-z]|[AaPp]\.?[Mm]|\d in|\b1?\d[sd]|\b(?:lbs?|oz|ft|mins?|hrs?|sec|[Tt]b?sp"
+    r"|Mio|Mrd|Nr|Std|Min|руб|тыс|млн|млрд|г))\.$|(?<![^ (])(?:\d\d?|[kn])!$"
 )
 _OPEN = re.compile(r"\]\((?:[^()]|\([^()]*+\)?)*+$|\\[(\[](?:[^\\]|\\[^()\[\]])*+$")
 _TAG = re.compile(ANY)

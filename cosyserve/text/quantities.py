@@ -56,7 +56,7 @@ UNITS = _names("""
     wks: week*: 周; mos: month*: 个月; sq_mi: square mile*: 平方英里; sq_km: square kilometer*: 平方公里
     ft-lb ft-lbs lb-ft: foot pound*: 磅英尺; sqm sq_m: square meter*: 平方米
     cu_ft cu._ft: cubic foot/cubic feet: 立方英尺; lm: lumen*: 流明; kΩ: kilohm*: 千欧; MΩ: megohm*: 兆欧
-    μF µF uF: microfarad*: 微法; pF: picofarad*: 皮法
+    μF µF uF: microfarad*: 微法; pF: picofarad*: 皮法; atm: atmosphere*: 个大气压; eV: electron volt*: 电子伏
     %: percent: 百分之; ‰: per mille: 千分之; ¢: cent*: 美分
 """)
 CURRENCIES = _names("""

@@ -336,6 +336,17 @@ BY_CONTEXT = {
     "李白生于701年。": "李白生于七零一年。",
     "他在8341部队当兵。": "他在八三四一部队当兵。",
     "It is in B♭ or F♯.": "It is in B flat or F sharp.",
+    "I have 0045 8821 36 here.": "I have zero zero four five, eight eight two one, three six here.",
+    "It cost 12s. 6d. at the fair.": "It cost twelve shillings six pence at the fair.",
+    "It is drawn at 1:25,000.": "It is drawn at one to twenty-five thousand.",
+    "It is 10⁻¹⁹ C at 1 atm.": "It is ten to the power of minus nineteen coulombs at one atmosphere.",
+    "It pulls with 50 N.": "It pulls with fifty newtons.",
+    "5! = 120, and I won 5!": "five factorial equals one hundred twenty, and I won five!",
+    "Go to 45 N. Michigan or Union Sq. today.": "Go to forty-five North Michigan or Union Square today.",
+    "Size 10.5 W is in.": "Size ten point five W is in.",
+    "合同HT2025-0316已生效。": "合同HT二零二五，零三幺六已生效。",
+    "北纬39°54′，玩2天2夜。": "北纬三十九度五十四分，玩两天两夜。",
+    "他98年来的，活了98年。": "他九八年来的，活了九十八年。",
 }
 UNHARMED = [
     "Eu tenho 3 gatos e 2 cães.",
