@@ -251,8 +251,12 @@ RULES = (
         (rf"(?P<sign>{SIGN})?(?<![\d,]){_RANGE}{_SCALE} ?(?P<currency>{CURRENCY})(?! ?\d)", _money),
         (r"(?<![\d./])(\d{1,4})/(\d{1,4})(?![\d/]|\.\d)", _slashed),
         (
-            rf"(?<=[\d万亿]) ?({UNIT})",
-            lambda m: UNITS[m[1]].chinese if before(m, r"\d/\d+|[万亿]") and m[1] != "%" else None,
+            rf"(?<=[\d万亿{RAISED}]) ?({UNIT})",
+            lambda m: (
+                UNITS[m[1]].chinese
+                if before(m, rf"\d/\d+|[万亿]|10(?:\^-?\d+|⁻?[{RAISED}]+)") and m[1] != "%"
+                else None
+            ),
         ),
         (rf"(?<![A-Za-z])(?:{'|'.join(_ROMAN)})(?![A-Za-z])", _roman),
         (f"[{VULGAR}]", _vulgar),
@@ -270,7 +274,11 @@ RULES = (
         (r"\^(\d{1,4})", lambda match: {"2": "的平方", "3": "的立方"}.get(match[1]) or f"的{han_number(match[1])}次方"),
         (
             rf"/({UNIT})?",
-            lambda m: "每" + (UNITS[m[1]].chinese if m[1] else "") if before(m, r"\d ?[^\d/，。]{1,3}|\^\d+") else None,
+            lambda m: (
+                "每" + (UNITS[m[1]].chinese if m[1] else "")
+                if before(m, r"\d ?[^\d/，。]{1,3}|\^\d+ ?[a-z]{0,2}")
+                else None
+            ),
         ),
         (rf"(?:(?<=\d)|(?<=(?<![A-Za-z])[a-z]))(?![²³](?![{RAISED}]))(⁻)?([{RAISED}]{{1,3}})", _power),
         (r"\^([a-z])(?![A-Za-z])", lambda match: f"的{match[1]}次方"),

@@ -21,9 +21,9 @@ _CODES = (
     "电话|電話|手机|手機|座机|分机|热线|熱線|专线|客服|传真|[拨撥]打?|致[电電]|呼叫|[报火匪]警|急救|输入|口令|邮编|订单|工单|快递|"
     "房间|No[.]|QQ|ID|PIN|[后後末前][三四五六3-6]位(?:数字?)?|(?<![尺数页起筹])[码碼]|(?<![\\d一二三四五六七八九十])[号號]"
 )
-_NAMED = rf"(?:{_CODES})(?:就?是|[为為]|改[为成]|请?打)?[:： “「【(（]*"
+_NAMED = rf"(?:{_CODES})(?:的?是不是|[的就]?是否?|[为為]|改[为成]|请?打)?[:： “「【(（]*"
 # After these, 本月 or 支付 is no counter.
-_SURE = r"(?:[尾单單卡账帐编工学]号|(?:验证|密|取件|取货|号)码|[后後末][四六46]位)(?:就?是|[为為])?[:： ]*"
+_SURE = r"(?:[尾单單卡账帐编工学]号|(?:验证|密|取件|取货|号)码|[后後末][四六46]位)(?:是不是|就?是|[为為])?[:： ]*"
 _AMOUNT = r"(?:[=共约达了有到至]|等于|(?:[额价数计量款入薪费]|面积|人口|工资)(?:是|为)?)[:： ]*"
 _SERVICE = r"11[0249]|12[02]|999|12[1-3]\d\d|9[56]\d{3}|100[01]0|10086"  # numbers that everyone knows
 _PLATE = (
@@ -57,7 +57,7 @@ def _masked(match: Match) -> str | None:
 
 def _is_code(match: Match) -> bool:
     code = match[0]
-    if before(match, "(?<![A-Za-z])[GDCZTK]") and after(match, "次"):  # a train
+    if before(match, "(?<![A-Za-z])(?:[GDCZTK]|[A-Z\\d][A-Z])") and after(match, "次"):  # a train or a flight
         return True
     if len(code) > 3 and before(match, _SURE) and not after(match, r" ?(?:[元个位条次万多]|块钱)"):
         return True

@@ -8,8 +8,9 @@ from cosyserve.text.addresses import ADDRESS, spell
 from cosyserve.text.english_amounts import AMOUNTS, DIVISOR, SIGNS
 from cosyserve.text.english_codes import CODES, NAMED
 from cosyserve.text.english_dates import DATES, MONTH, YEARS
+from cosyserve.text.english_sport import SPORT
 from cosyserve.text.english_words import WORDS
-from cosyserve.text.numerals import number
+from cosyserve.text.numerals import cardinal, number, roman
 from cosyserve.text.quantities import DASH, NUMBER, RAISED, SIGN, UNIT, UNITS, VULGAR
 from cosyserve.text.rules import Match, after, before, earlier, keep, table
 
@@ -51,6 +52,8 @@ def _power(match: Match) -> str:
 def _slash(match: Match) -> str:
     if before(match, r"(?<![\d.])\d\.\d\d?") and after(match, r"(?:5|10|4\.0|5\.0)\b(?!\.\d)"):
         return "out of"
+    if before(match, r"(?<![\w/])(?:19|20)\d\d") and after(match, r"\d\d(?:\d\d)? (?:season|(?:\w+ )?year|campaign)"):
+        return " "
     if before(match, r"\)|= ?\w") and after(match, r"[\d(]|[a-z]\b"):
         return "divided by"
     if before(match, r"\b[A-Z]{3,5}") or (before(match, r"\b[fƒ]") and after(match, r"\d")):  # or a lens's stop
@@ -105,6 +108,7 @@ def _compared(match: Match) -> str:
     verb = before(match, r"(?:[\d)²]|\b[b-zA-HJ-Z]|\b(?:[Ii]f|when|while) a) ?") and not before(
         match, r"\b(?:is|[Ff]or) \S+ ?"
     )
+    verb = verb or before(match, "π ?")
     return "is " * verb + _COMPARISONS[match[0]]
 
 
@@ -113,8 +117,16 @@ def _colon(match: Match) -> str:
         return "colon"
     if after(match, r"(?:19|20)\d\d\b") and before(match, r"\b[A-Z]{2,} \d+"):  # a standard's edition
         return ","
+    if after(match, r"\d+ (?:aspect|screen|display|monitor|widescreen)") or before(match, r"aspect ratio\D{1,8}\d+"):
+        return "by"
     books = "Psalms?|Genesis|Exodus|Proverbs|Isaiah|Matthew|Mark|Luke|John|Acts|Romans|Corinthians|Revelation"
     return "port" if before(match, r"\d\.\d+\.\d+") else " " if before(match, rf"\b(?:{books}) \d+") else "to"
+
+
+def _clauses(match: Match) -> str:
+    """Of a law's section, as in 4(b)(ii)."""
+    parts = re.findall(r"\w+", match[0])
+    return " ".join(number(part) if part.isdigit() else cardinal(roman(part)) if part[1:] else part for part in parts)
 
 
 def _star(match: Match) -> str:
@@ -151,6 +163,12 @@ def _is_offset(match: Match) -> bool:
 def _dash(match: Match) -> str | None:
     if _is_offset(match):
         return "minus"
+    if (
+        "-" in match[0]
+        and before(match, rf"\^\d+|[{RAISED}]")
+        and after(match, rf"\d\d?(?![\d^]|[.,]\d)(?![{RAISED}])")
+    ):
+        return "minus" if not before(match, r"m[²³]") else "to"
     term = r"(?:\d|\b[b-z]|\d[a-z]|[)²³])"
     spaced = before(match, term) and match[0] == " - " and earlier(match, r"=|\d[xy]\b|\b[xy]\b|(?i:what is|what's)")
     spaced = spaced or (
@@ -182,8 +200,10 @@ RULES = (
             r"(?<![\w/])(?:w/o|y/o|b/c|c/o|y/y|50-50(?!\d)|24/7(?:/365)?|50/50)(?![\w/])|\bw/(?= )",
             lambda match: _SYMBOLS[match[0]],
         ),
+        (r"&c\b(?:\.(?=[,;:)]| [a-z]))?", "et cetera"),
         (r"(?<![\w/])9/11(?![\w/])", lambda match: None if before(match, r"(?:due|by|day,?) ") else "nine eleven"),
     ),
+    *SPORT,
     *DATES,
     *CODES,
     *AMOUNTS,
@@ -213,6 +233,7 @@ RULES = (
         (r"(?<=\d):(?=[A-Z]{1,2}\d)", lambda m: "to" if before(m, r"\b[A-Z]{1,2}\d+") else None),  # a sheet's cells
         (r"(?<=\b[A-Z]\d)[-–](?=[A-Z]\d\b)", lambda m: "to" if after(m, m.string[m.start() - 2]) else None),
         (r"(?:(?<=\d)|(?<=\b[kn]))!(?= ?[=×*/÷](?!=))|(?<=\bn)!(?!=)", "factorial"),
+        (r"(?<=\d)(?:\((?:[a-zA-Z]|\d\d?|[ivx]{2,4})\)){2,4}", _clauses),
         (r"\bsqrt(?=\(\d)", "the square root of"),
         (r"(?<=\b[fghOP])\((?=[\w^² ]{1,12}\))", "of"),
         (r"\)", lambda match: "" if before(match, r"\b[fghOP]\([\w^² ]{1,12}") else None),

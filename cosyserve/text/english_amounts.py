@@ -29,6 +29,7 @@ _LETTERED = {
     "K": ("kelvin", "kelvin", r"\d K\b.*(?:°|temp)|(?:°|temp|\bat ).*\d K\b|\b[2-6]\d00K\b"),
     "J": ("joule", "joules", r"(?i:energy|\bwork\b|heat|releas)|/kg"),
     "N": ("newton", "newtons", r"(?i:force|pull|push|weigh|thrust|friction|tension)"),
+    "M": ("molar", "molar", r"\d M (?:HCl|Na[A-Z]|KCl|KOH|H[₂2]|solution|\w+ acid)|(?i:concentration|molarity)"),
     "d": ("day", "days", r"\dd \d+h|(?i:last|past|every|within) \d+d"),
 }
 _AFTER_POWERS = {"C": "coulombs", "J": "joules", "N": "newtons", "K": "kelvin", "A": "amps", "M": "molar"}
@@ -227,7 +228,7 @@ AMOUNTS = table(
         rf"(?P<unit>{UNIT})(?:/(?P<per>{UNIT}))?(?:(?<=[a-z])(?=\. [a-z]|\. \d\d? ?(?:oz|in|min|sec)){DOT})?",
         _measure,
     ),
-    (rf"(?<![\w,.])({NUMBER})(?: (?=[FCKJN]\b|A\b(?! [a-z]{3})))?([FCAKJNpd]){END}", _lettered),
+    (rf"(?<![\w,.])({NUMBER})(?: (?=[FCKJNM]\b|A\b(?! [a-z]{3})))?([FCAKJNpd]|(?<= )M){END}", _lettered),
     (
         rf"(?<=[\d{RAISED}]) ([{''.join(_AFTER_POWERS)}]){END}",
         lambda match: _AFTER_POWERS[match[1]] if before(match, rf"10(?:⁻?[{RAISED}]+|\^-?\d+)") else None,

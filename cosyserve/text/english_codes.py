@@ -27,7 +27,7 @@ _HINTED = (
     rf"(?i:\b(?:{_CODES}|{_DIALS}|numbers?(?! of)|line|gate|door|lock|keypad|reach|contact|verif\w+"
     rf"|emergency|confirm|you said|repeat|read (?:\w+ )?back|it as)s?\b)"
 )
-_SECRET = r"(?i:\b(?:(?:pass)?code|pin|otp|digits|last (?:four|4)(?= of| on)|cv[vc]|extension)\b)"
+_SECRET = r"(?i:\b(?:(?:pass)?code|pin|otp|digits|last (?:four|4)(?= of| on| are| is)|cv[vc]|extension)\b)"
 # Things that have a price or a balance as well as a number.
 _PRICED = r"(?i:\b(?:ticket|invoice|order|account|card|claim|policy|booking|receipt|voucher|membership) (?:is|was) )"
 _QUANTITY = (
@@ -163,7 +163,9 @@ def _is_code(match: Match) -> bool:
         return True
     if (year and match[0] >= "1500") or (length == 4 and match[0].endswith("00")):
         return earlier(match, _SECRET)
-    if earlier(match, _HINTED, sentences=2) or after(match, rf"(?! in the code)[\w ,']*(?:{_SECRET}|{_CARD})"):
+    if earlier(match, _SECRET) or earlier(match, _HINTED, sentences=2):
+        return True
+    if after(match, rf"(?! in the code)[\w ,']*(?:{_SECRET}|{_CARD})"):
         return True
     if length > 4 and before(match, r"[.?!] ") and after(match, r"[,.?]"):  # read back to a caller
         return not match[0].endswith("00")

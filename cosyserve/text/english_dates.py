@@ -54,6 +54,7 @@ def _weekdays(match: Match) -> str | None:
 def _short_month(match: Match) -> str | None:
     """With no day or year, only where it can't be a name such as Jan."""
     led = before(match, r"(?i:\b(?:in|since|until|till|through|thru|early|late|mid|next|last|end of|start of))[ -]")
+    led = led or after(match, r"\.? (?:statement|bill|invoice|payment|rent|issue|report|sales|meeting)\b")
     listed = before(match, rf"\b(?:{MONTH})\.?(?: ?{DASH} ?| (?:to|and|or) |, |/)") or after(
         match, rf"(?: ?{DASH} ?| (?:to|through|and|or) |, |/)(?:{MONTH})\b"
     )

@@ -3,7 +3,7 @@
 import re
 
 from cosyserve.text.english_dates import DOT, MONTH, SHORT_MONTHS, WEEKDAY
-from cosyserve.text.numerals import cardinal, ordinal
+from cosyserve.text.numerals import cardinal, ordinal, roman
 from cosyserve.text.quantities import CURRENCY, VULGAR
 from cosyserve.text.rules import Match, after, before, earlier, either, table
 
@@ -35,9 +35,11 @@ _UNDOTTED = "etc|Ave|Blvd|Rd|Ln|Pkwy|Hwy|Bldg|Jr|appt|acct|Qty|qty"
 _RATES = {"ea": "each", "pcm": "per month", "pw": "per week", "p.a": "per year"}
 _SHORTHAND = {"YoY": "year over year", "QoQ": "quarter over quarter", "MoM": "month over month", "prn": "as needed"}
 _SHORTHAND |= {"Attn": "Attention", "pkg": "package", "approx": "approximately"}
+_SHORTHAND |= {"Ctrl": "Control", "CTRL": "Control", "Cmd": "Command", "Esc": "Escape", "PgUp": "Page Up"}
+_SHORTHAND |= {"PgDn": "Page Down"}
 _AFTER_COUNTS = {"bd": "bed", "ba": "bath", "y.o": "year old", "deg": "degrees", "lg": "large", "req": "requests"}
 _AFTER_COUNTS |= {"tok": "tokens"}
-_AFTER_ORDINALS = {"Fl": "Floor", "fl": "floor", "c": "century", "cent": "century"}
+_AFTER_ORDINALS = {"Fl": "Floor", "fl": "floor", "c": "century", "cent": "century", "inst": "instant", "ult": "ultimo"}
 _COMPASS = {"N": "North", "S": "South", "E": "East", "W": "West"}
 _COMPASS |= {"NE": "Northeast", "NW": "Northwest", "SE": "Southeast", "SW": "Southwest"}
 _ROMAN = r"(?=[IVXLC])C{0,3}(?:XC|XL|L?X{0,3})(?:IX|IV|V?I{0,3})(?<=[IVXLC])"
@@ -57,7 +59,8 @@ ABBREVIATION = (
     rf"\b(?:{'|'.join(map(re.escape, [*_TITLES, *_ENDINGS, *_LABELS, *_SAINTS]))})\."
     rf"|\b(?:Mrs?|Dr|vs|{_UNDOTTED}|Apt|Ste|{SHORT_MONTHS}|M[-–]F|WWII?|(?=[IVXLC]{{2}}|[VX]|[ivx]{{2}}){_ROMAN}|[ivx]{{2,4}})\b|{CURRENCY}"
     rf"|\b(?:{WEEKDAY})(?:(?<!day)\b|[-–])|\b(?:{MONTH})[-–]|£\d+,? 1?\ds\b|\ds\. 1?\dd\b"
-    rf"|\b(?:{either(_SHORTHAND)})\b|\b(?:[bdv]|sq|cu|deg|y\.o)\.|(?:(?:st|nd|rd|th) cent|/(?:mo|yr|wk|hr))\."
+    rf"|\b(?:{either(_SHORTHAND)})\b|\b(?:[bdv]|sq|cu|deg|y\.o)\.|(?:(?:st|nd|rd|th) (?:cent|inst|ult))\."
+    r"|/(?:mo|yr|wk|hr)\."
     r"|(?<![A-Za-z])(?:wks?|yrs?|mos?|secs|gal|qt|yd|mi|pts|pcs|pkg)\.|\b[A-Z][-–][A-Z]\b|[¶♭♯]"
 )
 # What an I follows where it may be a numeral.
@@ -105,8 +108,7 @@ def _is_first(match: Match) -> bool:
 
 
 def _roman(match: Match) -> str | None:
-    values = [{"I": 1, "V": 5, "X": 10, "L": 50, "C": 100}[letter] for letter in match[0].upper()]
-    value = sum(-this if this < following else this for this, following in zip(values, [*values[1:], 0], strict=True))
+    value = roman(match[0])
     if before(match, r"\n") and after(match, r"\.(?: [A-Z\"“]|$)|$") and (len(match[0]) > 1 or value < 50):
         return cardinal(value)
     if match[0] in ("L", "C", "CC") or (match[0] == "I" and not _is_first(match)):
@@ -142,7 +144,7 @@ WORDS = table(
     (rf"\b({'|'.join(map(re.escape, _TITLES))})\.|\b(Mrs?|vs)\b", lambda match: _TITLES[match[1] or match[2]]),
     (rf"\b({'|'.join(_ENDINGS)})(?=\.){DOT}|\b({_UNDOTTED})\b", lambda match: _ENDINGS[match[1] or match[2]]),
     (
-        rf"\b({'|'.join(_LABELS)})(?:\.|(?<=Apt|Ste|ext))(?= ?#?\d| [IVX]{{2}}"
+        rf"\b({'|'.join(_LABELS)})(?:\.|(?<=Apt|Ste|ext))(?= ?#?\d| [IVX]{{2}}| [ivx]{{2,4}}\b"
         rf"|(?<=no\.) is \d|(?<=[Nn]o\.): ?\d| [VX]\b| I\b(?!['’]| [a-z]))",
         _label,
     ),

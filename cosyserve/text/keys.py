@@ -52,7 +52,7 @@ def _begins_with_two_stars(match: Match) -> bool:
     if after(match, r"[^*]*(?<! )\*\*"):
         return False
     short = re.fullmatch(r"\*\*\d\d", match[0]) and before(match, r"(?i:\bdial(?:l?ing)?) ")
-    return bool(re.fullmatch(r"\*\*\d+\*[\d*]+#", match[0]) or (short and not after(match, r"[ .-]\d")))
+    return bool(re.fullmatch(r"\*\*\d+\*(?:[\d*]+#)?", match[0]) or (short and not after(match, r"[ .-]\d")))
 
 
 def pressed(match: Match) -> str | None:

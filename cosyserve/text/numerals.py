@@ -36,6 +36,11 @@ def ordinal(value: int) -> str:
     return re.sub("[a-z]+$", last, cardinal(value))
 
 
+def roman(numeral: str) -> int:
+    values = [{"I": 1, "V": 5, "X": 10, "L": 50, "C": 100}[letter] for letter in numeral.upper()]
+    return sum(-this if this < following else this for this, following in zip(values, [*values[1:], 0], strict=True))
+
+
 def pair(value: int) -> str:
     """The last two digits of a year or a time."""
     return f"oh {cardinal(value)}" if value < 10 else cardinal(value)
