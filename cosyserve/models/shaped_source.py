@@ -23,7 +23,7 @@ _COARSE_LAGS = 4  # level and slope
 _LOWEST, _TOP = 50, 11000  # Hz
 
 
-class Shaper(nn.Module):
+class FilterPredictor(nn.Module):
     def __init__(self, width: int = 192) -> None:
         super().__init__()
         self.ahead = Conv(MEL_BINS, width, 6)
@@ -63,7 +63,7 @@ def log_level(log_gains: Tensor) -> Tensor:
 
 
 def filtered(sounds: Tensor, cepstra: Tensor, voice: Tensor) -> Tensor:
-    """[B, 480·F], from `pulses_and_hiss` with REACH samples before it, and a Shaper's output.
+    """[B, 480·F], from `pulses_and_hiss` with REACH samples before it, and a FilterPredictor's output.
 
     One filter fades into the next, so the last HOP samples are left silent.
     """

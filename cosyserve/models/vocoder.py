@@ -149,7 +149,7 @@ class Vocoder(nn.Module):
         self.config = config
         self.pitch = PitchPredictor(config.f0_width)
         self.mix = nn.Linear(source.HARMONICS, 1)
-        self.shaper = shaped_source.Shaper() if config.shaped_source else None
+        self.shaper = shaped_source.FilterPredictor() if config.shaped_source else None
         self.conv_pre = Conv(MEL_BINS, config.width, LOOKAHEAD_FRAMES + 1)
         self.stages = nn.ModuleList(Stage(config, index, per_frame) for index, per_frame in enumerate((8, 40, 120)))
         self.conv_post = Conv(config.width >> len(RATES), 2 * source.BINS, 7)

@@ -12,7 +12,16 @@ from cosyserve.models.checkpoint import open_checkpoint
 from cosyserve.models.config import CHUNK_FRAMES, LOOKAHEAD_TOKENS, SAMPLE_RATE, SAMPLES_PER_TOKEN
 from cosyserve.models.flow import LOOKBACK_TOKENS, NO_TOKEN, WholeContext
 from cosyserve.models.ops import Ops
-from cosyserve.models.shaped_source import FRAMES_BEFORE, HOP, LAGS, MEL_MEAN, MEL_SPREAD, SIZE, Shaper, log_level
+from cosyserve.models.shaped_source import (
+    FRAMES_BEFORE,
+    HOP,
+    LAGS,
+    MEL_MEAN,
+    MEL_SPREAD,
+    SIZE,
+    FilterPredictor,
+    log_level,
+)
 from cosyserve.models.vocoder import LOOKAHEAD_FRAMES, Carry, PitchPredictor
 from cosyserve.runner.flow import FlowSolver
 from cosyserve.runner.platforms import Platform
@@ -90,7 +99,7 @@ class Source(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.pitch, self.shaper = PitchPredictor(starter_config().vocoder.f0_width), Shaper()
+        self.pitch, self.shaper = PitchPredictor(starter_config().vocoder.f0_width), FilterPredictor()
 
 
 def main() -> None:
