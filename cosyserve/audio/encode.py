@@ -14,15 +14,16 @@ MPEG_RATES = (8000, 11025, 12000, 16000, 22050, 24000, 32000, 44100, 48000)
 OPUS_RATES = (8000, 12000, 16000, 24000, 48000)
 
 
-def wav_header(rate: int, samples: int | None) -> bytes:
-    """With no length, the sizes are those that players take as "read to the end"."""
-    data = UNKNOWN_SIZE if samples is None else min(2 * samples, UNKNOWN_SIZE)
-    layout = struct.pack("<IHHIIHH", 16, 1, 1, rate, 2 * rate, 2, 16)
-    return b"RIFF%bWAVEfmt %bdata%b" % (
-        struct.pack("<I", min(36 + data, UNKNOWN_SIZE)),
-        layout,
-        struct.pack("<I", data),
-    )
+def wav_header(rate: int, samples: int | None, law: int | None = None) -> bytes:
+    """With no length, the sizes are those that players take as "read to the end". `law` is a G.711 format's tag."""
+
+    def size(value: int) -> bytes:
+        return struct.pack("<I", UNKNOWN_SIZE if samples is None else min(value, UNKNOWN_SIZE))
+
+    count, width = samples or 0, 1 if law else 2
+    layout = struct.pack("<HHIIHH", law or 1, 1, rate, width * rate, width, 8 * width) + bytes(2 if law else 0)
+    chunks = b"WAVEfmt %b%b" % (struct.pack("<I", len(layout)), layout) + b"data" + size(width * count)
+    return b"RIFF" + size(len(chunks) + width * count) + chunks
 
 
 def _pcm(samples: Samples) -> Any:
@@ -34,7 +35,7 @@ class Encoder:
 
     media_type = "audio/pcm"
     usual_rate = 24000  # what a listener who names no rate expects
-    _header = b""
+    header = b""  # until it is sent; as long with the length known as without
 
     def __init__(self, rate: int, samples: int | None = None) -> None:
         """`samples` is the whole length, where it is known. A rate that the format lacks is refused."""
@@ -43,11 +44,11 @@ class Encoder:
         """Does ahead of time what the first `encode` would have to."""
 
     def encode(self, samples: Samples) -> bytes:
-        header, self._header = self._header, b""
+        header, self.header = self.header, b""
         return header + self._body(samples)
 
     def finish(self) -> bytes:
-        header, self._header = self._header, b""
+        header, self.header = self.header, b""
         return header + self._body(None)
 
     def _body(self, samples: Samples | None) -> bytes:
@@ -59,7 +60,7 @@ class WavEncoder(Encoder):
     media_type = "audio/wav"
 
     def __init__(self, rate: int, samples: int | None = None) -> None:
-        self._header = wav_header(rate, samples)
+        self.header = wav_header(rate, samples)
 
 
 class _Sink:
@@ -162,7 +163,7 @@ class FlacEncoder(_CodecEncoder):
         self._coder.open()
         info = bytearray(self._coder.extradata)  # STREAMINFO; a length of 0 means unknown
         info[14:18] = struct.pack(">I", samples if samples and samples <= UNKNOWN_SIZE else 0)
-        self._header = b"fLaC\x80" + len(info).to_bytes(3) + bytes(info)
+        self.header = b"fLaC\x80" + len(info).to_bytes(3) + bytes(info)
 
 
 class MulawEncoder(_CodecEncoder):
@@ -173,6 +174,19 @@ class AlawEncoder(_CodecEncoder):
     media_type, codec, usual_rate = "audio/PCMA", "pcm_alaw", 8000
 
 
+class MulawWavEncoder(MulawEncoder):
+    media_type, law = "audio/wav", 7
+
+    def __init__(self, rate: int, samples: int | None = None) -> None:
+        super().__init__(rate)
+        self.header = wav_header(rate, samples, self.law)
+
+
+class AlawWavEncoder(MulawWavEncoder):
+    codec, law = AlawEncoder.codec, 6
+
+
+IN_WAV: dict[str, type[Encoder]] = {"mulaw": MulawWavEncoder, "alaw": AlawWavEncoder}
 ENCODERS: dict[str, type[Encoder]] = {
     "mp3": Mp3Encoder,
     "opus": OpusEncoder,

@@ -1,5 +1,6 @@
 """The routes, and the layers around them."""
 
+from functools import partial
 from typing import Any
 
 from fastapi import APIRouter, FastAPI
@@ -7,6 +8,8 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 from starlette.middleware.cors import CORSMiddleware
+from starlette.routing import WebSocketRoute
+from starlette.types import Receive, Scope, Send
 
 from cosyserve.engine.interface import BaseEngine
 from cosyserve.errors import CosyserveError
@@ -14,12 +17,18 @@ from cosyserve.server.access import check_origin
 from cosyserve.server.protocols import cosyvoice, deepgram, openai, sglang
 from cosyserve.server.routes import conversion, metrics, page, rollouts, status, voices
 from cosyserve.server.settings import ServerSettings
-from cosyserve.server.web.errors import ErrorBody, handle_error
+from cosyserve.server.web.errors import ErrorBody, Refusal, handle_error
 from cosyserve.server.web.layers import BodyLimit, Check, Linger, Recorder, Unavailable, key_check
 
 PROTOCOLS = (openai, deepgram, cosyvoice)
 ERRORS: dict[int | str, dict[str, Any]] = {"4XX": {"model": ErrorBody}, "5XX": {"model": ErrorBody}}
-EXPOSED_HEADERS = ("x-request-id", "retry-after", "x-should-retry", "x-seed", "x-skipped-text")
+EXPOSED_HEADERS = ("x-request-id", "retry-after", "x-should-retry", "x-seed", "x-skipped-text", "x-ignored-fields")
+
+
+async def _not_found(sockets: list[str], scope: Scope, _receive: Receive, _send: Send) -> None:
+    """Starlette would refuse a WebSocket with a bare 403."""
+    is_socket = scope["type"] == "websocket"
+    raise Refusal(404, f"No WebSocket has this path. Use {' or '.join(sockets)}." if is_socket else "Not Found")
 
 
 def create_app(engine: BaseEngine, settings: ServerSettings) -> FastAPI:
@@ -48,6 +57,8 @@ def create_app(engine: BaseEngine, settings: ServerSettings) -> FastAPI:
         app.add_exception_handler(kind, handle_error)
     for router in routers:
         app.include_router(router)
+    sockets = [route.path for router in routers for route in router.routes if isinstance(route, WebSocketRoute)]
+    app.router.default = partial(_not_found, sockets)
     if settings.api_key or settings.admin_key:  # gives /docs its Authorize button
         schema = app.openapi()
         schema["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}

@@ -129,7 +129,7 @@ def test_the_post_takes_deepgrams_containers(client):
 
     queries = ["", "encoding=linear16", "encoding=linear16&container=none"]
     assert [post(query).headers["content-type"] for query in queries] == ["audio/mpeg", "audio/wav", "audio/pcm"]
-    assert post("encoding=mulaw&container=wav").json()["error"]["param"] == "container"
+    assert post("encoding=mp3&container=wav").json()["error"]["param"] == "container"
     assert post("model=nobody").json()["error"]["param"] == "model"
 
 

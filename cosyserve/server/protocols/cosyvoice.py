@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, File, Form, Response, UploadFile
 
+from cosyserve.audio.encode import ENCODERS
 from cosyserve.engine.admission import Ticket
 from cosyserve.engine.interface import BaseEngine
 from cosyserve.server.settings import ServerSettings
@@ -34,7 +35,7 @@ def routes(engine: BaseEngine, _settings: ServerSettings) -> APIRouter:
         instruction = (instruction or prefix).replace(MARKER, "").strip().removeprefix(SYSTEM).strip()
         options = engine_options("pcm", instructions=instruction, **options)
         return AudioResponse(
-            engine.astream(text, voice, ticket=ticket, **options), "pcm", options["sample_rate"], FIELDS
+            engine.astream(text, voice, ticket=ticket, **options), ENCODERS["pcm"], options["sample_rate"], FIELDS
         )
 
     async def inference_sft(

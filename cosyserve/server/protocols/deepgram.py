@@ -7,13 +7,15 @@ import uuid
 from collections.abc import AsyncIterator
 from functools import partial
 from typing import Annotated, Any, Literal
+from urllib.parse import quote
 
 from anyio import to_thread
-from fastapi import APIRouter, Query, Response, WebSocket
+from fastapi import APIRouter, Query, Request, Response, WebSocket
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, Field
 from starlette.requests import HTTPConnection
 
+from cosyserve.audio.encode import ENCODERS, IN_WAV, Encoder
 from cosyserve.engine.interface import BaseEngine
 from cosyserve.errors import CosyserveError, InvalidRequestError, VoiceNotFoundError
 from cosyserve.server.conversation import Cleared, Command, Control, Conversation, Ended, Event, Flushed, Notice, Timed
@@ -31,6 +33,7 @@ from cosyserve.voices.info import MAX_SPELLING
 logger = logging.getLogger(__name__)
 
 FIELDS = {"voice": "model"}
+CONTAINERS = dict.fromkeys(("linear16", "mulaw", "alaw"), ("wav", "none")) | {"opus": ("ogg",)}
 CONTROLS = {"Flush": Control.FLUSH, "Clear": Control.CLEAR, "Close": Control.CLOSE}
 USAGE = 'A message must be JSON text: {"type": "Speak", "text": "..."}, or of type Flush, Clear or Close.'
 
@@ -78,16 +81,25 @@ class PostQuery(SpeakQuery):
 
     @property
     def audio_format(self) -> str:
-        usual = {"linear16": "wav", "opus": "ogg"}.get(self.encoding, "none")
-        if self.encoding == "linear16" and self.container == "none":
-            return "pcm"
-        if self.container not in (None, usual):
-            raise InvalidRequestError(f"For {self.encoding}, container must be {usual}.", "container")
-        return "wav" if self.encoding == "linear16" else self.encoding
+        allowed = CONTAINERS.get(self.encoding, ("none",))
+        if self.container not in (None, *allowed):
+            raise InvalidRequestError(f"For {self.encoding}, container must be {' or '.join(allowed)}.", "container")
+        if self.encoding == "linear16":
+            return "pcm" if self.container == "none" else "wav"
+        return self.encoding
+
+    @property
+    def encoder(self) -> type[Encoder]:
+        in_wav = self.container == "wav" and self.audio_format in IN_WAV
+        return (IN_WAV if in_wav else ENCODERS)[self.audio_format]
 
 
 class SpeakBody(BaseModel):
     text: str = Field(examples=["Hello there."])
+
+
+def _model_uuid(engine: BaseEngine) -> str:
+    return str(uuid.uuid5(uuid.NAMESPACE_URL, engine.model))
 
 
 def _command(text: str) -> Command:
@@ -130,11 +142,17 @@ def routes(engine: BaseEngine, settings: ServerSettings) -> APIRouter:
     router = APIRouter(tags=["Deepgram"], default_response_class=Response, route_class=AdmittedRoute)
 
     @router.post("/v1/speak", responses=audio_answer())
-    async def speak(ticket: Admitted, body: SpeakBody, query: Annotated[PostQuery, Query()]) -> Response:
+    async def speak(
+        request: Request, ticket: Admitted, body: SpeakBody, query: Annotated[PostQuery, Query()]
+    ) -> Response:
         """Streams a whole text. A WebSocket at the same path takes text in fragments."""
         options = query.options(query.audio_format)
         chunks = engine.astream(body.text, await query.voice(engine), ticket=ticket, **options)
-        return AudioResponse(chunks, query.audio_format, options["sample_rate"], FIELDS)
+        response = AudioResponse(chunks, query.encoder, options["sample_rate"], FIELDS)
+        told = {"request-id": record_of(request.scope).id, "char-count": str(len(body.text))}
+        told |= {"model-name": quote(engine.model), "model-uuid": _model_uuid(engine)}
+        response.headers.update({f"dg-{name}": value for name, value in told.items()})  # deepgram-sdk 4 needs each
+        return response
 
     @router.websocket("/v1/speak")
     async def converse(socket: WebSocket) -> None:
@@ -150,8 +168,7 @@ def routes(engine: BaseEngine, settings: ServerSettings) -> APIRouter:
             await socket.send_denial_response(error_response(error, FIELDS))
             return
         await socket.accept("token" if "token" in socket.scope["subprotocols"] else None)
-        identity = str(uuid.uuid5(uuid.NAMESPACE_URL, engine.model))
-        model = {"model_name": engine.model, "model_version": "", "model_uuid": identity}
+        model = {"model_name": engine.model, "model_version": "", "model_uuid": _model_uuid(engine)}
         await socket.send_json({"type": "Metadata", "request_id": record.id, **model})
         await conversation.run(_commands(socket))
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from fastapi import APIRouter, Response
 
+from cosyserve.audio.encode import ENCODERS
 from cosyserve.engine.interface import BaseEngine
 from cosyserve.errors import CosyserveError, InvalidRequestError
 from cosyserve.server.encoding import EncodedChunk
@@ -14,7 +15,7 @@ from cosyserve.server.timings import timings
 from cosyserve.server.web.admission import Admitted, AdmittedRoute
 from cosyserve.server.web.errors import describe
 from cosyserve.server.web.schemas import SpeechBody
-from cosyserve.server.web.streaming import AudioResponse, audio_answer
+from cosyserve.server.web.streaming import AudioResponse, WholeResponse, audio_answer
 
 
 class EventResponse(AudioResponse):
@@ -52,12 +53,13 @@ def routes(engine: BaseEngine, _settings: ServerSettings) -> APIRouter:
     @router.post("/v1/audio/speech", responses=audio_answer(others={EventResponse.media_type: events}))
     async def speech(ticket: Admitted, body: SpeechBody) -> Response:
         """Streams the text as speech."""
-        kind = EventResponse if body.stream_format == "sse" else AudioResponse
+        kind = WholeResponse if body.stream is False else AudioResponse
+        kind = EventResponse if body.stream_format == "sse" else kind
         if body.timestamps and kind is not EventResponse:
             raise InvalidRequestError('Word times are sent as events, so set stream_format to "sse".', "timestamps")
         audio_format = body.response_format or "mp3"
         options = body.options(audio_format)
         chunks = engine.astream(body.input, body.voice_name, ticket=ticket, **options)
-        return kind(chunks, audio_format, options["sample_rate"], {"text": "input"})
+        return kind(chunks, ENCODERS[audio_format], options["sample_rate"], body.own_names)
 
     return router

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, File, Form, Response, UploadFile
 
+from cosyserve.audio.encode import ENCODERS
 from cosyserve.engine.interface import BaseEngine
 from cosyserve.server.web.admission import Admitted, AdmittedRoute
 from cosyserve.server.web.schemas import RATES, AudioFormat, engine_options
@@ -27,6 +28,6 @@ def routes(engine: BaseEngine) -> APIRouter:
         clip = await ref_audio.read() if ref_audio else None
         options = engine_options(response_format, ref_audio=clip, speed=speed, sample_rate=sample_rate)
         chunks = engine.astream_convert(await audio.read(), voice, ticket=ticket, **options)
-        return AudioResponse(chunks, response_format, options["sample_rate"])
+        return AudioResponse(chunks, ENCODERS[response_format], options["sample_rate"])
 
     return router

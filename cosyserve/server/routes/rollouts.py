@@ -77,7 +77,7 @@ def routes(engine: BaseEngine) -> APIRouter:
             async with contextlib.aclosing(stream):
                 chunk = await anext(stream)
         except InvalidRequestError as error:
-            error.param = "input" if error.param == "text" else error.param
+            error.param = body.own_names.get(error.param or "", error.param)
             raise
         assert isinstance(chunk, Takes)
         content = await to_thread.run_sync(_as_json, chunk.takes, audio_format)
@@ -89,6 +89,6 @@ def routes(engine: BaseEngine) -> APIRouter:
         audio_format, clip = body.response_format or "wav", body.ref_audio and decoded_clip(body.ref_audio)
         options = engine_options(audio_format, ref_audio=clip, speed=body.speed, sample_rate=body.sample_rate)
         chunks = engine.astream_render(body.tokens, body.voice, ticket=ticket, **options)
-        return AudioResponse(chunks, audio_format, options["sample_rate"])
+        return AudioResponse(chunks, ENCODERS[audio_format], options["sample_rate"])
 
     return router

@@ -59,8 +59,10 @@ def routes(engine: BaseEngine) -> APIRouter:
         audio_sample: Annotated[UploadFile, File(description="A few seconds of one speaker.")],
         transcript: Annotated[str | None, Form(description="The clip's exact words.")] = None,
         consent: Annotated[str | None, Form(description="A note of the speaker's consent, stored as it is.")] = None,
+        ref_text: Annotated[str | None, Form(description="Another name for `transcript`.")] = None,
     ) -> Voice:
         """Enrols a voice and stores it."""
+        transcript = transcript or ref_text
         try:
             info = await engine.aadd_voice(name, await audio_sample.read(), transcript, consent, ticket=ticket)
         except InvalidRequestError as error:

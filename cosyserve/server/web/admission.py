@@ -4,15 +4,15 @@ import asyncio
 from typing import Annotated
 
 from fastapi import Depends, Request
-from fastapi.routing import APIRoute
 from starlette.types import Message, Receive, Scope, Send
 
 from cosyserve.engine.admission import Ticket
 from cosyserve.server.limits import HungUpError
+from cosyserve.server.web.ignored import TellingRoute
 from cosyserve.server.web.layers import record_of, when_answered
 
 
-class AdmittedRoute(APIRoute):
+class AdmittedRoute(TellingRoute):
     """A route that makes work; a hang-up cancels it. Its ticket is freed when speech begins, or it ends."""
 
     speaks = True  # and so is refused while the engine's memory is released

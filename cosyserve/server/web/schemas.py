@@ -54,6 +54,12 @@ class VoiceReference(BaseModel):
     id: str
 
 
+class ClipReference(BaseModel):
+    data: str | None = Field(None, description="The clip: base64 or a data URL.")
+    audio_path: str | None = Field(None, description="The same, as a data URL. No path is opened.")
+    text: str | None = Field(None, description="Its words.")
+
+
 class SpeechBody(SpeechFields):
     model_config = ConfigDict(
         strict=True,
@@ -71,28 +77,45 @@ class SpeechBody(SpeechFields):
     voice: str | VoiceReference | None = Field(None, description="A voice's name or id, or one of OpenAI's names.")
     response_format: AudioFormat | None = Field(None, description="mp3 by default.")
     stream_format: Literal["audio", "sse"] | None = Field(None, description="audio by default.")
+    stream: SkipValidation[bool | None] = Field(None, description="false sends a whole file, with its true length.")
     timestamps: bool | None = Field(None, description="Sends word times as events; needs `stream_format` sse.")
     ref_audio: str | None = Field(None, description="A clip to clone in place of `voice`: base64 or a data URL.")
     ref_text: str | None = Field(None, description="The words of `ref_audio`.")
+    references: list[ClipReference] | None = Field(None, description="One clip, in place of `ref_audio`.")
     # The engine checks it off the event loop, and names the entry at fault.
     lexicon: SkipValidation[dict[str, str] | None] = Field(None, description="Words, each with how it is read.")
 
     def options(self, audio_format: str) -> dict[str, Any]:
-        clip = self.ref_audio and decoded_clip(self.ref_audio)
+        clip, words = self._clip()
         return engine_options(
-            audio_format, ref_audio=clip, ref_text=self.ref_text, lexicon=self.lexicon, timestamps=self.timestamps
+            audio_format, ref_audio=clip, ref_text=words, lexicon=self.lexicon, timestamps=self.timestamps
         ) | super().options(audio_format)
+
+    def _clip(self) -> tuple[bytes | None, str | None]:
+        if not self.references:
+            return decoded_clip(self.ref_audio) if self.ref_audio else None, self.ref_text
+        reference, *others = self.references
+        if others or self.ref_audio:
+            raise InvalidRequestError("A request takes one clip: one in references, or ref_audio.", "references")
+        if not (data := reference.data or reference.audio_path):
+            raise InvalidRequestError("references needs its clip in data, as base64 or a data URL.", "references")
+        return decoded_clip(data, "references"), reference.text or self.ref_text
+
+    @property
+    def own_names(self) -> dict[str, str]:
+        """Of the engine's arguments, for errors."""
+        return {"text": "input"} | (dict.fromkeys(("ref_audio", "ref_text"), "references") if self.references else {})
 
     @property
     def voice_name(self) -> str | None:
         return self.voice.id if isinstance(self.voice, VoiceReference) else self.voice
 
 
-def decoded_clip(value: str) -> bytes:
+def decoded_clip(value: str, field: str = "ref_audio") -> bytes:
     head = re.match(r"data:[^,]{0,200};base64,", value, re.IGNORECASE)
     try:
         data = value[head.end() if head else 0 :].encode("ascii")
         return base64.b64decode(data.translate(None, b" \r\n"), validate=True)
     except ValueError:
-        message = "ref_audio must be base64, or a data URL in base64. The server fetches no URL and opens no path."
-        raise InvalidRequestError(message, "ref_audio") from None
+        message = f"{field} must be base64, or a data URL in base64. The server fetches no URL and opens no path."
+        raise InvalidRequestError(message, field) from None

@@ -1,4 +1,4 @@
-"""A streamed response that tells the truth: an error status before any audio, a broken connection after."""
+"""Audio responses that tell the truth: an error status before any audio, a broken connection after."""
 
 import contextlib
 import logging
@@ -6,10 +6,11 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote
 
+import anyio
 from fastapi import Response
 from starlette.types import Receive, Scope, Send
 
-from cosyserve.audio.encode import ENCODERS
+from cosyserve.audio.encode import ENCODERS, Encoder
 from cosyserve.audio.shape import checked_rate
 from cosyserve.engine.interface import Chunks
 from cosyserve.errors import CosyserveError
@@ -21,6 +22,7 @@ from cosyserve.speech import Speech
 logger = logging.getLogger(__name__)
 
 SKIPPED_IN_HEADER = 100  # characters; proxies refuse an answer whose headers pass a few kilobytes
+IN_MEMORY_BYTES = 4 << 20  # of a whole file; a longer one waits on the disk
 
 
 def speech_headers(first: Speech) -> dict[str, str]:
@@ -32,22 +34,20 @@ def speech_headers(first: Speech) -> dict[str, str]:
 class AudioResponse(Response):
     """A protocol that wraps the audio in messages of its own overrides `media_type`, `wrap` and `last_words`."""
 
-    def __init__(self, chunks: Chunks, audio_format: str, rate: int, fields: Mapping[str, str] | None = None) -> None:
+    def __init__(self, chunks: Chunks, kind: type[Encoder], rate: int, fields: Mapping[str, str] | None = None) -> None:
         """`fields` gives the route's own names for the engine's arguments, for errors."""
         super().__init__()
+        del self.headers["content-length"]
         self._chunks, self._fields = chunks, fields
-        self._encoder = ENCODERS[audio_format](checked_rate(rate))  # a rate that it lacks is refused before any work
+        self._encoder = kind(checked_rate(rate))  # a rate that it lacks is refused before any work
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        record, media_type, started = record_of(scope), self.media_type or self._encoder.media_type, False
+        record, started = record_of(scope), False
         try:
             async with contextlib.aclosing(encoded(self._chunks, self._encoder)) as stream:
                 async for audio in stream:
                     if not started:
-                        # The second header keeps nginx from holding the stream back.
-                        told = {"content-type": media_type, "x-accel-buffering": "no"} | speech_headers(audio.chunk)
-                        headers = [(name.encode(), value.encode()) for name, value in told.items()]
-                        await send({"type": "http.response.start", "status": 200, "headers": headers})
+                        await self._start(send, audio.chunk, {"x-accel-buffering": "no"})  # or nginx holds it back
                         started = True
                     record.count(audio.chunk)
                     more = audio.chunk.finish_reason is None
@@ -60,11 +60,42 @@ class AudioResponse(Response):
             logger.error("Breaking off %s in mid-stream: %s", record.id, error)
             await send({"type": "http.response.body", "body": self.last_words(error), "more_body": True})
 
+    async def _start(self, send: Send, first: Speech, headers: dict[str, str]) -> None:
+        headers = {"content-type": self.media_type or self._encoder.media_type} | headers | speech_headers(first)
+        self.headers.update(headers)
+        await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+
     def wrap(self, audio: EncodedChunk) -> bytes:
         return audio.data
 
     def last_words(self, error: CosyserveError) -> bytes:
         return b""
+
+
+class WholeResponse(AudioResponse):
+    """A file whose header has its true length. It is made in full first, so any failure is an error status."""
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async with anyio.SpooledTemporaryFile(IN_MEMORY_BYTES) as file:
+            first, samples = None, 0
+            try:
+                async with contextlib.aclosing(encoded(self._chunks, self._encoder)) as stream:
+                    async for audio in stream:
+                        first = audio.chunk if first is None else first
+                        samples += len(audio.chunk.samples)
+                        record_of(scope).count(audio.chunk)
+                        await file.write(audio.data)
+            except CosyserveError as error:
+                await error_response(error, self._fields)(scope, receive, send)
+                return
+            assert first is not None
+            await self._start(send, first, {"content-length": str(await file.tell())})
+            data = type(self._encoder)(first.sample_rate, samples).header
+            await file.seek(len(data))
+            while following := await file.read(1 << 16):
+                await send({"type": "http.response.body", "body": data, "more_body": True})
+                data = following
+            await send({"type": "http.response.body", "body": data})
 
 
 def audio_answer(*formats: str, others: Mapping[str, Any] | None = None) -> dict[int | str, dict[str, Any]]:
