@@ -60,7 +60,9 @@ def _lifetime(match: Match) -> str | None:
 
 def _early_year(match: Match) -> str | None:
     era = before(match, rf"(?:公元前?|[（(]前|年?{DASH}前|[至到]前) ?") and after(match, rf" ?年|{DASH}|[)）]")
-    when = before(match, rf"(?:[生卒建始死]于|于\d{{3}}年(?:[至到]|{DASH})) ?") and after(match, "年(?![以之]?前)")
+    when = before(match, rf"(?:[生卒建始死立亡]于|自|[于自]\d{{3}}年\D{{0,4}}(?:[至到]|{DASH})) ?") and after(
+        match, "年(?![以之]?前)"
+    )
     return han_digits(match[0]) if (era or when) and not match[0].endswith("00") else None
 
 
@@ -161,11 +163,22 @@ def _measure(match: Match) -> str:
     return sign + ("二" if words == "两" and name.endswith("氏度") else words) + name + per
 
 
+def _rating(match: Match) -> str | None:
+    rated = "." in match[1] or before(match, "评分[为是：:]? ?")
+    return f"{han_number(match[1])}分，满分{han_number(match[2])}分" if rated else None
+
+
 def _angle(match: Match) -> str:
     return "".join(han_number(part, True) + name for part, name in zip(match.groups(), "度分秒", strict=True) if part)
 
 
 def _dash(match: Match) -> str | None:
+    if (
+        "-" in match[0]
+        and before(match, r"(?<![A-Za-z])[a-z]|[)）²³]")
+        and (earlier(match, "=|方程") or after(match, r"[\w ]+[=<>]"))
+    ):
+        return "减"
     if not before(match, rf"\d(?: ?[年月日号點点时分秒元岁万亿度天]| ?{UNIT})?"):
         return None
     return "减" if "-" in match[0] and after(match, r"[\d. ]+(?:=|等于)") else "到"
@@ -242,6 +255,26 @@ RULES = (
         (r"(?<![\dA-Za-z.])(\d{1,3}(?:\.\d\d?)?)(?:([kw]?)[-~～](\d{1,3}(?:\.\d\d?)?))?([kw])(?![A-Za-z])", _thousands),
         (r"(?<=(?<![A-Za-z])[BCOP])2(?=[BCOP](?![A-Za-z\d]))", " to "),
         (r"(?<![\d.])(\d{1,3})° ?(\d\d?)[′'](?: ?(\d\d?(?:\.\d+)?)[″\"])?", _angle),
+        (r"(?<![\d.])(\d\d?)['′’](\d\d)[\"″”]", lambda m: f"{_count(m[1])}分{han_number(m[2], True)}秒"),
+        (r"(?<![\d.])(\d(?:\.\d)?)/(10|5)(?![\d./])分?", _rating),
+        (
+            r"(?<![\d.])(\d{2,4})M(?![A-Za-z])",
+            lambda m: (
+                f"{_count(m[1])}兆"
+                if earlier(m, "宽带|带宽|网速|流量|光纤") or after(m, "的?(?:宽带|带宽|流量|光纤)")
+                else None
+            ),
+        ),
+        (
+            r"(?<![\dA-Za-z.])(\d{1,3}(?:\.\d)?) ?A(?![A-Za-z\d])",
+            lambda m: (
+                f"{_count(m[1])}安"
+                if earlier(m, "电流|插座|空开|\\dV") or after(m, "的?(?:电流|插座|空开|快充)")
+                else None
+            ),
+        ),
+        (r"(?i:No)\.(\d\d?)(?!\d)", lambda m: f"第{han_number(m[1])}" if earlier(m, "排|榜|销量|全[国球网]") else None),
+        (rf"(?<=[{HAN}]) ?(?i:vs)\.? ?(?=[{HAN}])", "对"),
         (r"(?<![\d.])7 ?[×x*] ?24(?!\d)", "七乘二十四"),
         (
             r"(?<![\d.])(\d\d?)h ?(\d\d?)m(?:in)?(?![A-Za-z])",
@@ -268,7 +301,7 @@ RULES = (
         (r"(?<![\d.,])([\d,]++\.\d*?)0+(?= ?(?:[美欧]?元|块))", lambda match: han_number(match[1].rstrip("."), True)),
         (rf"({SIGN})?({NUMBER})", _number),
         (r"(?<=[A-Za-z])-(?=\d)", ""),
-        (r"(?<=\d)[:：](?=\d)", lambda match: "冒号" if before(match, r"\d\.\d+\.\d+") else "比"),
+        (r"(?<=\d)[:：∶](?=\d)", lambda match: "冒号" if before(match, r"\d\.\d+\.\d+") else "比"),
         (r"(?<=\d) ?x ?(?=\d)", "乘"),
         (r"(?<=[\d)]) / (?=[\d(])", "除以"),
         (r"\^(\d{1,4})", lambda match: {"2": "的平方", "3": "的立方"}.get(match[1]) or f"的{han_number(match[1])}次方"),
@@ -276,7 +309,7 @@ RULES = (
             rf"/({UNIT})?",
             lambda m: (
                 "每" + (UNITS[m[1]].chinese if m[1] else "")
-                if before(m, r"\d ?[^\d/，。]{1,3}|\^\d+ ?[a-z]{0,2}")
+                if before(m, r"\d ?[^\d/，。]{1,3}|[¥$€£][\d,.]+[kw万]?|\^\d+ ?[a-z]{0,2}")
                 else None
             ),
         ),

@@ -10,7 +10,7 @@ from cosyserve.text.rules import Match, after, before, earlier, table
 # What 两, not 二, counts.
 COUNTED = (
     " ?(?:[个個只隻条條张張本位名次件台辆輛种種家天周週岁歲倍块塊元角毛米斤克吨升杯瓶碗份双对套把间座篇首部场項项"
-    "点點人口头匹棵朵颗粒根支片包箱遍趟句段页步秒万萬亿億千百款门节封盒袋轮类批架艘所笔晚夜笼勺滴针枚幅栏尺寸]"
+    "点點人口头匹棵朵颗粒根支片包箱遍趟句段页步秒万萬亿億千百款门节封盒袋轮类批架艘所笔晚夜册卷笼勺滴针枚幅栏尺寸]"
     "|年(?![级級])|小[时時]|分(?![之机店公])|公[里斤]|[厘毫][米升克秒]|[美欧港日]元|英[镑里尺寸]|星期|平方|立方)"
 )
 _MEASURED = (
@@ -19,11 +19,14 @@ _MEASURED = (
 )
 _CODES = (
     "电话|電話|手机|手機|座机|分机|热线|熱線|专线|客服|传真|[拨撥]打?|致[电電]|呼叫|[报火匪]警|急救|输入|口令|邮编|订单|工单|快递|"
-    "房间|No[.]|QQ|ID|PIN|[后後末前][三四五六3-6]位(?:数字?)?|(?<![尺数页起筹])[码碼]|(?<![\\d一二三四五六七八九十])[号號]"
+    "尾数|末尾|结尾|那?串数字|端口|房间|No[.]|QQ|ID|PIN|[后後末前][三四五六3-6]位(?:数字?)?|(?<![尺数页起筹])[码碼]|(?<![\\d一二三四五六七八九十])[号號]"
 )
 _NAMED = rf"(?:{_CODES})(?:的?是不是|[的就]?是否?|[为為]|改[为成]|请?打)?[:： “「【(（]*"
 # After these, 本月 or 支付 is no counter.
-_SURE = r"(?:[尾单單卡账帐编工学]号|(?:验证|密|取件|取货|号)码|[后後末][四六46]位)(?:是不是|就?是|[为為])?[:： ]*"
+_SURE = (
+    r"(?:[尾单單卡账帐编工学户表证案病]号|尾数|末尾|(?:验证|密|取件|取货|号)码|[后後末][四六46]位)"
+    r"(?:是不是|就?是|[为為])?[:： ]*"
+)
 _AMOUNT = r"(?:[=共约达了有到至]|等于|(?:[额价数计量款入薪费]|面积|人口|工资)(?:是|为)?)[:： ]*"
 _SERVICE = r"11[0249]|12[02]|999|12[1-3]\d\d|9[56]\d{3}|100[01]0|10086"  # numbers that everyone knows
 _PLATE = (
@@ -39,6 +42,10 @@ def _spelled(code: str) -> str:
 
 def _groups(match: Match) -> str:
     return _spelled(match[0])
+
+
+def _abroad(match: Match) -> str | None:
+    return _groups(match) if sum(map(str.isdigit, match[0])) > 8 else None
 
 
 def _keys(match: Match) -> str | None:
@@ -78,20 +85,28 @@ def _is_code(match: Match) -> bool:
     ):
         amount = before(match, _AMOUNT) and not before(match, "[到至了] ?")
         return not amount and (len(code) == 5 or earlier(match, "[打拨撥叫警]|联系"))
+    if len(code) > 3 and before(match, "[您你].{0,3}(?:说|报|念)的?是") and not code.endswith("00"):
+        return True
     if earlier(match, "验证码|密码|尾号|取件码") and before(match, "[是为成] ?") and not code.endswith("00"):
         return True
     if len(code) < 5:
         room = after(
             match,
             " ?(?:[号的]?房间?(?![价租产贷子])|号?(?:(?:会议|教|办公|病|诊|寝|实验)?室|[病客]房|包[间厢房]|宿舍)"
-            "|[高院]校|工程|大学|路(?!程)|次列?车|错误|页面)",
+            "|[高院]校|工程|大学|路(?!程)|次列?车|错误|页面|端口)",
         )
-        lettered = before(match, r"(?<![A-Za-z])[A-Z]{1,3}-?|[栋幢楼座层]|单元") or after(match, "[pP](?![A-Za-z])")
+        lettered = before(match, r"(?<![A-Za-z])[A-Z]{1,3}-?|[栋幢楼座层]|单元|住在?|隔壁的?") or after(
+            match, "[pP](?![A-Za-z])"
+        )
         lettered = lettered or (
             code in ("985", "211") and before(match, "[考上读][上了]?|[所是个]") and not earlier(match, "分|成绩")
         )
         return (
-            room or lettered or bool(re.fullmatch(_NAME, code) and after(match, " ?(?:[大购活期工加、和都]|的[活优])"))
+            room
+            or lettered
+            or bool(
+                re.fullmatch(_NAME, code) and after(match, " ?(?:[大购活期工加、和都是]|的[活优生工日节]|模式|福报)")
+            )
         )
     amount = code.endswith("000") or before(match, _AMOUNT)
     return before(match, "[A-Za-z]-?") or (not amount and earlier(match, _CODES, sentences=2))
@@ -104,7 +119,7 @@ def _code(match: Match) -> str | None:
 def _titled(match: Match) -> str | None:
     """The number in the name of an army's unit, a road, a hospital or an aircraft, where 1 is 一."""
     named = before(match, "波音|空客") or after(
-        match, "旅(?![客游行馆店])|师(?![生傅资])|团(?![队员购体])|部队|[国省县]道|医院|中学|研究所|高地"
+        match, "旅(?![客游行馆店])|师(?![生傅资])|团(?![队员购体])|部队|[国省县]道|医院|中学|研究所|高地|电脑"
     )
     return han_digits(match[0]) if named and not match[0].endswith("00") and not before(match, "[共约近] ?") else None
 
@@ -129,12 +144,15 @@ CODES = table(
     (MASKED, _masked),
     (KEYS, _keys),
     (_PLATE, lambda match: re.sub(r"\d+", _groups, match[0].replace("·", " "))),
+    (r"(?<![\dA-Za-z])\+\d{1,3}(?:[ -]?[(（]\d{1,4}[)）])?(?:[ -]?\d{2,8}+){2,5}(?![\d元%])", _abroad),
     (r"(?<![\d.])(?:\+\d\d[ -]?)?(?:1[3-9]\d(?:[ -]?\d{4}){2}|0\d{2,3}[ -]\d{7,8})(?![\d元])", _groups),
     (r"[(（]0\d{2,3}[)）] ?\d{3,4}[ -]?\d{4}(?!\d)|(?<![\d.])[48]00 \d{3,4} \d{3,4}(?!\d)", _groups),
     (r"(?:(?<=[A-Z])|(?<=[A-Z]-))\d{3,}+(?:-\d{2,}+)++(?![.:]\d)", _lettered),
     (r"(?<![\d-])\d++(?:-\d++){2,}+|(?<!\d)\d{4}(?: \d{4}){2,3}(?: \d{3})?(?!\d)", _groups),
     (r"(?<![\d.,])\d{1,8}+(?:[ -]\d{1,8}+(?![.:：]\d)){1,7}", _grouped),
     (r"(?<![\d.,])[1-9]\d\d(?:\d(?=部队))?(?![\d.])", _titled),
+    (r"(?<![\d.,第])[5-9]\d(?=式)", lambda match: han_digits(match[0])),  # a weapon's
+    (r"(?<=[图表式例])(\d\d?)[-–](\d\d?)(?!\d)", lambda m: "杠".join(map(han_number, m.groups()))),
     (r"(?<![\d.,])\d{3,}+(?![.,]\d)", _code),
     (
         rf"(?<![\d.])(?:\d++(?:\.\d++){{2,}}+(?!{DASH}\d)"

@@ -26,7 +26,7 @@ _IN_ADDRESSES |= {
 }
 _SYMBOLS = {"&": "and", "&&": "and", "+": "plus", "=": "equals", "==": "equals", "===": "equals"}
 _SYMBOLS |= {"×": "times", "÷": "divided by", "−": "minus", "±": "plus or minus", "@": "at"}
-_SYMBOLS |= dict.fromkeys(("≠", "!="), "is not equal to") | dict.fromkeys(("→", "->", "=>", "⇒"), "to")
+_SYMBOLS |= dict.fromkeys(("≠", "!=", "!=="), "is not equal to") | dict.fromkeys(("→", "->", "=>", "⇒"), "to")
 _SYMBOLS |= {"%": "percent", "√": "the square root of", "∞": "infinity", "π": "pi", "§": "section", "©": "copyright"}
 _SYMBOLS |= {"²": "squared", "³": "cubed", "^": "to the power of", "№": "number", "°": "degrees", "w/": "with"}
 _SYMBOLS |= {"w/o": "without", "24/7": "twenty-four seven", "50/50": "fifty-fifty"}
@@ -38,6 +38,9 @@ _COMPARISONS = {"<": "less than", ">": "greater than", "≈": "approximately"}
 _COMPARISONS |= dict.fromkeys(("≤", "<="), "less than or equal to") | dict.fromkeys(
     ("≥", ">="), "greater than or equal to"
 )
+_SIGN_NAMES = {"!": "exclamation mark", "?": "question mark", "@": "at sign", "$": "dollar sign", "&": "ampersand"}
+_SIGN_NAMES |= {"#": "hash", "%": "percent sign", "^": "caret"}
+_NAMED_SIGNS = re.escape("".join(_SIGN_NAMES))
 _PER = (
     r"(?:second|minute|hour|day|night|week|month|quarter|year|person|user|seat|unit|item|share|gallon|liter|mile|token|"
     r"head|guest|line|device|page|piece|pack|box|dose|serving|visit|session|request|call|pound|ton|acre|barrel)\b"
@@ -52,8 +55,12 @@ def _power(match: Match) -> str:
 def _slash(match: Match) -> str:
     if before(match, r"(?<![\d.])\d\.\d\d?") and after(match, r"(?:5|10|4\.0|5\.0)\b(?!\.\d)"):
         return "out of"
-    if before(match, r"(?<![\w/])(?:19|20)\d\d") and after(match, r"\d\d(?:\d\d)? (?:season|(?:\w+ )?year|campaign)"):
+    if before(match, r"(?<![\w/])(?:19|20)\d\d") and after(
+        match, r"(?:19|20)?\d\d(?![\d/])"
+    ):  # a season, or a year of accounts
         return " "
+    if before(match, rf"\d ?{UNIT}") and after(match, rf"100 ?{UNIT}"):
+        return "per"
     if before(match, r"\)|= ?\w") and after(match, r"[\d(]|[a-z]\b"):
         return "divided by"
     if before(match, r"\b[A-Z]{3,5}") or (before(match, r"\b[fƒ]") and after(match, r"\d")):  # or a lens's stop
@@ -129,6 +136,13 @@ def _clauses(match: Match) -> str:
     return " ".join(number(part) if part.isdigit() else cardinal(roman(part)) if part[1:] else part for part in parts)
 
 
+def _named_sign(match: Match) -> str | None:
+    """In a list of those that a password may have."""
+    listed = before(match, rf"(?:\b(?:as|like|an?|the)|\(|:|(?<![^ (])[{_NAMED_SIGNS}*],?(?: or| and)?) ?")
+    cue = r"(?i:\b(?:symbols?|characters?|signs?|password)\b)"
+    return _SIGN_NAMES[match[0]] if listed and (earlier(match, cue) or after(match, f" {cue}")) else None
+
+
 def _star(match: Match) -> str:
     return (
         "asterisk"
@@ -201,6 +215,8 @@ RULES = (
             lambda match: _SYMBOLS[match[0]],
         ),
         (r"&c\b(?:\.(?=[,;:)]| [a-z]))?", "et cetera"),
+        (r"(?:(?<=[Cc]opyright )©|©(?= ?[Cc]opyright))", ""),
+        (rf"(?<![^ (])[{_NAMED_SIGNS}](?=[,.)]?(?: |$))", _named_sign),
         (r"(?<![\w/])9/11(?![\w/])", lambda match: None if before(match, r"(?:due|by|day,?) ") else "nine eleven"),
     ),
     *SPORT,
@@ -218,6 +234,7 @@ RULES = (
             rf" ?{DASH} ?(?=(?:{MONTH})\.? \d)",
             lambda m: "to" if before(m, rf"\b(?:{MONTH})\.? \d\d?(?:st|nd|rd|th)?(?:, \d{{4}})?") else None,
         ),
+        (rf"(?:(?<=BC)|(?<=BCE)) ?{DASH} ?(?=AD \d|\d)", "to"),
         (rf"(?:(?<=[Nn]oon)|(?<=idnight)) ?{DASH} ?(?=\d)", "to"),
         (r"(?<=[\d)a-z²]) - (?=\(|[b-z]\b)", lambda m: "minus" if earlier(m, "=") or after(m, r"\S+ =") else None),
         (rf"{SIGN}(?=\d+/\d)", lambda match: SIGNS[match[0]]),
@@ -250,13 +267,13 @@ RULES = (
         (r"(?<=[A-Z]{2})~(?=\d)", "tilde"),
         (r"[~～](?= ?[$€£]?\d)", "about"),
         (r"#(?=[\dA-Fa-f]{6}\b)(?!\d{6})", lambda match: None if before(match, NAMED) else "hash"),
+        (r"(?<=\b[A-G])#(?!\d)", "sharp"),
         (r"#(?=\d| \d| of\b|[A-Z]{1,4}-?\d)|(?<=[a-z] )#(?=:| is\b|[.?])", _hash),
-        (r"(?<=\b[A-G])#", "sharp"),
         (r"(?<=\d\d)#", "pound"),
         (r"#(?=[A-Za-z])", "hashtag"),
         (r"(?<= )#(?= [a-z])", lambda m: "hash" if before(m, r"(?i:\b(?:use|uses|a|the|with|by)) ") else None),
         (r"[<>]=|[≤≥≈]", _compared),
-        (r"===?|&&|[!~]=|[-=]>|[∑∫★∈&+=×÷−±@≠→⇒%√∞π§¶♭♯©²³^№°]", lambda match: _SYMBOLS[match[0]]),
+        (r"[=!]==?|&&|~=|[-=]>|[∑∫★∈&+=×÷−±@≠→⇒%√∞π§¶♭♯©²³^№°]", lambda match: _SYMBOLS[match[0]]),
         (
             r"(?<= )[<>](?= )|(?:(?<=\b[a-z])|(?<=\b[a-z] ))[<>](?=[a-z]\b)|[<>](?=[$€£]?\.?\d)",
             _compared,

@@ -10,7 +10,7 @@ from cosyserve.text.rules import Match, after, before, earlier, table
 
 _SCALES = {"k": "thousand", "m": "million", "mm": "million", "mn": "million", "b": "billion", "bn": "billion"}
 _SCALES |= {"t": "trillion", "tn": "trillion"}
-_SCALE = rf"(?i:mm|[mbt]n|[kmbt]| (?:bn|thousand|[mb]illion|trillion)){END}"
+_SCALE = rf"(?i:mm|[mbt]n|[kmbt]| (?:bn|thousand|[mb]illion|trillion|lakhs?|crores?)){END}"
 _DECIMAL_COMMA = r"\d++(?:\.\d{3})*+,\d\d(?!,?\d)"
 _CENTS = {"dollar": ("cent", "cents"), "euro": ("cent", "cents"), "pound": ("penny", "pence")}
 SIGNS = {"-": "minus ", "−": "minus ", "+": "plus ", None: ""}
@@ -30,6 +30,10 @@ _LETTERED = {
     "J": ("joule", "joules", r"(?i:energy|\bwork\b|heat|releas)|/kg"),
     "N": ("newton", "newtons", r"(?i:force|pull|push|weigh|thrust|friction|tension)"),
     "M": ("molar", "molar", r"\d M (?:HCl|Na[A-Z]|KCl|KOH|H[₂2]|solution|\w+ acid)|(?i:concentration|molarity)"),
+    "t": ("tonne", "tonnes", r"\d ?t(?: of\b|/| per\b| CO)|(?i:weigh|yield|emi[ts]|cargo|payload)"),
+    "st": ("stone", "stone", r"(?i:weigh)|st\.? \d\d? ?lb"),
+    "ct": ("carat", "carats", r"(?i:diamond|stone|gold|ring\b|sapphire|emerald|ruby|gem)"),
+    "pt": ("point", "points", r"(?i:font|type|bold|serif|arial|roman|spac|margin|text)"),
     "d": ("day", "days", r"\dd \d+h|(?i:last|past|every|within) \d+d"),
 }
 _AFTER_POWERS = {"C": "coulombs", "J": "joules", "N": "newtons", "K": "kelvin", "A": "amps", "M": "molar"}
@@ -94,13 +98,33 @@ def _inches(match: Match) -> str | None:
     return f"{words} {'inch' if words == 'one' or '-' in match[0] or _modifies(match) else 'inches'}"
 
 
+def _is_plural(match: Match) -> bool:
+    """Of a thing that is called by a number, as in "two B-17s" or "a pair of 7s", and so no seconds."""
+    if not match["amount"].isdigit() or after(match, r" (?:timeout|delay|timer|limit|clip|interval|mark|window|wait)"):
+        return False
+    if before(match, r"\b[A-Z]{1,3}-|\b(?:pair|couple) of |\b(?:two|three|four|all|count(?:ing)? (?:by|in)) "):
+        return True
+    owned = before(match, r"(?:\b(?:the|my|his|her|old|those|these)|\w['’]s) ")
+    return owned and after(match, r"[.,;]| (?:are|were|and|in|on|from)\b")
+
+
+def _fractions_inches(match: Match) -> str | None:
+    if not before(match, rf"\d/\d+|[{VULGAR}]"):
+        return None
+    return "inches" if before(match, rf"\d[ -]\d/\d+|\d ?[{VULGAR}]") else "inch"
+
+
 def _measure(match: Match) -> str | None:
     if re.search(" [A-Z]$", match[0]) and after(match, r"\.? (?:[A-Z][a-z]|\d+(?:st|nd|rd|th))"):  # as in 77 W Main St
         return None
     if match[0].endswith(" %") and after(match, DIVISOR):
         return None
-    if match["unit"] in ("W", "L") and before(match, r"(?i:\bsizes?:? )"):  # of a shoe or a coat
+    if match["unit"] in ("W", "L") and earlier(
+        match, r"(?i:\bsizes?:? )(?:[\d.]+[A-Z]?,? (?:or|and) (?:an? )?)?$"
+    ):  # of a shoe or a coat
         return None
+    if match["unit"] == "s" and " " not in match[0] and _is_plural(match):
+        return plural(number(match["amount"]))
     name, words = UNITS[match["unit"]], number(match["amount"], True)
     if match["unit"] == "m" and after(match, r" (?:people|users|views|viewers|copies|units|followers|downloads)\b"):
         return f"{words} million"
@@ -175,6 +199,8 @@ def _vulgar(match: Match) -> str:
 
 
 def _scaled(match: Match) -> str:
+    if match[2] in "kK" and after(match, r" (?:modem|run|race|context|resistor|monitor|video)\b"):
+        return f"{number(match[1])} K"
     return f"{number(match[1])} {_SCALES[match[2].lower()]}"
 
 
@@ -185,7 +211,9 @@ def _exponent(match: Match) -> str:
 def _old_money(match: Match) -> str | None:
     parts = zip(match.groups(), (("pound", "pounds"), ("shilling", "shillings"), ("penny", "pence")), strict=True)
     words = [f"{number(count, True)} {names[count != '1']}" for count, names in parts if count]
-    return " ".join(words) if len(words) > 1 else None
+    alone = earlier(match, r"(?i:£|\d[sd]\.|\b(?:rent|let at|wages?|paid|cost|price|fined?|guineas?|earn))")
+    alone = alone and not earlier(match, r"[$€]|(?i:time|ms\b|laten)")
+    return " ".join(words) if len(words) > 1 or (alone and match[0].endswith(".")) else None
 
 
 def _interval(match: Match) -> str:
@@ -198,7 +226,9 @@ AMOUNTS = table(
     (r"(?<![\w.,])1x(?=/[a-z]| (?:an?|per|daily|weekly)\b)", "once"),
     (r"\bq(\d\d?)(?:[-–](\d\d?))? ?h(?:rs?)?\b", _interval),
     (r"(?:(?<=\b[Uu]nder-)|(?<=\b[Oo]ver-)|(?<=\b[Oo]mega-))(\d\d?)s\b", lambda match: plural(number(match[1]))),
-    (rf"(?<![\w.])(?:£(\d{{1,6}}),? )?(1?\d)s(?:\.? (1?\d)d)?\b{DOT}", _old_money),
+    (rf"(?<![\w.])(?:£(\d{{1,6}}),? )?(\d\d?)s(?:\.? (1?\d)d)?\b{DOT}", _old_money),
+    (rf"(?<![\w.])()()(1?\d)d\b{DOT}", _old_money),
+    (r"(?<=\dx)(\d\d?)s\b", lambda match: plural(number(match[1]))),
     (
         rf"(?P<sign>{SIGN})?(?P<currency>{CURRENCY})(?: |(?<![A-Z])(?P<inner>[-−]))?{_AMOUNT}"
         rf"(?:{DASH}{CURRENCY}?{_UPPER}(?![\d%]))?",
@@ -225,15 +255,18 @@ AMOUNTS = table(
     (r"\b(\d)['’′] ?(\d\d?)(?:[\"”″]|'')", lambda match: f"{number(match[1])} foot {number(match[2])}"),
     (
         rf"(?P<sign>{SIGN})?(?<![A-Za-z\d,])(?P<amount>{NUMBER})(?: |(?P<hyphen>-)(?=[a-z]{{2}}))?"
-        rf"(?P<unit>{UNIT})(?:/(?P<per>{UNIT}))?(?:(?<=[a-z])(?=\. [a-z]|\. \d\d? ?(?:oz|in|min|sec)){DOT})?",
+        rf"(?P<unit>{UNIT})(?:/(?P<per>{UNIT}))?(?:(?<=[a-z])(?=\. [a-z(]|\.[,;:)]|\. \d\d? ?(?:oz|in|min|sec)){DOT})?",
         _measure,
     ),
+    (rf"(?<![\w,.])({NUMBER})(?: |(?!st))(t|st|ct|pt){END}{DOT}", _lettered),
+    (r"(?<![\w,.])(9|1[048]|2[24]) ?[kK]t?(?= (?:\w+ )?gold\b)", lambda match: f"{number(match[1])} karat"),
     (rf"(?<![\w,.])({NUMBER})(?: (?=[FCKJNM]\b|A\b(?! [a-z]{3})))?([FCAKJNpd]|(?<= )M){END}", _lettered),
     (
         rf"(?<=[\d{RAISED}]) ([{''.join(_AFTER_POWERS)}]){END}",
         lambda match: _AFTER_POWERS[match[1]] if before(match, rf"10(?:⁻?[{RAISED}]+|\^-?\d+)") else None,
     ),
-    (rf"(?<![\w,.])({NUMBER})[ -]?in\b(?!-){DOT}", _inches),
+    (rf"(?:(?<![\w,.])|(?<=\dx))({NUMBER})[ -]?in\b(?!-){DOT}", _inches),
+    (rf"(?<=[\d{VULGAR}])(?:[ -]in\.(?= [a-z]|,)|-in\b)|(?<=[{VULGAR}])[\"″]", _fractions_inches),
     (r'(?<=\d/\d)["″]|(?<=\d/\d\d)["″]', lambda match: "inches" if before(match, r"\d[ -]\d/\d+") else "inch"),
     (r"(?<=degrees )[FC]\b", lambda match: _LETTERED[match[0]][1].split()[1]),
     (
@@ -242,8 +275,8 @@ AMOUNTS = table(
     ),
     (r'(?<=\d["″])([WDHL])\b( ?[x×] ?(?=\d))?', _side),
     (
-        r"(?:(?<=\d[°′'″\"])|(?<=\d[°′'″] ))[NSEW]\b",
-        lambda m: {"N": "north", "S": "south", "E": "east", "W": "west"}[m[0]],
+        r"(?:(?<=\d[°′'″\"])|(?<=\d[°′'″] ))([NSEW])\b" + DOT,
+        lambda m: {"N": "north", "S": "south", "E": "east", "W": "west"}[m[1]],
     ),
     (
         rf"(?<![\w,])({NUMBER})(k|M|bn|(?<=\.\d)[KB]|(?<=\d\d)K"

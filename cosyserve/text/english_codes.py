@@ -27,7 +27,10 @@ _HINTED = (
     rf"(?i:\b(?:{_CODES}|{_DIALS}|numbers?(?! of)|line|gate|door|lock|keypad|reach|contact|verif\w+"
     rf"|emergency|confirm|you said|repeat|read (?:\w+ )?back|it as)s?\b)"
 )
-_SECRET = r"(?i:\b(?:(?:pass)?code|pin|otp|digits|last (?:four|4)(?= of| on| are| is)|cv[vc]|extension)\b)"
+_SECRET = (
+    r"(?i:\b(?:(?:pass)?code|pin|otp|digits|last (?:four|4)(?= of| on| are| is)|cv[vc]|extension"
+    r"|key safe|lockbox|keypad|padlock)\b)"
+)
 # Things that have a price or a balance as well as a number.
 _PRICED = r"(?i:\b(?:ticket|invoice|order|account|card|claim|policy|booking|receipt|voucher|membership) (?:is|was) )"
 _QUANTITY = (
@@ -64,7 +67,7 @@ _LABELLED = (
     r"(?i:\b(?:rooms?|rm|suite|ste|apt|apartment|unit|flight|locker|route|highway|hwy|interstate|bus|train|form|box|port|model|"
     r"engine|locomotive|cabin|berth|lot|stall|ward|squadron|resolution|proposition|building|"
     r"boeing|[rg]tx|geforce|ryzen \d|nokia|porsche|peugeot|fahrenheit)\.?(?: number)?(?: is)? #?)"
-    r"|(?i:\b(?:rooms|flights) (?:\d{2,4}(?:,| and| or) )?)|\b(?:[A-Z]|US|SHA|AES|RS)-"
+    r"|(?i:\b(?:rooms|flights) (?:\d{2,4}(?:,| and| or) )?)|\b(?:[A-Z]|US|SHA|AES|RS)-|\b(?:ISO|RFC|IEEE|EU) ?"
     r"|(?i:\bflight(?: number)?(?: is)?) [A-Z]{2} ?|\b(?:[A-Z]|RTX|GTX)"
     r"|\b(?:AA|AC|AF|BA|DL|EK|KL|LH|QF|UA|WN) ?|(?i:\berror(?: code)?) "
 )
@@ -157,13 +160,17 @@ def _is_code(match: Match) -> bool:
     if _is_quantity(match) or (year and before(match, _DATED)) or match[0].endswith("000"):
         return False
     if length == 3:
-        told = earlier(match, _SECRET) and before(match, r"(?:\b(?:is|are|was|were|reads?|says?|to|like)|[,:]) ")
+        told = earlier(match, _SECRET) and before(
+            match, r"(?:\b(?:is|are|was|were|reads?|says?|to|like|example|as|with)|[,:]) "
+        )
         return told or (earlier(match, _HINTED) and bool(re.fullmatch("[2-9]11|988|999|11[12]", match[0])))
     if after(match, r" (?:is|as) your\b") or before(match, "#"):
         return True
     if (year and match[0] >= "1500") or (length == 4 and match[0].endswith("00")):
         return earlier(match, _SECRET)
     if earlier(match, _SECRET) or earlier(match, _HINTED, sentences=2):
+        return True
+    if before(match, r"(?i:\b(?:was|is) that|\byou sa(?:y|id)) (?:\d+,? or )?"):  # read back to a caller
         return True
     if after(match, rf"(?! in the code)[\w ,']*(?:{_SECRET}|{_CARD})"):
         return True
@@ -231,11 +238,12 @@ def _mixed(match: Match) -> str | None:
     if re.search("[a-z]{3}", code) and not re.search(r"\d[A-Za-z]+\d", code):  # such as guest2024
         named = before(match, NAMED) and re.fullmatch(r"([A-Za-z]+)(\d+)", code)
         return f"{named[1]} {digits(named[2])}" if named else None
-    if not before(match, NAMED) and re.fullmatch(
+    told = before(match, NAMED) or (earlier(match, _SECRET) and before(match, r"\b(?:is|was|to) ") and len(runs[0]) > 2)
+    if not told and re.fullmatch(
         rf"[\d-]+(?:{UNIT}|[KMB]|[AP]M)|\d+(?:x\d+)+[a-z]*|i\d-.*|\d{{4}}-[A-Z]+|[\dhms]+", code
     ):
         return None
-    count, cued = len("".join(runs)), before(match, rf"{NAMED}|\b(?:starts|begins|ends|ending) (?:with|in) ")
+    count, cued = len("".join(runs)), told or before(match, r"\b(?:starts|begins|ends|ending) (?:with|in) ")
     if before(match, r"(?i:\bflight(?: number)?(?: is)? )") and re.fullmatch(r"[A-Z]{2}\d{1,4}", code):
         return None
     if word := re.fullmatch(r"([A-Z]+[AEIOU][A-Z]+)(\d{1,4})", code):  # such as SAVE20
@@ -284,6 +292,7 @@ def _clause(match: Match) -> str:
 
 def _airliner(match: Match) -> str | None:
     flown = len(match[2]) < 3 or earlier(match, r"(?i:boeing|airbus|plane|aircraft|jet|fl[iey])") or match[1][0] == "A"
+    flown = flown or (before(match, r"\b(?:[Tt]he|[Aa]) ") and match[1][1] != "0")
     words = f"{'A ' * (match[1][0] == 'A')}{in_pairs(match[1][-3:])} {number(match[2])}"
     return words if flown and not before(match, NAMED) else None
 
@@ -328,6 +337,7 @@ CODES = table(
     (rf"(?:\b0\d{{1,4}}|\(0\d{{1,4}}\))(?: \d{{3,8}}){{1,5}}(?: \d\d?\b(?!{_MEASURED}|[.,:/]\d))?\b", _groups),
     (r"\b[A-Z]{2}\d\d(?: (?=[A-Z]{0,4}\d|[A-Z]{4} \d)[A-Z\d]{4}){2,7}(?: \d{1,3}\b)?", _groups),  # a bank's
     (r"\b[A-Z]{1,2}\d[A-Z\d]? \d(?:[A-Z]{2}|[A-Z]\d)\b(?<![AP]M)(?<![GTM]B)", _groups),  # the post's
+    (r"(?<![\w.,-])\d{2,4}+[ -]\d{9,}+(?![\w%]|[.,]\d)", _groups),
     (r"(?<![\d-])(?:\d++(?:-\d++){2,}+|\d{3}-(?!\d\d00)\d{4}\b)|\b\d{4}(?: \d{4}){3}\b", _hyphenated),
     (
         r"(?<![\w.,-])(?:(?=[A-Z]{0,5}\d)[A-Z\d]{2,6}+ ){3,8}(?=[A-Z]{0,5}\d)[A-Z\d]{2,6}+(?![\w%]|[.,:]\d)",
@@ -368,6 +378,11 @@ CODES = table(
     ),
     (r"\b([1-3]\d5)/([3-8][05]) ?(Z?R)(\d\d)\b", _tire),
     (r"\b(\d\d?)W-(\d0)\b", lambda match: f"{number(match[1])} W {number(match[2])}"),  # an oil's grade
+    (
+        r"\b10-(\d\d?)\b",
+        lambda m: f"ten {number(m[1])}" if before(m, r"\b[Aa] ") and after(m, r"[.,!?]| (?:near|at|on|in)\b") else None,
+    ),  # the police's
+    (r"\b(A3[1-8]\d)(neo|ceo|XLR|LR)\b", lambda match: f"A {in_pairs(match[1][1:])} {match[2]}"),
     (r"\b802\.11", "eight oh two dot eleven"),
     (r"(?<=#)(?=\d{0,5}[A-Fa-f])[\dA-Fa-f]{6}\b|\b0x[\dA-Fa-f]{2,16}\b", _groups),
     (r"(?<![\w.,$€£/-])(?=[A-Za-z-]{0,24}\d)[A-Za-z\d]{1,40}+(?:-[A-Z\d]{1,16}+\b){0,6}(?![\w%]|[.,:]\d)", _mixed),

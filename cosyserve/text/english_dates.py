@@ -121,7 +121,9 @@ def _numeric_date(match: Match) -> str | None:
     month, day, written = int(match["month"]), int(match["day"]), match.groupdict().get("year")
     if not written and not _is_a_day(match):
         return None
-    if match.start("month") == match.start() and (month > 12 or ("." in match[0] and day <= 12)):
+    beside = r"(?:1[3-9]|[23]\d)/\d\d?/\d\d"  # another date, which can only have its day first
+    day_first = "." in match[0] or (written and (earlier(match, rf"\b{beside}") or after(match, rf".*\b{beside}")))
+    if match.start("month") == match.start() and (month > 12 or (day_first and day <= 12)):
         month, day = day, month
     if not (1 <= month <= 12 and 1 <= day <= 31):
         return None
@@ -155,6 +157,8 @@ def _is_timed(match: Match) -> bool:
 
 def _time(match: Match) -> str | None:
     hour, minute, second = (int(match.groupdict().get(name) or 0) for name in ("hour", "minute", "second"))
+    if not match["half"] and after(match, r" ?(?:min)?(?:/| per | a )(?:mi|mile|km|kilomet)| pace\b"):
+        return f"{cardinal(hour)} {pair(minute)}" if minute else f"{cardinal(hour)} minutes"
     timed = _is_timed(match) or before(match, r"\b(?:at(?: about| around)?|(?i:skip|jump|forward) to) ")
     timed = timed and not earlier(match, r"(?i:ratio|split|odds|mix)")
     if hour > 24 and not match["half"] and not match.groupdict().get("second") and timed:
@@ -182,6 +186,10 @@ def _time(match: Match) -> str | None:
 
 
 def _military(match: Match) -> str | None:
+    if not after(match, " (?:hours|hrs)\\b") and not (
+        match[1][0] == "0" and match[2] in ("00", "30") and before(match, r"\b(?:[Aa]t|by|until) ")
+    ):
+        return None
     if not (match[1][0] == "0" or before(match, r"\b[Aa]t ")) or after(match, " hours (?:of|a|per)\\b"):
         return None
     return f"{pair(int(match[1]))} {pair(int(match[2])) if int(match[2]) else 'hundred'}"
@@ -259,7 +267,7 @@ def _year(match: Match) -> str | None:
         and earlier(match, _HISTORY)
     )
     dated = dated or (not counted and after(match, r" (?:to|and|until) 1\d(?!00)\d\d\b") and value % 100 > 0)
-    dated = dated or (not counted and before(match, r"\bBy |\bca?\. ?"))
+    dated = dated or (not counted and before(match, r"\bBy |\b(?:ca?|[bdrm]|fl)\. ?|\byear (?:is|was) "))
     if value % 100 and not counted:
         dated = dated or _is_when(match)
         dated = dated or before(match, r"[a-z] [A-Z][a-z]+ of |(?i:between|from) 1\d(?!00)\d\d (?:and|to) ")
@@ -311,7 +319,7 @@ DATES = table(
         _time,
     ),
     (rf"{_ALONE}(?P<hour>1[0-2]|0?[1-9])(?:\.(?P<minute>[0-5]\d))?{_HALF}", _time),
-    (rf"{_ALONE}([01]\d|2[0-3])([0-5]\d)(?= (?:hours|hrs)\b)", _military),
+    (rf"{_ALONE}([01]\d|2[0-3])([0-5]\d)(?![\w-]| \d)", _military),
     (r"(?<=:[0-5]\d)([ap])\b", lambda match: f"{match[1].upper()}M"),
     (
         rf"{_ALONE}(1[0-2]|[1-9])([ap])\b",
@@ -326,7 +334,7 @@ DATES = table(
     (rf"{_ALONE}['’]?00s\b", "two thousands"),
     (r"\b(10|100|1000)s(?= of\b)", lambda match: cardinal(int(match[1])).removeprefix("one ") + "s"),
     (
-        rf"\b({WEEKDAY})(?:\.?(?: ?{DASH} ?| to | through )({WEEKDAY})\b"
+        rf"\b({WEEKDAY})(?:\.?(?: ?{DASH} ?| to | through )({WEEKDAY})\b{DOT}"
         rf"|\b\.?(?=[,:]? (?:(?:{MONTH})\.? |at |the )?\d))",
         _weekdays,
     ),

@@ -14,6 +14,9 @@ _GAMES = r"[0-7][-–][0-7](?:\(\d\d?\))?"
 def _record(match: Match) -> str | None:
     """Wins and losses."""
     cued = (before(match, _RECORD) and not after(match, rf"{COUNTED}| ?{UNIT}")) or after(match, " record\\b")
+    cued = cued or (
+        before(match, r"\b(?:is|are|now) ") and after(match, r" (?:this season|on the season|at home|overall)")
+    )
     return f"{number(match[1])} and {number(match[2])}" if cued else None
 
 
@@ -27,6 +30,8 @@ def _sets(match: Match) -> str | None:
 
 def _slashed(match: Match) -> str | None:
     top, bottom = match.groups()
+    if after(match, r" (?:to win|favou?rite|shot|outsider|against|on the nose)"):
+        return f"{number(top)} to {number(bottom)}"
     if earlier(match, r"(?i:\b(?:odds|favou?rite|outsider|bookmakers?|bookies)\b)"):
         return (
             f"{number(top)} to {number(bottom)}" if int(top) >= int(bottom) or earlier(match, "(?i:fav|book)") else None

@@ -2,44 +2,25 @@
 
 import re
 
+from cosyserve.text.english_abbreviations import (
+    AFTER_COUNTS,
+    AFTER_ORDINALS,
+    ENDINGS,
+    IN_LIVES,
+    LABELS,
+    RATES,
+    SHORTHAND,
+    TITLES,
+)
 from cosyserve.text.english_dates import DOT, MONTH, SHORT_MONTHS, WEEKDAY
 from cosyserve.text.numerals import cardinal, ordinal, roman
-from cosyserve.text.quantities import CURRENCY, VULGAR
+from cosyserve.text.quantities import CURRENCY, UNITS, VULGAR
 from cosyserve.text.rules import Match, after, before, earlier, either, table
 
-_TITLES = {"Mr": "Mister", "Mrs": "Missus", "Ms": "Miz", "Prof": "Professor", "Mt": "Mount", "Capt": "Captain"}
-_TITLES |= {"Sgt": "Sergeant", "Lt": "Lieutenant", "Gov": "Governor", "Sen": "Senator", "Rev": "Reverend"}
-_TITLES |= {"vs": "versus", "e.g": "for example", "i.e": "that is", "E.g": "For example", "approx": "approximately"}
-_ENDINGS = {"etc": "et cetera", "Jr": "Junior", "Sr": "Senior", "Inc": "Inc", "Ltd": "Limited", "Corp": "Corp"}
-_ENDINGS |= {"Ave": "Avenue", "Blvd": "Boulevard", "Rd": "Road", "Dept": "Department", "Co": "Co", "al": "al"}
-_LABELS = {"No": "number", "no": "number", "Fig": "Figure", "Vol": "Volume", "Ch": "Chapter", "p": "page"}
-_LABELS |= {"pp": "pages", "Apt": "Apartment", "ext": "extension", "Eq": "Equation", "Sec": "Section"}
 _SAINTS = {"Dr": ("Doctor", "Drive"), "St": ("Saint", "Street")}
-_TITLES |= {"Col": "Colonel", "Gen": "General", "Maj": "Major", "Adm": "Admiral", "Rep": "Representative"}
-_TITLES |= {"Messrs": "Messieurs", "Mme": "Madame", "Mlle": "Mademoiselle", "Hon": "Honorable", "Pres": "President"}
-_TITLES |= {"Wm": "William", "Geo": "George", "Chas": "Charles", "Thos": "Thomas", "Jas": "James", "Ft": "Fort"}
-_TITLES |= {"Approx": "Approximately", "I.e": "That is", "cf": "compare", "viz": "namely", "a.k.a": "also known as"}
-_TITLES |= {"incl": "including", "excl": "excluding", "est": "estimated", "Est": "Estimated", "avg": "average"}
-_ENDINGS |= {"dept": "department", "appt": "appointment", "acct": "account", "Acct": "Account", "govt": "government"}
-_ENDINGS |= {"Ln": "Lane", "Ct": "Court", "Pkwy": "Parkway", "Hwy": "Highway", "Bldg": "Building", "Esq": "Esquire"}
-_ENDINGS |= {"Bros": "Brothers", "misc": "miscellaneous", "qty": "quantity", "Qty": "Quantity", "amt": "amount"}
-_ENDINGS |= {"Sq": "Square", "Pl": "Place", "Ter": "Terrace", "Cir": "Circle"}
-_LABELS |= {"Ste": "Suite", "Rm": "Room", "Ext": "Extension", "vol": "volume", "ch": "chapter", "fig": "figure"}
-_LABELS |= {"Exp": "Expires", "exp": "expires", "Tel": "Telephone", "Art": "Article", "Nos": "numbers", "pg": "page"}
-_LABELS |= {"apt": "apartment", "Ref": "Reference", "ref": "reference", "ca": "circa", "c": "circa"}
-_LABELS |= {"Chap": "Chapter", "chap": "chapter", "Bk": "Book", "Sect": "Section", "Pt": "Part", "Vols": "Volumes"}
-_LABELS |= {"Figs": "Figures", "para": "paragraph", "Para": "Paragraph", "lat": "latitude", "Op": "Opus"}
-_LABELS |= {"Rte": "Route", "Rt": "Route"}
 _HAS_NUMBER = "account|acct\\.?|order|phone|serial|model|policy|tracking|reference|invoice|card|part|ticket|claim"
 _UNDOTTED = "etc|Ave|Blvd|Rd|Ln|Pkwy|Hwy|Bldg|Jr|appt|acct|Qty|qty"
-_RATES = {"ea": "each", "pcm": "per month", "pw": "per week", "p.a": "per year"}
-_SHORTHAND = {"YoY": "year over year", "QoQ": "quarter over quarter", "MoM": "month over month", "prn": "as needed"}
-_SHORTHAND |= {"Attn": "Attention", "pkg": "package", "approx": "approximately"}
-_SHORTHAND |= {"Ctrl": "Control", "CTRL": "Control", "Cmd": "Command", "Esc": "Escape", "PgUp": "Page Up"}
-_SHORTHAND |= {"PgDn": "Page Down"}
-_AFTER_COUNTS = {"bd": "bed", "ba": "bath", "y.o": "year old", "deg": "degrees", "lg": "large", "req": "requests"}
-_AFTER_COUNTS |= {"tok": "tokens"}
-_AFTER_ORDINALS = {"Fl": "Floor", "fl": "floor", "c": "century", "cent": "century", "inst": "instant", "ult": "ultimo"}
+_BARE_UNITS = "kWh|km|kg|cm|mg|ml|mL|mph|lbs?|oz|hrs?|yrs?|mins|secs|tsp|[Tt]bsp|Mbps|bbl|sq ft|sqft|sqm"  # no words
 _COMPASS = {"N": "North", "S": "South", "E": "East", "W": "West"}
 _COMPASS |= {"NE": "Northeast", "NW": "Northwest", "SE": "Southeast", "SW": "Southwest"}
 _ROMAN = r"(?=[IVXLC])C{0,3}(?:XC|XL|L?X{0,3})(?:IX|IV|V?I{0,3})(?<=[IVXLC])"
@@ -56,11 +37,13 @@ _RULERS = (
 _RULER = rf"\b(?:{_RULERS}|(?:King|Queen|Pope|Emperor|Empress|Tsar|Czar|Sultan|Pharaoh)(?: [A-Z]\w+){{1,2}}) "
 # Words that a rule may change, or that begin a date or a price.
 ABBREVIATION = (
-    rf"\b(?:{'|'.join(map(re.escape, [*_TITLES, *_ENDINGS, *_LABELS, *_SAINTS]))})\."
+    rf"\b(?:{'|'.join(map(re.escape, [*TITLES, *ENDINGS, *LABELS, *_SAINTS]))})\."
     rf"|\b(?:Mrs?|Dr|vs|{_UNDOTTED}|Apt|Ste|{SHORT_MONTHS}|M[-–]F|WWII?|(?=[IVXLC]{{2}}|[VX]|[ivx]{{2}}){_ROMAN}|[ivx]{{2,4}})\b|{CURRENCY}"
     rf"|\b(?:{WEEKDAY})(?:(?<!day)\b|[-–])|\b(?:{MONTH})[-–]|£\d+,? 1?\ds\b|\ds\. 1?\dd\b"
-    rf"|\b(?:{either(_SHORTHAND)})\b|\b(?:[bdv]|sq|cu|deg|y\.o)\.|(?:(?:st|nd|rd|th) (?:cent|inst|ult))\."
-    r"|/(?:mo|yr|wk|hr)\."
+    rf"|\b(?:{either(SHORTHAND)})\b|\b(?:[bdrmv]|fl|sq|cu|deg|y\.o|inc|exc?)\."
+    r"|(?:st|nd|rd|th) (?:cent|inst|ult|[Ee]d)\."
+    rf"|/(?:mo|yr|wk|hr)\.|\b(?:{_BARE_UNITS})\b|\d (?:st|vols|doz|[yi][dn]s|ct)\.|[NS]\.?,? [Ll]ong\.|\b[NS]\.[EW]\."
+    r"|\b[A-D][-−](?![\w-])|^ ?[NSEW]\.$"
     r"|(?<![A-Za-z])(?:wks?|yrs?|mos?|secs|gal|qt|yd|mi|pts|pcs|pkg)\.|\b[A-Z][-–][A-Z]\b|[¶♭♯]"
 )
 # What an I follows where it may be a numeral.
@@ -81,15 +64,17 @@ def _label(match: Match) -> str | None:
     stray = stray or (match[1] == "chap" and not before(match, r"(?:\b(?:in|see|See|of)|[,.;]) |\("))
     if match[1] in ("ch", "Ch") and earlier(match, r"\b(?:TV|HDMI|[Rr]outer|[Rr]adio|[Tt]une|[Ww]atch)"):
         return "channel"
-    return None if refusal or stray else _LABELS[match[1]]
+    return None if refusal or stray else LABELS[match[1]]
 
 
 def _after_count(match: Match) -> str | None:
     if before(match, r"\d(?:st|nd|rd|th) "):
-        return _AFTER_ORDINALS.get(match[1])
+        return AFTER_ORDINALS.get(match[1])
+    if match[1] == "Ma" and not earlier(match, r"(?i:\b(?:about|around|some|ca?\.|at|to|from)) [\d.–-]+ ?$"):
+        return None
     if match[0] == "c." and before(match, rf"(?<![\d,])\d |[{VULGAR}] ") and after(match, " [a-z]"):  # in a recipe
         return "cups" if before(match, r"(?<!/)[2-9] |\d \d/\d ") else "cup"
-    return _AFTER_COUNTS.get(match[1]) if before(match, r"\dk? ?") else None
+    return AFTER_COUNTS.get(match[1]) if before(match, r"\dk? ?") else None
 
 
 def _is_first(match: Match) -> bool:
@@ -126,6 +111,25 @@ def _roman(match: Match) -> str | None:
     return cardinal(value) if named and not after(match, " (?:drip|fluids?|line|bag|therapy)") else None
 
 
+def _in_life(match: Match) -> str | None:
+    return IN_LIVES[match[1]] if match[1] in "bd" or before(match, r"\(|[,;] ") else None
+
+
+def _bare_unit(match: Match) -> str:
+    name = UNITS[match[1]]
+    return name.one if before(match, r"(?i:\b(?:per|an?|each|every|one|half|the)) ") else name.many
+
+
+def _grade(match: Match) -> str | None:
+    """Or a blood group, but not the first half of "A- and B-sides"."""
+    return None if after(match, r",? (?:and|or|to) \w-\w") else f"{match[1]} minus"
+
+
+def _wind(match: Match) -> str | None:
+    """And no one's initials."""
+    return None if after(match, r"\.? [A-Z][a-z]") else _COMPASS[match[1] + match[2]].lower()
+
+
 def _letters(match: Match) -> str | None:
     first, last = filter(None, match.groups())
     return f"{first} to {last}" if first < last else None
@@ -134,17 +138,20 @@ def _letters(match: Match) -> str | None:
 def _compass(match: Match) -> str | None:
     street = after(match, r"(?: [A-Z]\w+| \d+\w\w){1,3} (?:St|Ave|Rd|Road|Blvd|Dr|Lane|Ln|Way|Pkwy|Parkway|Ct|Pl|Sq)")
     led = before(match, r"\b(?:at|to|is|of) \d+ ") and "." in match[0] and after(match, " [A-Z][a-z]")
-    address = (street and before(match, r"\b\d+ ")) or (led and not earlier(match, "(?i:force|latitude)"))
+    address = (street and before(match, r"\b(?:\d+|on|at|to|of|down|along|and) ")) or (
+        led and not earlier(match, "(?i:force|latitude)")
+    )
     road = before(match, r"(?:\b(?:St|Street|Ave|Avenue|Rd|Road|Blvd)\.?|\b(?:I|US)-\d+) ") and "." not in match[0]
     return _COMPASS[match[1]] if address or road else None
 
 
 WORDS = table(
+    (rf"(?:(?<=not )|(?<=are )|(?<=is ))(in|ex)cl\b{DOT}", lambda match: f"{match[1]}cluded"),
     (r"\b[Ee]std?\.(?= (?:1[5-9]|20)\d\d\b(?! [a-z]))", "established"),
-    (rf"\b({'|'.join(map(re.escape, _TITLES))})\.|\b(Mrs?|vs)\b", lambda match: _TITLES[match[1] or match[2]]),
-    (rf"\b({'|'.join(_ENDINGS)})(?=\.){DOT}|\b({_UNDOTTED})\b", lambda match: _ENDINGS[match[1] or match[2]]),
+    (rf"\b({'|'.join(map(re.escape, TITLES))})\.|\b(Mrs?|vs)\b", lambda match: TITLES[match[1] or match[2]]),
+    (rf"\b({'|'.join(ENDINGS)})(?=\.){DOT}|\b({_UNDOTTED})\b", lambda match: ENDINGS[match[1] or match[2]]),
     (
-        rf"\b({'|'.join(_LABELS)})(?:\.|(?<=Apt|Ste|ext))(?= ?#?\d| [IVX]{{2}}| [ivx]{{2,4}}\b"
+        rf"\b({'|'.join(LABELS)})(?:\.|(?<=Apt|Ste|ext))(?= ?#?\d| [IVX]{{2}}| [ivx]{{2,4}}\b"
         rf"|(?<=no\.) is \d|(?<=[Nn]o\.): ?\d| [VX]\b| I\b(?!['’]| [a-z]))",
         _label,
     ),
@@ -154,10 +161,15 @@ WORDS = table(
     ),
     (r"\b(Dr|St)(?:\.|(?= [A-Z])|(?<=[a-z] ..)\b(?![-'’]))", _saint),
     (rf"\b(?:{_ROMAN}|(?=[ivx]{{2}})(?i:{_ROMAN}))\b", _roman),
-    (rf"(?:(?<=[\d%] )|(?<=\d))({either(_RATES)})\b{DOT}", lambda match: _RATES[match[1]]),
-    (rf"\b({either(_SHORTHAND)})\b{DOT}", lambda match: _SHORTHAND[match[1]]),
-    (rf"(?<![A-Za-z])({either(_AFTER_COUNTS | _AFTER_ORDINALS)})\b(?:\.(?= (?:B\.?C|A\.?D))|{DOT})", _after_count),
-    (r"(?<=[ (])([bd])\.(?= 1\d{3}\b| 20\d\d\b)", lambda match: "born" if match[1] == "b" else "died"),
+    (rf"(?:(?<=[\d%] )|(?<=\d))({either(RATES)})\b{DOT}", lambda match: RATES[match[1]]),
+    (rf"\b({either(SHORTHAND)})\b{DOT}", lambda match: SHORTHAND[match[1]]),
+    (rf"(?<![A-Za-z])({either(AFTER_COUNTS | AFTER_ORDINALS)})\b(?:\.(?= (?:B\.?C|A\.?D))|{DOT})", _after_count),
+    (rf"(?<=[ (])({either(IN_LIVES)})\.(?= (?:ca?\. ?)?(?:\d{{3,4}}\b|\d\d?[-–]\d))", _in_life),
+    (r"\b[Ll]ong\.(?= \d{1,3}(?:\.\d+)?°)", "longitude"),
+    (r"\b(inc|exc?)\.(?= (?:VAT|GST|tax|deliver|shipping|postage))", lambda m: f"{m[1][:2]}cluding"),
+    (rf"(?<![\w/.-])({_BARE_UNITS})(?![\w/-]|\.\w){DOT}", _bare_unit),
+    (r"(?<![\w-])([A-D])[-−](?=[ .,;)]|$)", _grade),
+    (r"\b([NS])\.([EW])\b" + DOT, _wind),
     (r"(?<= )v\.(?= [A-Z])", lambda match: "versus" if before(match, r"\b[A-Z][\w.]+ ") else None),
     (r"(?<=\d )pp\b(?= to \d| on\b| from\b)", "percentage points"),
     (rf"(?<=\d\d )pp\b{DOT}", "pages"),

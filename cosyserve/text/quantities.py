@@ -25,7 +25,7 @@ def _names(rows: str) -> dict[str, Name]:
 
 UNITS = _names("""
     km KM: kilometer*: 公里; m: meter*: 米; cm: centimeter*: 厘米; mm: millimeter*: 毫米; nm: nanometer*: 纳米
-    μm µm: micrometer*: 微米; mi: mile*: 英里; ft: foot/feet: 英尺; yd: yard*: 码
+    μm µm: micrometer*: 微米; mi: mile*: 英里; ft: foot/feet: 英尺; yd yds: yard*: 码
     m² m2 ㎡: square meter*: 平方米; km² km2: square kilometer*: 平方公里; cm²: square centimeter*: 平方厘米
     ft² sqft sq_ft sq._ft sf: square foot/square feet: 平方英尺; km³: cubic kilometer*: 立方公里
     m³ m3: cubic meter*: 立方米; cm³ cc: cubic centimeter*: 立方厘米
@@ -57,6 +57,12 @@ UNITS = _names("""
     ft-lb ft-lbs lb-ft: foot pound*: 磅英尺; sqm sq_m: square meter*: 平方米
     cu_ft cu._ft: cubic foot/cubic feet: 立方英尺; lm: lumen*: 流明; kΩ: kilohm*: 千欧; MΩ: megohm*: 兆欧
     μF µF uF: microfarad*: 微法; pF: picofarad*: 皮法; atm: atmosphere*: 个大气压; eV: electron volt*: 电子伏
+    cl cL: centiliter*: 厘升; bbl bbls: barrel*: 桶; cwt: hundredweight: 英担; kn kts: knot*: 节; kN: kilonewton*: 千牛
+    Mi: mebibyte*: Mi; Gi: gibibyte*: Gi; GWh: gigawatt hour*: 吉瓦时; TWh: terawatt hour*: 太瓦时
+    MJ: megajoule*: 兆焦; MeV: mega electron volt*: 兆电子伏; GeV: giga electron volt*: 吉电子伏; ly: light year*: 光年
+    nmi: nautical mile*: 海里; ppb: part* per billion: PPB; wpm WPM: word* per minute: 词每分钟; kVA: KVA: 千伏安
+    gsm: gram* per square meter: 克每平方米; Å: angstrom*: 埃; mbar: millibar*: 毫巴; nF: nanofarad*: 纳法
+    in² sq_in: square inch/square inches: 平方英寸; ft³: cubic foot/cubic feet: 立方英尺; cu_yd: cubic yard*: 立方码
     %: percent: 百分之; ‰: per mille: 千分之; ¢: cent*: 美分
 """)
 CURRENCIES = _names("""
@@ -71,7 +77,7 @@ CURRENCIES = _names("""
 END = r"(?![A-Za-z0-9])"
 NUMBER = r"(?:(?:\d{1,3}(?:,\d{3})++(?!\d)|\d{1,2}(?:,\d\d){1,3},\d{3}(?!\d)|\d++)(?:\.\d++)?|(?<![\w.])\.\d++)"
 SIGN = r"(?:(?<![A-Za-z0-9%°℃)+-])[-−+])"
-UNIT = rf"(?:(?:{either(UNITS)})(?![A-Za-z0-9'’&]|\.[a-z]))"
+UNIT = rf"(?:(?:{either(UNITS)})(?![A-Za-z0-9&]|(?<!s)['’]|['’]\w|\.[a-z]))"
 CURRENCY = rf"(?:(?<![A-Za-z])(?:{either(CURRENCIES)})(?![A-Za-z]))"
 DASH = "[-–—~～]"
 VULGAR = "¼-¾⅐-⅞"

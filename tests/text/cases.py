@@ -1,4 +1,6 @@
-"""Texts as they are written, and as they are spoken."""
+"""Texts as they are written, and as they are spoken. `sentences.tsv` has more, model-written and model-labelled."""
+
+from pathlib import Path
 
 ENGLISH = {
     "Pay $3.50 by May 2nd.": "Pay three dollars fifty cents by May second.",
@@ -374,4 +376,5 @@ UNHARMED = [
 ]
 CASES = ENGLISH | CHINESE | CHAT | HIDDEN | ADDRESSES | KEYS | CODES | NO_CODES | BOOKS | AGENTS
 CASES |= ELEMENTS | LANGUAGES | BY_CONTEXT
+CASES |= dict(row.split("\t") for row in Path(__file__).with_name("sentences.tsv").read_text("utf-8").splitlines())
 CASES |= {text: text for text in UNHARMED}
