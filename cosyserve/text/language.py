@@ -46,25 +46,32 @@ _COMMON: dict[Language, frozenset[str]] = {
         "für im um bei nach aus auch noch nur sich wird werden habe haben hast gibt kostet uhr jahre jahren bitte "
         "seite heute kapitel teil schritt kein keine oder aber wenn dass kann muss soll wurde waren sehr mehr alle "
         "einige diese dieser dieses mein meine ihr ihre ihren ihnen bis vom seit etwa lautet tage tagen minuten "
-        "stunden prozent du uns unter kommt morgen zimmer preis"
+        "stunden prozent du uns unter kommt morgen zimmer preis "
+        "dauert beträgt betrag gesamt gesamtbetrag gesamtpreis summe gesamtsumme zwischensumme rechnung "
+        "rechnungsbetrag guthaben kontostand versand versandkosten lieferung lieferzeit bestellung bestellnummer "
+        "kundennummer werktage wartezeit notruf durchwahl drücken wählen rufen"
     ),
     "es": _words(
         "el la los las un una unos unas y de del al en por para con se su sus mi yo tengo tiene tenemos hay cuesta "
         "son muy pero como este esta hoy horas hola gracias precio personas desde hasta quiero necesito somos sobre "
         "entre cada todo todos puede hace tienen veces meses otro otra mucho donde cuando que es lo le tu fue está "
-        "años días más minutos pedido llega usted llame pulse"
+        "años días más minutos pedido llega usted llame "
+        "ahora oprima presione ingrese introduzca espere llámenos importe descuento factura tarjeta cuenta código"
     ),
     "fr": _words(
         "le la les un une du de des et est sont je tu il elle nous vous ils ne pas que qui dans sur avec au aux ce "
         "cette ces mon mes ses ont avons suis fait ans heures jours mois en depuis merci bonjour prix environ "
         "personnes sans trop mais tout tous ou sous chez leur notre votre vos cet peut fois chaque avez sommes "
-        "chapitre à se son entre été sera avant après coûte appelez reste faut soit était moins très déjà jusqu'à"
+        "chapitre à se son entre été sera avant après coûte appelez reste faut soit était moins très déjà jusqu'à "
+        "tapez appuyez composez faites saisissez veuillez patientez contactez montant solde facture livraison commande"
     ),
     "it": _words(
         "il lo la le gli un una di del della dei delle nel nella al alle alla che non sono ho ha hanno abbiamo ci "
         "anni ore costa e è da più oggi giorni circa questo ciao grazie vorrei persone sul sulla dal dalla dalle "
         "degli anche tutti tutto questa ogni volte molto troppo senza nessun capitolo pagina con se mi suo sua tuo "
-        "minuti prezzo codice sarà stato tra fra entro"
+        "minuti prezzo codice sarà stato tra fra entro "
+        "premi premere premete digiti digitare chiama chiami chiamare chieda attendere inserisci inserire totale "
+        "importo sconto fattura spedizione consegna ordine manca mancano punti"
     ),
     "other": _words(
         "os uma em na nos dos com eu tenho tem custa anos foi reais sem mais muito pelo pela "
@@ -74,6 +81,11 @@ _COMMON: dict[Language, frozenset[str]] = {
         "untuk tahun ja ei olen els amb és"
     ),
 }
+# Spanish only in front of a key or a telephone number, since English or French has these words too.
+_SPANISH_PROMPT = re.compile(
+    r"(?i)(?<!\w )\b(?:(?:marque|marca) (?:el |al )?[\d*#]|puls[ae] (?:el )?(?:\d(?![.,]?\d)|[*#])"
+    r"|llama (?:ya )?al \d)"
+)
 _FOREIGN = frozenset().union(*_COMMON.values(), ["paso"])
 # Words that English has too, and spellings: they tell only one of the others from the rest.
 _SPELLINGS: dict[Language, str] = {
@@ -147,6 +159,7 @@ def _guess(text: str, margin: float) -> Language | None:
     text = _NO_LANGUAGE.sub(" ", text if "€" in text else _BORROWED.sub(" ", text))
     words = _WORD.findall(text.replace("’", "'"))
     lead, kana, han = _english_lead(words), len(re.findall(f"[{KANA}]", text)), len(re.findall(f"[{HAN}]", text))
+    lead -= bool(_SPANISH_PROMPT.search(text))
     if han + kana > len(words) / 2 or (han + kana and abs(lead) < 1):
         return "ja" if kana and is_japanese(text) else "zh"
     if "¿" in text or "¡" in text or lead < -max(margin, 0.3):
@@ -183,7 +196,7 @@ def _which(text: str, margin: int) -> Language | None:
         }
     )
     scores["other"] *= 2  # its words are only those that the four lack
-    scores["es"] += 3 * bool(re.search("[¿¡]", text))
+    scores["es"] += 3 * bool(re.search("[¿¡]", text) or _SPANISH_PROMPT.search(text))
     (name, best), (_, second) = scores.most_common(2)
     return name if best > second + margin else None
 
