@@ -3,9 +3,10 @@
 import re
 
 from cosyserve.text.european import ALONE, DAY, Reader
+from cosyserve.text.european_codes import is_key, is_read_by_digit
 from cosyserve.text.european_words import (
-    CODE,
     MONEY,
+    NEW_SENTENCE,
     NO_NOUN,
     UNITS,
     Gender,
@@ -19,11 +20,18 @@ from cosyserve.text.spelling import Speller
 class _German(Reader):
     language = "de"
     _DATIVE = r"(?i:\b(?:mit|nach|seit|von|vor|in|bei|zu|aus)) "
+    _BEFORE_ONE = rf"\b(?!d(?:e[mnr]|ie) )(?:[a-zäöü]+|Sie) |{_DATIVE}"
+    _ADJECTIVE = (
+        r" (?!(?:oder|aber|ohne|gegen|wegen|unter|über|die|eine\w?|bitte) )[a-zäöü]{2,}?(e[nrs]?)"
+        rf"(?!{NEW_SENTENCE}) ([A-ZÄÖÜ]\w+)"
+    )
 
     def own_rules(self) -> tuple[Rule, ...]:
         return table(
             (rf"{ALONE}(?P<hour>[01]?\d|2[0-4])(?:\.(?P<minute>[0-5]\d))? Uhr\b", self.time),
             (rf"{ALONE}({DAY})\.(0?[1-9]|1[0-2])\.(?!\d)", self._short_date),
+            (rf"{ALONE}({DAY})\. ?[–-] ?({DAY})\.(?!\d)", self._days),
+            (rf"{ALONE}({DAY})\.[–-](?={DAY}\.\d)", lambda match: f"{self.day(int(match[1]), match)} bis"),
             (rf"{ALONE}(\d{{1,3}})\.(?=[ –-])", self._ordinal),
             (rf"{ALONE}(?:1[1-9]\d\d)(?![.,]?\d| ?[%€$])", self._year),
             (rf"{ALONE}(19\d0|\d{{1,3}})-?(er[n]?|mal|fach\w*|jährig\w*|stellig\w*|tägig\w*)\b", self._joined),
@@ -32,10 +40,13 @@ class _German(Reader):
     def _joined(self, match: Match) -> str:
         return self.spell(int(match[1]), "cardinal-masculine" if match[1] == "1" else "numbering-year") + match[2]
 
+    def _days(self, match: Match) -> str:
+        return f"{self.day(int(match[1]), match)} bis {self.day(int(match[2]), match)}"
+
     def _short_date(self, match: Match) -> str | None:
-        dated = before(match, r"(?i:\b(?:am|vom|zum|bis|ab|de[mnr])) ")
+        dated = before(match, r"(?i:\b(?:am|vom|zum|bis|ab|de[mnr])) |\d\.[–-]")
         words = f"{self.day(int(match[1]), match)} {self.months[int(match[2]) - 1]}"
-        return words + "." * after(match, "$") if dated else None
+        return words + "." * after(match, f"$|{NEW_SENTENCE}") if dated else None
 
     def _ordinal(self, match: Match) -> str | None:
         """Or else the dot ends a sentence."""
@@ -45,13 +56,16 @@ class _German(Reader):
         dated = after(
             match, rf"(?:(?: bis | und |[–-])(?:zum )?\d\d?\.)? (?:{self.month}|Jahrhundert|Platz|Stock|Klasse)"
         )
-        return self.day(int(match[1]), match) if led or dated else None
+        key = is_key(match) and not after(match, " (?:Taste|Option|Möglichkeit|Zeile)")
+        if not dated and (key or (before(match, r"\bdie ") and after(match, NEW_SENTENCE))):
+            return None
+        return self.day(int(match[1]), match) + "." * after(match, NEW_SENTENCE) if led or dated else None
 
     def _year(self, match: Match) -> str | None:
         counted = after(match, " [A-ZÄÖÜ]") and not before(match, rf"(?:{self.month}|Jahre?|[Ss]eit) ")
         return (
             None
-            if counted or before(match, CODE) or after(match, r" ?(?:k?[mg])\b")
+            if counted or is_read_by_digit(match, self.language) or after(match, r" ?(?:k?[mg])\b")
             else self.spell(int(match[0]), "numbering-year")
         )
 
@@ -70,6 +84,11 @@ class _German(Reader):
         return f"{self.spell(hour, 'cardinal-masculine')} Uhr" + (f" {self.spell(minute)}" if minute else "")
 
     def cardinal(self, value: int, gender: Gender | None, match: Match) -> str:
+        adjective = re.match(self._ADJECTIVE, match.string[match.end() : match.end() + 32])
+        if value == 1 and adjective and before(match, self._BEFORE_ONE) and not is_key(match):
+            if before(match, self._DATIVE):
+                return self.spell(1, "cardinal-r" if self.gender(adjective[2], 1) == "feminine" else "cardinal-m")
+            return "ein" + {"e": "e", "en": "en"}.get(adjective[1], "")
         if value == 1 and gender and before(match, self._DATIVE):
             return self.spell(1, "cardinal-r" if gender == "feminine" else "cardinal-m")
         return super().cardinal(value, gender, match)
@@ -177,6 +196,12 @@ class _Russian(Reader):
     def own_rules(self) -> tuple[Rule, ...]:
         return table(
             (rf"{ALONE}(\d{{1,4}})-(ого|ому|[ыои]й|[оы]м|[ая]я|ую|[оы]е|ых|го|му|[ймяюех])\b", self._suffixed),
+            (
+                r"(?:(?<=\b[СсВв] )|(?<=\b[Дд]о ))(?P<hour>[01]?\d|2[0-4])\.(?P<minute>00|15|30|45)"
+                r"(?![.,]?\d| ?(?:[%₽$€]|руб|р\b))",
+                self.time,
+            ),
+            (rf"(?<=\b[Сс] )({DAY})[–-]({DAY})(?= {self.month})", self._days),
             (rf"{ALONE}(1\d{{3}}|20\d\d)(?:(?= (год(?:а|у|ом)?)\b)| ?г\b(?:\.(?=,| [^А-Я]))?)", self._year),
         )
 
@@ -190,6 +215,9 @@ class _Russian(Reader):
             )
             words += self.spell(100, f"ordinal-{rules}").removeprefix("сот")
         return words.removeprefix("одна ")
+
+    def _days(self, match: Match) -> str:
+        return f"{self.day(int(match[1]), match)} по {self._ordinal(int(match[2]), 'neuter')}"
 
     def _suffixed(self, match: Match) -> str:
         kinds = ["masculine", "neuter", "feminine", "masculine-genitive", "masculine-dative", "masculine-locative"]
@@ -224,7 +252,7 @@ class _Russian(Reader):
     def cardinal(self, value: int, gender: Gender | None, match: Match) -> str:
         case = self._case(match) or ("accusative" if gender == "feminine" and after(match, r" \w+[ую]\b") else "")
         words = self.spell(value, f"cardinal-{gender or 'masculine'}{f'-{case}' * bool(case)}")
-        return re.sub("^одна (?=тысяча)", "", words)
+        return re.sub("^одна тысяча", "тысячу" if before(match, r"(?i:\b(?:на|за|через)) ") else "тысяча", words)
 
     def decimal(self, whole: int, fraction: str, match: Match) -> str:
         if len(fraction) > 3:
@@ -256,7 +284,7 @@ class _Russian(Reader):
         if word in NO_NOUN.split():
             return None
         if value % 10 == 2:
-            return "feminine" if word[-1] in "иы" else "masculine"
+            return "feminine" if word.endswith(("и", "ы", "ые", "ие")) else "masculine"
         if word[-1] in "ое":
             return "neuter"
         return (

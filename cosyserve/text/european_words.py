@@ -68,6 +68,15 @@ UNITS = _columns("""
     GB Go ГБ: Gigabyte: gigabyte(/s): gigaoctet(/s): gigabyte: гигабайт(/а/)
     MB Mo МБ: Megabyte: megabyte(/s): mégaoctet(/s): megabyte: мегабайт(/а/)
 """)
+PER = _columns("""
+    Monat mes mois mese мес месяц: pro Monat: al mes: par mois: al mese: в месяц
+    Jahr año an anno год: pro Jahr: al año: par an: all'anno: в год
+    Tag día jour giorno день сутки: pro Tag: al día: par jour: al giorno: в день
+    Stunde Std hora heure ora h час: pro Stunde: por hora: de l'heure: all'ora: в час
+    Minute Min min minuto minute мин: pro Minute: por minuto: par minute: al minuto: в минуту
+    Nacht noche nuit notte ночь: pro Nacht: por noche: par nuit: a notte: за ночь
+    kg кг: pro Kilo: por kilo: le kilo: al chilo: за килограмм
+""")
 WORDS = _columns("""
     ,: Komma: coma: virgule: virgola: запятая
     .: Punkt: punto: point: punto: точка
@@ -82,6 +91,7 @@ WORDS = _columns("""
     half: ein halb: medio: un demi: mezzo: одна вторая
     star: Stern: asterisco: étoile: asterisco: звёздочка
     hash: Raute: almohadilla: dièse: cancelletto: решётка
+    ending: mit der Endung: con terminación: se terminant par: che termina con: с последними цифрами
     number: Nummer: número: numéro: numero: номер
     cents: : con: : e:
 """)
@@ -92,16 +102,11 @@ MONTHS = {
     "it": "gennaio febbraio marzo aprile maggio giugno luglio agosto settembre ottobre novembre dicembre",
     "ru": "января февраля марта апреля мая июня июля августа сентября октября ноября декабря",
 }
-# What leads up to a code, and what may stand between.
-CODE = (
-    r"(?i:(?:code|codes|pin|tan|nummer|nr\.|plz|postleitzahl|telefon|wählen sie|endet auf|endung|código|clave|"
-    r"número(?! de \w+s\b)|teléfono|llame al|llama al|"
-    r"marque|marca|termina(?:da)? en|numéro|appelez le|composez le|termin\w+ par|"
-    r"codice|numero(?! di (?:\w+i|persone)\b)|telefono|chiami il|chiama il|termina con|"
-    r"код\w*|пин|номер\w*|телефон\w*|индекс|звоните|наберите|"
-    r"bestellung|pedido|commande|ordine|заказ)"
-    r"(?: (?:de|di|du|del) \w+| postale?| подтверждения| заказа)?"
-    r"(?: (?:ist|lautet|es|est|è|—|-))?(?: (?:el|le|il))? ?:? (?:[№#] ?)?)"
+# German's nouns have capitals too, so only these show that a dot has ended a sentence.
+NEW_SENTENCE = (
+    r" (?:D(?:e[mnr]|ie|as|iese[mnrs]?|a(?:nn|nach|mit|für|von|bei|zu)?|u)|Ein(?:e[mnr]?)?|E[rs]|Ich|Wir|Sie|Ihre?|"
+    r"Für|Um|Wenn|Falls|Bitte|Bei|Mit|Nach|Vor|Ab|Bis|Zu[mr]?|[AI][mn]|Auf|Und|Oder|Aber|Sonst|Ansonsten|Anschließend|"
+    r"W(?:as|ie|er)|Haben|Möchten|Drücken|Wählen|Vielen|Danke)\b"
 )
 # Endings and common nouns that show a gender. No rule gets them all.
 FEMININE = {
@@ -115,5 +120,7 @@ FEMININE = {
 }
 # After these a number stands alone, as in "1 y 2", and no noun follows.
 NO_NOUN = (
-    "y o a al de del en es para por con que e ed di da per è su in et ou à au du des sur pour est dans и или из на в до"
+    "y o a al de del en es para por con que e ed di da per è su in et ou à au du des sur pour est dans "
+    "и или из на в до "
+    "si sin puis sans se oppure для чтобы если по за от при"
 )

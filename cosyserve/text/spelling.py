@@ -2,13 +2,10 @@
 
 import functools
 import logging
-import re
 from typing import Any
 
 from cosyserve.audio.packages import need
 from cosyserve.errors import ConfigurationError
-from cosyserve.text.numerals import is_code
-from cosyserve.text.rules import Match, after, before
 
 logger = logging.getLogger(__name__)
 
@@ -48,11 +45,3 @@ def speller(language: str) -> Speller | None:
     """None, with one warning, on a machine that lacks the library."""
     library = _library()
     return Speller(library.RbnfEngine.for_language(language)) if library else None
-
-
-def is_named_code(match: Match, cue: str, counted: str) -> bool:
-    """Whether digits are said one by one: for their shape, or since the words of `cue` lead up to them."""
-    length = len(re.sub(r"\D", "", match[0]))
-    return (match[0].isdigit() and length > 2 and is_code(match[0])) or (
-        length > 2 and before(match, cue) and not after(match, counted)
-    )
