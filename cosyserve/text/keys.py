@@ -13,7 +13,7 @@ MASKED = (
 _PRESS = r"(?i:\b(?:press|dial|hit|push|tap|touch|punch|key in)(?:e?[sd]|l?ing|ping|ting)?\b)|[按拨撥]"
 _PRESS += (
     r"|(?i:\b(?:drücken?|wählen?|pulse|pulsa|presione|oprima|marque|appuyez"
-    r"|tapez|composez|prem[ai]|digit[ai]|нажмите|наберите)\b)"
+    r"|tapez|composez|prem[ai]|digit[ai]|нажмите|наберите|premere|digitare|presiona|oprime|appuyer|taper)\b)"
 )
 _PHONE = r"(?i:\b(?:enter|type|followed by|call|phone|keypad|voicemail|use|using|code|menu)(?:s|ing)?\b)|输入|致电"
 _NAMED = r"[\"'”’`)]? ?(?:(?:key|button|sign|symbol)s?\b|号?[键鍵]|-?Taste|ボタン|キー|を押|버튼|[을를] (?:누|눌))"
