@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from decimal import Decimal
 
 from cosyserve.text import tags
 from cosyserve.text.addresses import ADDRESS, spell
@@ -60,14 +61,16 @@ def _lifetime(match: Match) -> str | None:
 
 def _early_year(match: Match) -> str | None:
     era = before(match, rf"(?:公元前?|[（(]前|年?{DASH}前|[至到]前) ?") and after(match, rf" ?年|{DASH}|[)）]")
-    when = before(match, rf"(?:[生卒建始死立亡]于|自|[于自]\d{{3}}年\D{{0,4}}(?:[至到]|{DASH})) ?") and after(
-        match, "年(?![以之]?前)"
-    )
+    when = before(
+        match, rf"(?:[生卒建始死立亡]于|[朝宋唐汉晋隋]于|发生[在于]|自|[于自]\d{{3}}年\D{{0,4}}(?:[至到]|{DASH})) ?"
+    ) and after(match, "年(?![以之]?前)")
     return han_digits(match[0]) if (era or when) and not match[0].endswith("00") else None
 
 
 def _time(match: Match) -> str | None:
     hour, minute, second = (int(part or 0) for part in match.groups()[:3])
+    if match[3] and not match[4] and before(match, r"(?:成绩|[纪记]录|用时|耗时|时长|跑[出进]了?|完赛)\D{0,4}"):
+        return f"{_count(str(hour))}小时{han_cardinal(minute)}分{han_cardinal(second)}秒"
     if hour > 24 or before(match, r"(?:比分|比例|比率|比)[为是：: ]*") or after(match, f" ?(?:{_WON})"):
         return None
     half = {"a": "上午", "p": "下午" if hour % 12 < 6 else "晚上", "": ""}[(match[4] or "").lower()]
@@ -147,6 +150,8 @@ def _money(match: Match) -> str:
     amounts = [re.sub(r"(\.\d*?)0+$", r"\1", amount) for amount in (match["amount"], match["upper"]) if amount]
     scale = (match["scale"] or "").strip()
     scale = {"k": "千", "K": "千", "w": "万", "M": "百万"}.get(scale, scale)
+    if scale == "B":
+        amounts, scale = [format((Decimal(one.replace(",", "")) * 10).normalize(), "f") for one in amounts], "亿"
     name = "" if after(match, " ?(?:[美欧日港]?元|块)") else CURRENCIES[match["currency"]].chinese
     return _SIGNS[match["sign"]] + "到".join(_count(amount.rstrip(".") or "0") for amount in amounts) + scale + name
 
@@ -155,12 +160,19 @@ def _measure(match: Match) -> str:
     name, sign = UNITS[match["unit"]].chinese, _SIGNS[match["sign"]]
     amounts = [amount for amount in (match["amount"], match["upper"]) if amount]
     if name.endswith("分之"):
+        if sign == "正" and before(match, f"(?![是为])[{HAN}] ?"):
+            sign = "增长" if before(match, "[同环]比 ?") else "加"
         return sign + "到".join(name + han_number(amount, True) for amount in amounts)
     if sign == "负" and name.endswith("氏度"):
         sign = "零下"
     per = f"每{UNITS[match['per']].chinese}" if match["per"] else ""
-    words = "到".join(map(_count, amounts))
+    words = ("度到" if sign == "零下" else "到").join(map(_count, amounts))
     return sign + ("二" if words == "两" and name.endswith("氏度") else words) + name + per
+
+
+def _floor(match: Match) -> str | None:
+    """Or else it is a seat."""
+    return f"{han_number(match[1])}楼" if before(match, "(?:广场|大厦|中心|商场|百货|[栋座馆城楼]|位于) ?") else None
 
 
 def _rating(match: Match) -> str | None:
@@ -188,6 +200,8 @@ def _number(match: Match) -> str:
     sign, counted = _SIGNS[match[1]], after(match, rf"{COUNTED}|[室房]\d[厅卫]|居室|[厅卫](?![A-Za-z生])")
     if before(match, "第 ?") or (len(match[2]) == 3 and match[2][0] != "0" and after(match, "号")):
         return han_number(match[2], True).replace("两", "二")
+    if sign == "正" and before(match, f"[{HAN}]") and not before(match, "[是为]"):
+        sign = "加"
     if sign == "负" and after(match, " ?(?:摄氏)?度"):
         sign = "零下"
     if match[2] == "2" and (counted or after(match, rf"(?:{DASH}|到|至)\d{COUNTED}")) and not before(match, "[A-Za-z]"):
@@ -216,7 +230,7 @@ def _vulgar(match: Match) -> str:
 
 
 _RANGE = rf"(?P<amount>{NUMBER})(?:{DASH}{CURRENCY}?(?P<upper>{NUMBER}))?"
-_SCALE = "(?P<scale> ?[百千]?[万萬亿億]+|[kKwM](?![A-Za-z]))?"
+_SCALE = "(?P<scale> ?[百千]?[万萬亿億]+|[kKwMB](?![A-Za-z]))?"
 RULES = (
     *table(
         (tags.ANY, keep),
@@ -275,6 +289,11 @@ RULES = (
         ),
         (r"(?i:No)\.(\d\d?)(?!\d)", lambda m: f"第{han_number(m[1])}" if earlier(m, "排|榜|销量|全[国球网]") else None),
         (rf"(?<=[{HAN}]) ?(?i:vs)\.? ?(?=[{HAN}])", "对"),
+        (r"(?<=(?<![A-Za-z])[fF])/(?=\d)", ""),  # a lens's stop
+        (r"(?<=GB)/(?=T)", " "),
+        (r"(?<![A-Za-z])Op\. ?(\d{1,3})", lambda match: f"作品{han_number(match[1])}号"),
+        (r"(?<![\dA-Za-z.])(\d\d?)F(?![A-Za-z\d])", _floor),
+        (r"(?<![\d.])(\d\d?(?:\.\d)?)% ?(?i:vol)", lambda match: f"{han_number(match[1])}度"),
         (r"(?<![\d.])7 ?[×x*] ?24(?!\d)", "七乘二十四"),
         (
             r"(?<![\d.])(\d\d?)h ?(\d\d?)m(?:in)?(?![A-Za-z])",
@@ -282,7 +301,7 @@ RULES = (
         ),
         (rf"(?P<sign>{SIGN})?(?P<currency>{CURRENCY}) ?{_RANGE}{_SCALE}", _money),
         (rf"(?P<sign>{SIGN})?(?<![\d,]){_RANGE}{_SCALE} ?(?P<currency>{CURRENCY})(?! ?\d)", _money),
-        (r"(?<![\d./])(\d{1,4})/(\d{1,4})(?![\d/]|\.\d)", _slashed),
+        (r"(?<![\d./])(\d{1,4})/(\d{1,4}|10{4,8})(?![\d/]|\.\d)", _slashed),
         (
             rf"(?<=[\d万亿{RAISED}]) ?({UNIT})",
             lambda m: (

@@ -11,6 +11,7 @@ from cosyserve.text.rules import Match, after, before, earlier, table
 COUNTED = (
     " ?(?:[个個只隻条條张張本位名次件台辆輛种種家天周週岁歲倍块塊元角毛米斤克吨升杯瓶碗份双对套把间座篇首部场項项"
     "点點人口头匹棵朵颗粒根支片包箱遍趟句段页步秒万萬亿億千百款门节封盒袋轮类批架艘所笔晚夜册卷笼勺滴针枚幅栏尺寸]"
+    "|[声桶罐筒串束捆堆顿餐盘株扇盏顶副剂例宗户圈]|单(?![元号位人])"
     "|年(?![级級])|小[时時]|分(?![之机店公])|公[里斤]|[厘毫][米升克秒]|[美欧港日]元|英[镑里尺寸]|星期|平方|立方)"
 )
 _MEASURED = (
@@ -28,12 +29,16 @@ _SURE = (
     r"(?:是不是|就?是|[为為])?[:： ]*"
 )
 _AMOUNT = r"(?:[=共约达了有到至]|等于|(?:[额价数计量款入薪费]|面积|人口|工资)(?:是|为)?)[:： ]*"
+_HOW_MANY = (
+    "[额价费款薪税量率值]|总|共|合计|人[口数]|面积|工资|收入|积分|里程|海拔|播放|粉丝|点赞|结果|答案|平方|[加减乘除]"
+)
 _SERVICE = r"11[0249]|12[02]|999|12[1-3]\d\d|9[56]\d{3}|100[01]0|10086"  # numbers that everyone knows
 _PLATE = (
     "(?<=[京津沪渝冀豫云辽黑湘皖鲁新苏浙赣鄂桂甘晋蒙陕吉闽贵粤青藏川宁琼])"
     r"[A-Z][· ]?(?=[A-Z]{0,2}\d)[A-Z\d]{5,6}(?![A-Za-z\d])"
 )
 _NAME = r"985|211|996|618|360"
+_LETTERS = r"(?<![A-Za-z\d.-])(?=[A-Z\d-]{6})[A-Z\d]{1,24}+(?:-[A-Z\d]{1,16}+){0,6}(?![a-z]|[.:]\d)"
 
 
 def _spelled(code: str) -> str:
@@ -64,6 +69,10 @@ def _masked(match: Match) -> str | None:
 
 def _is_code(match: Match) -> bool:
     code = match[0]
+    if before(match, "[铀钚铯碘]-?"):
+        return True
+    if earlier(match, "二进制") and not code.strip("01") and not before(match, "十进制的?"):
+        return True
     if before(match, "(?<![A-Za-z])(?:[GDCZTK]|[A-Z\\d][A-Z])") and after(match, "次"):  # a train or a flight
         return True
     if len(code) > 3 and before(match, _SURE) and not after(match, r" ?(?:[元个位条次万多]|块钱)"):
@@ -80,7 +89,7 @@ def _is_code(match: Match) -> bool:
     ):
         return True
     if re.fullmatch(_SERVICE, code) and (
-        before(match, "(?:打|联系|咨询|登录|通过|叫|发送?[至到]|[或和、]|转) ?")
+        before(match, "(?:打|[拨打][通了]了?|联系|咨询|登录|通过|叫|发送?[至到]|[或和、]|转) ?")
         or (len(code) == 5 and not code.endswith("0"))
     ):
         amount = before(match, _AMOUNT) and not before(match, "[到至了] ?")
@@ -89,27 +98,42 @@ def _is_code(match: Match) -> bool:
         return True
     if earlier(match, "验证码|密码|尾号|取件码") and before(match, "[是为成] ?") and not code.endswith("00"):
         return True
+    if after(match, " ?(?:这个|那个|这串)?(?:单号|号码|编号|订单|密码|数字)") and len(code) > 3:
+        return not before(match, _AMOUNT)
+    coded = earlier(match, r"(?<![尺数页起筹代])码(?![头农])[^。\d]{0,8}$") and not before(match, f"(?!了){_AMOUNT}")
+    if len(code) > 3 and not code.endswith("00") and (coded or before(match, r"\d转 ?|(?:[RG]TX|RX) ?|民[初终]")):
+        return True
+    if re.fullmatch("[45][012]\\d", code) and before(match, "(?:返回|报错?|状态码|出现|提示)了?[是为]? ?"):
+        return True
     if len(code) < 5:
         room = after(
             match,
             " ?(?:[号的]?房间?(?![价租产贷子])|号?(?:(?:会议|教|办公|病|诊|寝|实验)?室|[病客]房|包[间厢房]|宿舍)"
-            "|[高院]校|工程|大学|路(?!程)|次列?车|错误|页面|端口)",
+            "|[高院]校|工程|大学|路(?!程)|次列?车|错误|页面|端口|L?不锈钢)",
         )
-        lettered = before(match, r"(?<![A-Za-z])[A-Z]{1,3}-?|[栋幢楼座层]|单元|住在?|隔壁的?") or after(
+        lettered = before(match, r"(?<![A-Za-z])[A-Z]{1,3}-?|[栋幢楼座层]|单元|住在?|隔壁的?|航向") or after(
             match, "[pP](?![A-Za-z])"
         )
         lettered = lettered or (
             code in ("985", "211") and before(match, "[考上读][上了]?|[所是个]") and not earlier(match, "分|成绩")
         )
-        return (
-            room
-            or lettered
-            or bool(
-                re.fullmatch(_NAME, code) and after(match, " ?(?:[大购活期工加、和都是]|的[活优生工日节]|模式|福报)")
-            )
+        named = re.fullmatch(_NAME, code) and (
+            after(match, " ?(?:[大购活期工加、和都是]|的[活优生工日节价]|模式|福报)")
+            or before(match, "接受|实行|拒绝|反对|天天|今年|去年")
         )
-    amount = code.endswith("000") or before(match, _AMOUNT)
-    return before(match, "[A-Za-z]-?") or (not amount and earlier(match, _CODES, sentences=2))
+        return room or lettered or bool(named)
+    # So many digits with no counter are seldom an amount, and a code that is read as one does harm.
+    amount = code.endswith("00") or before(match, _AMOUNT) or earlier(match, f"(?:{_HOW_MANY})[^，。]*$")
+    cued = not code.endswith("000") and not before(match, _AMOUNT) and earlier(match, _CODES, sentences=2)
+    return before(match, "[A-Za-z]-?") or cued or not amount
+
+
+def _mixed(match: Match) -> str | None:
+    """Capitals and digits that take turns, as in K8M2-77QP, and so are no model's name or measure."""
+    turns = len(re.findall(r"\d-?[A-Z]|[A-Z]-?\d", match[0]))
+    if turns < 3 and not (turns > 1 and before(match, _NAMED) and not before(match, "型号[是为：:]? ?")):
+        return None
+    return "，".join(re.sub(r"\d+", _groups, group) for group in match[0].split("-"))
 
 
 def _code(match: Match) -> str | None:
@@ -149,9 +173,19 @@ CODES = table(
     (r"[(（]0\d{2,3}[)）] ?\d{3,4}[ -]?\d{4}(?!\d)|(?<![\d.])[48]00 \d{3,4} \d{3,4}(?!\d)", _groups),
     (r"(?:(?<=[A-Z])|(?<=[A-Z]-))\d{3,}+(?:-\d{2,}+)++(?![.:]\d)", _lettered),
     (r"(?<![\d-])\d++(?:-\d++){2,}+|(?<!\d)\d{4}(?: \d{4}){2,3}(?: \d{3})?(?!\d)", _groups),
-    (r"(?<![\d.,])\d{1,8}+(?:[ -]\d{1,8}+(?![.:：]\d)){1,7}", _grouped),
+    (_LETTERS, _mixed),
+    (
+        r"(?:(?<=GB )|(?<=GB)|(?<=/T )|(?<=/T)|(?<=ISO )|(?<=ISO))\d{3,5}[-—:]\d{4}(?!\d)",  # a standard's
+        lambda match: "杠".join(map(han_digits, re.split("[-—:]", match[0]))),
+    ),
+    (r"(?<![\d.,])\d{1,14}+(?:[ -]\d{1,14}+(?![.:：]\d)){1,7}", _grouped),
     (r"(?<![\d.,])[1-9]\d\d(?:\d(?=部队))?(?![\d.])", _titled),
     (r"(?<![\d.,第])[5-9]\d(?=式)", lambda match: han_digits(match[0])),  # a weapon's
+    (r"(?<![\d.,第])(?:[7-9]\d|0\d)(?=[级届]的?(?:[学新毕校本硕博]|[，。]))", lambda match: han_digits(match[0])),
+    (r"(?<=[以是])\d\d(?=开头|结尾)", _groups),
+    (r"(?<![\d.])([1-3]\d5)/([3-8][05]) ?(?=Z?R\d)", lambda match: f"{han_digits(match[1])}，{han_digits(match[2])} "),
+    (r"(?<![\d.])(\d\d?)W-(\d0)(?![\dW])", lambda match: f"{han_number(match[1])}W{han_number(match[2])}"),
+    (r"(?:(?<=[歼运直轰苏图碳铀钚铯碘钴氦氧锶])|(?<=米格|东风|红旗|鹰击|伊尔))-(?=\d)", ""),  # in a name
     (r"(?<=[图表式例])(\d\d?)[-–](\d\d?)(?!\d)", lambda m: "杠".join(map(han_number, m.groups()))),
     (r"(?<![\d.,])\d{3,}+(?![.,]\d)", _code),
     (

@@ -10,7 +10,7 @@ from cosyserve.text.english_codes import CODES, NAMED
 from cosyserve.text.english_dates import DATES, MONTH, YEARS
 from cosyserve.text.english_sport import SPORT
 from cosyserve.text.english_words import WORDS
-from cosyserve.text.numerals import cardinal, number, roman
+from cosyserve.text.numerals import cardinal, digits, number, ordinal, roman
 from cosyserve.text.quantities import DASH, NUMBER, RAISED, SIGN, UNIT, UNITS, VULGAR
 from cosyserve.text.rules import Match, after, before, earlier, keep, table
 
@@ -61,6 +61,8 @@ def _slash(match: Match) -> str:
         return " "
     if before(match, rf"\d ?{UNIT}") and after(match, rf"100 ?{UNIT}"):
         return "per"
+    if before(match, r"\d ?(?:BR|br|bd)"):
+        return ","
     if before(match, r"\)|= ?\w") and after(match, r"[\d(]|[a-z]\b"):
         return "divided by"
     if before(match, r"\b[A-Z]{3,5}") or (before(match, r"\b[fƒ]") and after(match, r"\d")):  # or a lens's stop
@@ -115,7 +117,7 @@ def _compared(match: Match) -> str:
     verb = before(match, r"(?:[\d)²]|\b[b-zA-HJ-Z]|\b(?:[Ii]f|when|while) a) ?") and not before(
         match, r"\b(?:is|[Ff]or) \S+ ?"
     )
-    verb = verb or before(match, "π ?")
+    verb = verb or before(match, "π ?") or (match[0] == "≈" and before(match, r"(?i:\b(?:one|\d+) \w+ )"))
     return "is " * verb + _COMPARISONS[match[0]]
 
 
@@ -141,6 +143,18 @@ def _named_sign(match: Match) -> str | None:
     listed = before(match, rf"(?:\b(?:as|like|an?|the)|\(|:|(?<![^ (])[{_NAMED_SIGNS}*],?(?: or| and)?) ?")
     cue = r"(?i:\b(?:symbols?|characters?|signs?|password)\b)"
     return _SIGN_NAMES[match[0]] if listed and (earlier(match, cue) or after(match, f" {cue}")) else None
+
+
+def _chord(match: Match) -> str:
+    kind = {"maj": "major", "dim": "diminished", "aug": "augmented"}.get(match[2], "minor")
+    sign = "" if len(match[1]) == 1 else " sharp" if match[1][1] in "#♯" else " flat"
+    return f"{match[1][0]}{sign} {kind} {number(match[3])}"
+
+
+def _in_login(match: Match) -> str | None:
+    """Where each sign must be heard."""
+    named = before(match, r"(?i:\b(?:user ?name|user id|login|handle|password)(?: is|:)) [\w.]+")
+    return _IN_ADDRESSES[match[0]] if named else None
 
 
 def _star(match: Match) -> str:
@@ -186,7 +200,9 @@ def _dash(match: Match) -> str | None:
     term = r"(?:\d|\b[b-z]|\d[a-z]|[)²³])"
     spaced = before(match, term) and match[0] == " - " and earlier(match, r"=|\d[xy]\b|\b[xy]\b|(?i:what is|what's)")
     spaced = spaced or (
-        match[0] == " - " and before(match, r"\d") and after(match, r"[\d.,]+ (?:is|equals) (?:-?\d|negative)")
+        match[0] == " - "
+        and before(match, r"\d")
+        and after(match, r"[\d.,]+ (?:is|equals|leaves|gives|makes) (?:-?\d|negative)")
     )
     if "-" in match[0] and (spaced or (before(match, term) and after(match, r"[\d.]+[a-z]?(?: ?[-+*/] ?\w+)* ?="))):
         return "minus"
@@ -217,6 +233,12 @@ RULES = (
         (r"&c\b(?:\.(?=[,;:)]| [a-z]))?", "et cetera"),
         (r"(?:(?<=[Cc]opyright )©|©(?= ?[Cc]opyright))", ""),
         (rf"(?<![^ (])[{_NAMED_SIGNS}](?=[,.)]?(?: |$))", _named_sign),
+        (
+            r"(?<![\d.,])[12](?= (?:Corinthians|Thessalonians|Timothy|Peter|John|Samuel|Kings|Chronicles) \d)",
+            lambda match: ordinal(int(match[0])),
+        ),
+        (r"\bS(\d\d?)E(\d\d?)\b", lambda m: f"season {number(m[1], True)}, episode {number(m[2], True)}"),
+        (r"\b([A-G][#♯b♭]?)(m|maj|min|dim|aug)(6|7|9|11|13)\b", _chord),
         (r"(?<![\w/])9/11(?![\w/])", lambda match: None if before(match, r"(?:due|by|day,?) ") else "nine eleven"),
     ),
     *SPORT,
@@ -237,6 +259,7 @@ RULES = (
         (rf"(?:(?<=BC)|(?<=BCE)) ?{DASH} ?(?=AD \d|\d)", "to"),
         (rf"(?:(?<=[Nn]oon)|(?<=idnight)) ?{DASH} ?(?=\d)", "to"),
         (r"(?<=[\d)a-z²]) - (?=\(|[b-z]\b)", lambda m: "minus" if earlier(m, "=") or after(m, r"\S+ =") else None),
+        (r"(?<=\d:[0-5]\d)\.(\d{1,3})", lambda match: f"point {digits(match[1])}"),
         (rf"{SIGN}(?=\d+/\d)", lambda match: SIGNS[match[0]]),
         (rf"({SIGN})?({NUMBER})", lambda match: SIGNS[match[1]] + number(match[2])),
         (rf"{SIGN}(?=[$€£¥]\d)", lambda match: SIGNS[match[0]]),
@@ -254,6 +277,7 @@ RULES = (
         (r"\bsqrt(?=\(\d)", "the square root of"),
         (r"(?<=\b[fghOP])\((?=[\w^² ]{1,12}\))", "of"),
         (r"\)", lambda match: "" if before(match, r"\b[fghOP]\([\w^² ]{1,12}") else None),
+        (r"(?<=\w)[_.](?=\w)", _in_login),
         (r"(?<=\d)_(?=[A-Za-z\d])|(?<=[A-Za-z])_(?=\d)", " "),
         (r" ?(?:[>›»→]|->)(?!=) ?", _path),
         (r"\*", _star),

@@ -21,7 +21,7 @@ TITLES = _words("""
 """)
 # With a dot that may end one.
 ENDINGS = _words("""
-    etc et cetera; Jr Junior; Sr Senior; Esq Esquire; Inc Inc; Ltd Limited; Corp Corp; Co Co; al al
+    etc et cetera; Jr Junior; Sr Senior; Esq Esquire; Inc Inc; Ltd Limited; Corp Corp; Co Company; al al
     Bros Brothers; Assn Association; Mfg Manufacturing; Dept Department; dept department; Govt Government
     govt government; Ave Avenue; Blvd Boulevard; Rd Road; Ln Lane; Ct Court; Pkwy Parkway; Hwy Highway; Sq Square
     Pl Place; Ter Terrace; Cir Circle; Expy Expressway; Fwy Freeway; Bldg Building; Hosp Hospital; Stn Station
@@ -38,7 +38,7 @@ LABELS = _words("""
     p page; pp pages; pg page; ll lines; vv verses; Ep Episode; ep episode; Apt Apartment; apt apartment; Ste Suite
     Rm Room; Flt Flight; Rte Route; Rt Route; ext extension; Ext Extension; Tel Telephone; tel telephone
     Exp Expires; exp expires; Ref Reference; ref reference; Inv Invoice; Conf Confirmation; ver version; Ver Version
-    ca circa; c circa; lat latitude; Lat Latitude
+    ca circa; c circa; lat latitude; Lat Latitude; POP Population
 """)
 # With a dot or without.
 SHORTHAND = _words("""
@@ -46,10 +46,26 @@ SHORTHAND = _words("""
     approx approximately; Ctrl Control; CTRL Control; Cmd Command; Esc Escape; PgUp Page Up; PgDn Page Down
     pct percent
 """)
+# With an apostrophe.
+CLIPPED = _words("""
+    add'l additional; dec'd deceased; rec'd received; req'd required; cont'd continued; int'l international
+    nat'l national; gov't government; dep't department; ass'n association; sec'y secretary; att'y attorney
+""")
+# After a town and a comma.
+STATES = _words("""
+    AL Alabama; AK Alaska; AZ Arizona; AR Arkansas; CA California; CO Colorado; CT Connecticut; DE Delaware
+    FL Florida; GA Georgia; HI Hawaii; ID Idaho; IL Illinois; IN Indiana; IA Iowa; KS Kansas; KY Kentucky
+    LA Louisiana; ME Maine; MD Maryland; MA Massachusetts; MI Michigan; MN Minnesota; MS Mississippi; MO Missouri
+    MT Montana; NE Nebraska; NV Nevada; NH New Hampshire; NJ New Jersey; NM New Mexico; NY New York
+    NC North Carolina; ND North Dakota; OH Ohio; OK Oklahoma; OR Oregon; PA Pennsylvania; RI Rhode Island
+    SC South Carolina; SD South Dakota; TN Tennessee; TX Texas; UT Utah; VT Vermont; VA Virginia; WA Washington
+    WV West Virginia; WI Wisconsin; WY Wyoming
+""")
 # After an amount.
 RATES = _words("ea each; pcm per month; pw per week; p.a per year")
 AFTER_COUNTS = _words("""
-    bd bed; ba bath; y.o year old; deg degrees; lg large; req requests; tok tokens; vols volumes; doz dozen
+    bd bed; ba bath; BR bedroom; BA bath
+    br bedroom; y.o year old; deg degrees; lg large; req requests; tok tokens; vols volumes; doz dozen
     Ma million years ago; Mya million years ago; mya million years ago
 """)
 AFTER_ORDINALS = _words("""

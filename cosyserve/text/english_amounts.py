@@ -24,7 +24,7 @@ _HEAT = (
 _LETTERED = {
     "F": ("degree Fahrenheit", "degrees Fahrenheit", _HEAT),
     "C": ("degree Celsius", "degrees Celsius", _HEAT),
-    "A": ("amp", "amps", r"\d ?[VW]\b|(?i:charg|fuse|breaker|current|circuit)"),
+    "A": ("amp", "amps", r"\d ?[VW]\b|(?i:charg|fuse|breaker|current|circuit|draws?\b|motor|rated)"),
     "p": ("penny", "pence", r"\dp\b"),
     "K": ("kelvin", "kelvin", r"\d K\b.*(?:°|temp)|(?:°|temp|\bat ).*\d K\b|\b[2-6]\d00K\b"),
     "J": ("joule", "joules", r"(?i:energy|\bwork\b|heat|releas)|/kg"),
@@ -43,6 +43,7 @@ _NO_NOUN = (
     "every|each|twice|once|again|about|until|while|so|then|this|next|last|tomorrow|yesterday|instead|more|less|"
     r"(?:daily|weekly|monthly|nightly|orally)(?! (?!(?:for|with|and|until|at|in)\b)[a-z])"
 )
+_SIZED = "x|wide|long|thick|deep|high|tall|across|apart|away|under|above|below|max|[a-z]+er|can|would|should"
 
 
 def _modifies(match: Match) -> bool:
@@ -92,7 +93,11 @@ def _lettered(match: Match) -> str | None:
 
 def _inches(match: Match) -> str | None:
     sized = before(match, r"(?:[x×]|\bby|ft\.?) ?") or after(match, r" (?:x|wide|long|tall|deep|thick|across|high)\b")
-    if " " in match[0] and not (sized or match[0].endswith(".")):
+    if (
+        " " in match[0]
+        and not match[0].endswith(".")
+        and (not sized or after(match, " (?:his|her|my|the|a|\\w+ing)\\b"))
+    ):
         return None
     words = number(match[1], True)
     return f"{words} {'inch' if words == 'one' or '-' in match[0] or _modifies(match) else 'inches'}"
@@ -126,15 +131,18 @@ def _measure(match: Match) -> str | None:
     if match["unit"] == "s" and " " not in match[0] and _is_plural(match):
         return plural(number(match["amount"]))
     name, words = UNITS[match["unit"]], number(match["amount"], True)
+    if match["unit"] == "g" and before(match, r"\b(?:pull(?:s|ed|ing)?|acceleration of) "):
+        return f"{words} G"
     if match["unit"] == "m" and after(match, r" (?:people|users|views|viewers|copies|units|followers|downloads)\b"):
         return f"{words} million"
-    words += f" {name.one if words == 'one' or match['hyphen'] or _modifies(match) else name.many}"
+    rating = match["unit"] in ("V", "W", "mm") and after(match, rf" (?!(?:{_NO_NOUN}|{_SIZED})\b|\w+(?:ed|ly)\b)[a-z]")
+    words += f" {name.one if words == 'one' or match['hyphen'] or rating or _modifies(match) else name.many}"
     per = f" per {UNITS[match['per']].one}" if match["per"] else ""
     return SIGNS[match["sign"]] + words + per
 
 
 def _duration(match: Match) -> str:
-    parts = [(number(amount, True), unit) for amount, unit in re.findall(r"(\d+)([hms])", match[0])]
+    parts = [(number(amount, True), unit or "m") for amount, unit in re.findall(r"(\d+)([hms]?)", match[0])]
     names = {"h": "hour", "m": "minute", "s": "second"}
     return " ".join(f"{words} {names[unit]}{'s' * (words != 'one')}" for words, unit in parts)
 
@@ -173,8 +181,10 @@ def _slashed(match: Match) -> str:
         return f"{cardinal(top)} {cardinal(bottom)}"
     if before(match, r"(?i:\b(?:step|page|part|question|slide|item)) ") and not match[1]:
         return f"{cardinal(top)} of {cardinal(bottom)}"
+    if not match[1] and top < 20 and bottom in (3, 6, 9, 11) and before(match, r"\b(?:cost|paid|charged) "):
+        return f"{cardinal(top)} and {cardinal(bottom)}"  # shillings and pence
     if 0 < top < bottom and (
-        bottom in (2, 3, 4, 6, 8, 16, 32) or top == 1 or after(match, " of") or _is_arithmetic(match)
+        match[1] or bottom in (2, 3, 4, 6, 8, 16, 32) or top == 1 or after(match, " of") or _is_arithmetic(match)
     ):
         return _fraction(match[1], top, bottom)
     link = "out of" if top <= bottom else "over"
@@ -198,8 +208,16 @@ def _vulgar(match: Match) -> str:
     return _fraction(match[1], int(top), int(bottom))
 
 
+def _karats(match: Match) -> str | None:
+    return (
+        f"{number(match[1])} karat"
+        if after(match, r" (?:\w+ )?gold\b") or before(match, r"[Gg]old(?: \w+)? ")
+        else None
+    )
+
+
 def _scaled(match: Match) -> str:
-    if match[2] in "kK" and after(match, r" (?:modem|run|race|context|resistor|monitor|video)\b"):
+    if match[2] in "kK" and after(match, r" (?:modem|run|race|context|resistor|monitor|video|of (?:memory|RAM)|RAM)\b"):
         return f"{number(match[1])} K"
     return f"{number(match[1])} {_SCALES[match[2].lower()]}"
 
@@ -211,7 +229,9 @@ def _exponent(match: Match) -> str:
 def _old_money(match: Match) -> str | None:
     parts = zip(match.groups(), (("pound", "pounds"), ("shilling", "shillings"), ("penny", "pence")), strict=True)
     words = [f"{number(count, True)} {names[count != '1']}" for count, names in parts if count]
-    alone = earlier(match, r"(?i:£|\d[sd]\.|\b(?:rent|let at|wages?|paid|cost|price|fined?|guineas?|earn))")
+    alone = earlier(
+        match, r"(?i:£|\d[sd]\.|\b(?:rent|let at|wages?|paid|cost|price|fined?|guineas?|earn|wheat|corn|bushel))"
+    )
     alone = alone and not earlier(match, r"[$€]|(?i:time|ms\b|laten)")
     return " ".join(words) if len(words) > 1 or (alone and match[0].endswith(".")) else None
 
@@ -244,29 +264,35 @@ AMOUNTS = table(
         lambda m: ordinal(int(m[1].replace(",", ""))),
     ),
     (
-        r"(?<![\d./])(?:(\d{1,3})(?: (?=\d/)|-(?=\d/(?:[2348]|16)\b)))?(\d{1,3})[/\u2044](\d{1,3})(?![\d/]|[.,]\d)",
+        r"(?<![\d./])(?:(\d{1,3})(?: (?=\d/|1\d/[1-9]\d\b)|-(?=\d/(?:[2348]|16)\b)))?"
+        r"(\d{1,3})[/\u2044](\d{1,3})(?![\d/]|[.,]\d)",
         _slashed,
     ),
     (r"(?<![\d./])1/([1-9]\d?,?000)(?![\d/]|[.,]\d)", lambda m: _fraction(None, 1, int(m[1].replace(",", "")))),
     (r"(?<![\d./])\d\d/\d\d?/\d\d?(?![\d/])", _shares),
     (rf"(?:(\d{{1,3}}) ?)?([{VULGAR}])", _vulgar),
     (rf"(?<=[\d{VULGAR}{RAISED}nd]) ?({UNIT})(?:(?<=[a-z])(?=\. [a-z]){DOT})?", _fractions_unit),
-    (r"(?<![\w.,])(?:\d{1,3}h ?\d\d?m(?:in)?(?: ?\d\d?s)?|\d{1,3}m(?:in)? ?\d\d?s)\b", _duration),
+    (r"(?<![\w.,])(?:\d{1,3}h ?\d\d?m(?:in)?(?: ?\d\d?s)?|\d\d?h[0-5]\d|\d{1,3}m(?:in)? ?\d\d?s)\b", _duration),
     (r"\b(\d)['’′] ?(\d\d?)(?:[\"”″]|'')", lambda match: f"{number(match[1])} foot {number(match[2])}"),
     (
         rf"(?P<sign>{SIGN})?(?<![A-Za-z\d,])(?P<amount>{NUMBER})(?: |(?P<hyphen>-)(?=[a-z]{{2}}))?"
-        rf"(?P<unit>{UNIT})(?:/(?P<per>{UNIT}))?(?:(?<=[a-z])(?=\. [a-z(]|\.[,;:)]|\. \d\d? ?(?:oz|in|min|sec)){DOT})?",
+        rf"(?P<unit>{UNIT})(?:/(?P<per>{UNIT}))?"
+        rf"(?:(?<=[a-z])(?=\. [a-z(]|\. [NS]\.|\.[,;:)]|\. \d\d? ?(?:oz|in|min|sec)){DOT})?",
         _measure,
     ),
     (rf"(?<![\w,.])({NUMBER})(?: |(?!st))(t|st|ct|pt){END}{DOT}", _lettered),
-    (r"(?<![\w,.])(9|1[048]|2[24]) ?[kK]t?(?= (?:\w+ )?gold\b)", lambda match: f"{number(match[1])} karat"),
-    (rf"(?<![\w,.])({NUMBER})(?: (?=[FCKJNM]\b|A\b(?! [a-z]{3})))?([FCAKJNpd]|(?<= )M){END}", _lettered),
+    (r"(?<![\w,.])(9|1[048]|2[24]) ?[kK]t?\b", _karats),
+    (
+        rf"(?<![\w,.])({NUMBER})(?: (?=[FCKJNM]\b|A\b(?! (?!(?:and|for|from|when|per|under|max)\b)[a-z]{{3}})))?"
+        rf"([FCAKJNpd]|(?<= )M){END}",
+        _lettered,
+    ),
     (
         rf"(?<=[\d{RAISED}]) ([{''.join(_AFTER_POWERS)}]){END}",
         lambda match: _AFTER_POWERS[match[1]] if before(match, rf"10(?:⁻?[{RAISED}]+|\^-?\d+)") else None,
     ),
     (rf"(?:(?<![\w,.])|(?<=\dx))({NUMBER})[ -]?in\b(?!-){DOT}", _inches),
-    (rf"(?<=[\d{VULGAR}])(?:[ -]in\.(?= [a-z]|,)|-in\b)|(?<=[{VULGAR}])[\"″]", _fractions_inches),
+    (rf"(?<=[\d{VULGAR}])(?:[ -]in\.(?= [a-z]|,)|-in\b| in(?=\.$))|(?<=[{VULGAR}])[\"″]", _fractions_inches),
     (r'(?<=\d/\d)["″]|(?<=\d/\d\d)["″]', lambda match: "inches" if before(match, r"\d[ -]\d/\d+") else "inch"),
     (r"(?<=degrees )[FC]\b", lambda match: _LETTERED[match[0]][1].split()[1]),
     (

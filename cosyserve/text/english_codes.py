@@ -65,9 +65,11 @@ _STREET = (
 )
 _LABELLED = (
     r"(?i:\b(?:rooms?|rm|suite|ste|apt|apartment|unit|flight|locker|route|highway|hwy|interstate|bus|train|form|box|port|model|"
+    r"trailer|truck|container|dock|bay|channel|pump|gate|"
     r"engine|locomotive|cabin|berth|lot|stall|ward|squadron|resolution|proposition|building|"
     r"boeing|[rg]tx|geforce|ryzen \d|nokia|porsche|peugeot|fahrenheit)\.?(?: number)?(?: is)? #?)"
-    r"|(?i:\b(?:rooms|flights) (?:\d{2,4}(?:,| and| or) )?)|\b(?:[A-Z]|US|SHA|AES|RS)-|\b(?:ISO|RFC|IEEE|EU) ?"
+    r"|(?i:\b(?:rooms|flights) (?:\d{2,4}(?:,| and| or) )?)|\b(?:[A-Z]{1,2}|SHA|AES|Kepler)-"
+    r"|\b(?:ISO|RFC|IEEE|EU|IBM|BIO|MATH|CHEM|ECON|PSYC|PHYS|HIST|ENG|CS|BWV|K\.) ?"
     r"|(?i:\bflight(?: number)?(?: is)?) [A-Z]{2} ?|\b(?:[A-Z]|RTX|GTX)"
     r"|\b(?:AA|AC|AF|BA|DL|EK|KL|LH|QF|UA|WN) ?|(?i:\berror(?: code)?) "
 )
@@ -144,6 +146,8 @@ def _is_code(match: Match) -> bool:
         return True
     if length > 3 and before(match, _FILED) and not (year and match[0] > "1900") and not match[0].endswith("0"):
         return True
+    if length == 3 and before(match, r"(?i:\b(?:heading|bearing|squawk|runway)) ") and not after(match, " [a-z]+s\\b"):
+        return True
     if length < 3:
         return before(match, r"(?i:\b(?:dial|press|star|(?:country|area) code(?: is)?) )") and match[0] != "10"
     if before(match, NAMED) or (length == 5 and before(match, r"\b[A-Z][a-z]+,? [A-Z]{2},? |, [A-Z][a-z]+ ")):
@@ -156,6 +160,9 @@ def _is_code(match: Match) -> bool:
         return True
     on_file = before(match, r"\b(?:I|[Ww]e)(?: have|['’]ve got| got| see| show) ") and not match[0].endswith("00")
     if on_file and length > 3 and not year and earlier(match, _HINTED, sentences=2):
+        return True
+    spelling = earlier(match, r"\b[A-Z] (?:as in|for) \w+, ") or earlier(match, r"\b(?:0000|1234)\b")
+    if length > 2 and (spelling or after(match, rf" (?:as|for) (?:the|your) (?:\w+ )?(?:{_SECRET}|last four)")):
         return True
     if _is_quantity(match) or (year and before(match, _DATED)) or match[0].endswith("000"):
         return False
@@ -191,7 +198,9 @@ def _grouped(match: Match) -> str | None:
     """Groups with spaces or hyphens between them, unless they are a range or an amount's thousands."""
     parts = re.split("[ /-]", match[0])
     if "/" in match[0]:
-        return _groups(match) if max(map(len, parts)) > 4 and (len(parts) > 2 or before(match, NAMED)) else None
+        long = any(len(part) > 4 and not part.endswith("00") for part in parts)
+        filed = len(parts) > 2 or before(match, NAMED) or (long and re.match(r"20[0-3]\d/", match[0]))
+        return _groups(match) if max(map(len, parts)) > 4 and filed else None
     if re.fullmatch(r"[2-9]\d\d-\d{4}", match[0]) and before(match, rf"(?i:\b(?:{_DIALS}|phone|fax|number){_LINK})"):
         return _groups(match) if not after(match, _MEASURED) else None
     if before(match, rf"(?i:\b(?:{_ENDS})) ") and earlier(match, _CARD) and not after(match, _MEASURED):
@@ -276,6 +285,10 @@ def _labelled(match: Match) -> str | None:
     known = re.fullmatch(r"10(?:40|9[589])|529|7[0-8]7|360|365|101", match[0]) and (
         after(match, r"-[A-Z]| (?:plan|form)") or before(match, r"(?:Xbox|Office|Microsoft|\ba|\byour) ")
     )
+    known = known or (
+        re.fullmatch("[1-5]0[5-9]0", match[0]) and earlier(match, r"\b[RG]TX\b") and before(match, r"\b(?:the|a) ")
+    )
+    known = known or (after(match, " (?:on the )?SAT") and len(match[0]) == 4)
     known = known or (re.fullmatch("7[2-8]7", match[0]) and before(match, r"\b[Tt]he ") and not after(match, _MEASURED))
     titled = before(match, r"[a-z,] (?!(?:I|The)\b)[A-Z][a-z]+ |\b(?:Private|Prisoner|Agent) ") and not (
         after(match, _MEASURED) or before(match, _COUNTS) or earlier(match, r"\bscored\b") or _is_code(match)
@@ -338,7 +351,7 @@ CODES = table(
     (r"\b[A-Z]{2}\d\d(?: (?=[A-Z]{0,4}\d|[A-Z]{4} \d)[A-Z\d]{4}){2,7}(?: \d{1,3}\b)?", _groups),  # a bank's
     (r"\b[A-Z]{1,2}\d[A-Z\d]? \d(?:[A-Z]{2}|[A-Z]\d)\b(?<![AP]M)(?<![GTM]B)", _groups),  # the post's
     (r"(?<![\w.,-])\d{2,4}+[ -]\d{9,}+(?![\w%]|[.,]\d)", _groups),
-    (r"(?<![\d-])(?:\d++(?:-\d++){2,}+|\d{3}-(?!\d\d00)\d{4}\b)|\b\d{4}(?: \d{4}){3}\b", _hyphenated),
+    (r"(?<![\d-])(?:\d++(?:-\d++){2,}+|\d{3}-(?!\d\d00)\d{4}\b)|\b\d{4}(?: \d{4}){3,6}(?: \d\d\b)?\b", _hyphenated),
     (
         r"(?<![\w.,-])(?:(?=[A-Z]{0,5}\d)[A-Z\d]{2,6}+ ){3,8}(?=[A-Z]{0,5}\d)[A-Z\d]{2,6}+(?![\w%]|[.,:]\d)",
         lambda match: (

@@ -157,6 +157,8 @@ def _is_timed(match: Match) -> bool:
 
 def _time(match: Match) -> str | None:
     hour, minute, second = (int(match.groupdict().get(name) or 0) for name in ("hour", "minute", "second"))
+    if after(match, r"\.\d") and not match["half"]:  # a race's
+        return f"{cardinal(hour)} {pair(minute)}"
     if not match["half"] and after(match, r" ?(?:min)?(?:/| per | a )(?:mi|mile|km|kilomet)| pace\b"):
         return f"{cardinal(hour)} {pair(minute)}" if minute else f"{cardinal(hour)} minutes"
     timed = _is_timed(match) or before(match, r"\b(?:at(?: about| around)?|(?i:skip|jump|forward) to) ")
@@ -268,6 +270,7 @@ def _year(match: Match) -> str | None:
     )
     dated = dated or (not counted and after(match, r" (?:to|and|until) 1\d(?!00)\d\d\b") and value % 100 > 0)
     dated = dated or (not counted and before(match, r"\bBy |\b(?:ca?|[bdrm]|fl)\. ?|\byear (?:is|was) "))
+    dated = dated or (value % 100 > 0 and before(match, r"\b(?:census|survey|charter|treaty) of "))
     if value % 100 and not counted:
         dated = dated or _is_when(match)
         dated = dated or before(match, r"[a-z] [A-Z][a-z]+ of |(?i:between|from) 1\d(?!00)\d\d (?:and|to) ")

@@ -5,11 +5,13 @@ import re
 from cosyserve.text.english_abbreviations import (
     AFTER_COUNTS,
     AFTER_ORDINALS,
+    CLIPPED,
     ENDINGS,
     IN_LIVES,
     LABELS,
     RATES,
     SHORTHAND,
+    STATES,
     TITLES,
 )
 from cosyserve.text.english_dates import DOT, MONTH, SHORT_MONTHS, WEEKDAY
@@ -21,6 +23,8 @@ _SAINTS = {"Dr": ("Doctor", "Drive"), "St": ("Saint", "Street")}
 _HAS_NUMBER = "account|acct\\.?|order|phone|serial|model|policy|tracking|reference|invoice|card|part|ticket|claim"
 _UNDOTTED = "etc|Ave|Blvd|Rd|Ln|Pkwy|Hwy|Bldg|Jr|appt|acct|Qty|qty"
 _BARE_UNITS = "kWh|km|kg|cm|mg|ml|mL|mph|lbs?|oz|hrs?|yrs?|mins|secs|tsp|[Tt]bsp|Mbps|bbl|sq ft|sqft|sqm"  # no words
+_CLIPPED = either(CLIPPED).replace("'", "['’]")
+_DOUBTFUL = "AR|CT|DE|HI|ID|IN|LA|MA|MD|ME|MS|MT|OH|OK|OR|PA|SD|VA"  # as states, with no ZIP code
 _COMPASS = {"N": "North", "S": "South", "E": "East", "W": "West"}
 _COMPASS |= {"NE": "Northeast", "NW": "Northwest", "SE": "Southeast", "SW": "Southwest"}
 _ROMAN = r"(?=[IVXLC])C{0,3}(?:XC|XL|L?X{0,3})(?:IX|IV|V?I{0,3})(?<=[IVXLC])"
@@ -42,8 +46,8 @@ ABBREVIATION = (
     rf"|\b(?:{WEEKDAY})(?:(?<!day)\b|[-–])|\b(?:{MONTH})[-–]|£\d+,? 1?\ds\b|\ds\. 1?\dd\b"
     rf"|\b(?:{either(SHORTHAND)})\b|\b(?:[bdrmv]|fl|sq|cu|deg|y\.o|inc|exc?)\."
     r"|(?:st|nd|rd|th) (?:cent|inst|ult|[Ee]d)\."
-    rf"|/(?:mo|yr|wk|hr)\.|\b(?:{_BARE_UNITS})\b|\d (?:st|vols|doz|[yi][dn]s|ct)\.|[NS]\.?,? [Ll]ong\.|\b[NS]\.[EW]\."
-    r"|\b[A-D][-−](?![\w-])|^ ?[NSEW]\.$"
+    rf"|/(?:mo|yr|wk|hr)\.|\b(?:{_BARE_UNITS})\b|\d (?:st|vols|doz|yds|ct|cwt)\.|[NS]\.?,? [Ll]ong\.|\b[NS]\.[EW]\."
+    rf"|\b(?:[A-DO]|AB)[-−](?![\w-])|^ ?[MNSEW]\.$|\b(?:{_CLIPPED})\b|\b(?:{either(STATES.keys() - {'OK'})})\b"
     r"|(?<![A-Za-z])(?:wks?|yrs?|mos?|secs|gal|qt|yd|mi|pts|pcs|pkg)\.|\b[A-Z][-–][A-Z]\b|[¶♭♯]"
 )
 # What an I follows where it may be a numeral.
@@ -53,7 +57,7 @@ BEFORE_FIRST = re.compile(rf"(?:\b(?i:{_NUMBERED}) |{_RULER}|\n)\Z")
 def _saint(match: Match) -> str:
     title, road = _SAINTS[match[1]]
     named = after(match, r" (?!(?:He|She|It|They|We|I|You|The|This|That|There|Then|But|And)\b(?!\.))[A-Z]")
-    if not named or before(match, r"\d (?:[A-Z]\w+ ){1,2}|\d(?:st|nd|rd|th) "):
+    if not named or before(match, r"\d (?!Rue )(?:[A-Z]\w+ ){1,2}|\d(?:st|nd|rd|th) "):
         return road + "." * (match[0].endswith(".") and after(match, " [A-Z]|$"))
     return title
 
@@ -117,12 +121,33 @@ def _in_life(match: Match) -> str | None:
 
 def _bare_unit(match: Match) -> str:
     name = UNITS[match[1]]
-    return name.one if before(match, r"(?i:\b(?:per|an?|each|every|one|half|the)) ") else name.many
+    return name.one if before(match, r"(?i:\b(?:per|an?|(?:each|every)(?: \w+)?|one|half|the)) ") else name.many
 
 
 def _grade(match: Match) -> str | None:
     """Or a blood group, but not the first half of "A- and B-sides"."""
-    return None if after(match, r",? (?:and|or|to) \w-\w") else f"{match[1]} minus"
+    if after(match, r",? (?:and|or|to) \w-\w"):
+        return None
+    blood = match[1] in ("O", "AB") or earlier(match, r"\b(?:blood|donors?)\b")
+    return f"{match[1]} {'negative' if blood else 'minus'}"
+
+
+def _state(match: Match) -> str | None:
+    town = before(match, r"\b[A-Z][a-z]+,? ")
+    plain = before(match, r"(?:\b(?:in|to|from|of|near|at)|,)(?: [A-Z][a-z.]+){1,3}, ") and not re.match(
+        _DOUBTFUL, match[0]
+    )
+    return (
+        STATES[match[0]]
+        if town and (after(match, r",? \d{5}\b") or (plain and not after(match, r",? [A-Z]{2}\b")))
+        else None
+    )
+
+
+def _monsieur(match: Match) -> str | None:
+    """Or else it is an initial."""
+    french = after(match, r" (?:de |le |d['’])|.*\b(?:Mme|Mlle|Madame)\b") or earlier(match, r"\b(?:Mme|Mlle|Madame)\b")
+    return "Monsieur" if french and not before(match, r"\b[A-Z][\w.]* ") else None
 
 
 def _wind(match: Match) -> str | None:
@@ -147,6 +172,7 @@ def _compass(match: Match) -> str | None:
 
 WORDS = table(
     (rf"(?:(?<=not )|(?<=are )|(?<=is ))(in|ex)cl\b{DOT}", lambda match: f"{match[1]}cluded"),
+    (r"\bHon\. (Sec|Treas)\b" + DOT, lambda m: f"Honorary {'Secretary' if m[1] == 'Sec' else 'Treasurer'}"),
     (r"\b[Ee]std?\.(?= (?:1[5-9]|20)\d\d\b(?! [a-z]))", "established"),
     (rf"\b({'|'.join(map(re.escape, TITLES))})\.|\b(Mrs?|vs)\b", lambda match: TITLES[match[1] or match[2]]),
     (rf"\b({'|'.join(ENDINGS)})(?=\.){DOT}|\b({_UNDOTTED})\b", lambda match: ENDINGS[match[1] or match[2]]),
@@ -160,6 +186,7 @@ WORDS = table(
         lambda match: "number" if before(match, rf"(?i:\b(?:{_HAS_NUMBER})) ") else None,
     ),
     (r"\b(Dr|St)(?:\.|(?= [A-Z])|(?<=[a-z] ..)\b(?![-'’]))", _saint),
+    (r"(?<=[IVX])\.(?= [a-z])", lambda match: "" if before(match, rf"{_RULER}[IVX]+") else None),
     (rf"\b(?:{_ROMAN}|(?=[ivx]{{2}})(?i:{_ROMAN}))\b", _roman),
     (rf"(?:(?<=[\d%] )|(?<=\d))({either(RATES)})\b{DOT}", lambda match: RATES[match[1]]),
     (rf"\b({either(SHORTHAND)})\b{DOT}", lambda match: SHORTHAND[match[1]]),
@@ -168,7 +195,11 @@ WORDS = table(
     (r"\b[Ll]ong\.(?= \d{1,3}(?:\.\d+)?°)", "longitude"),
     (r"\b(inc|exc?)\.(?= (?:VAT|GST|tax|deliver|shipping|postage))", lambda m: f"{m[1][:2]}cluding"),
     (rf"(?<![\w/.-])({_BARE_UNITS})(?![\w/-]|\.\w){DOT}", _bare_unit),
-    (r"(?<![\w-])([A-D])[-−](?=[ .,;)]|$)", _grade),
+    (r"(?<![\w-])([A-DO]|AB)[-−](?=[ .,;)]|$)", _grade),
+    (rf"\b(?:{_CLIPPED})\b", lambda match: CLIPPED[match[0].replace("’", "'")]),
+    (rf"\b(?:{either(STATES)})\b", _state),
+    (r"(?<=\+)Del\b", "Delete"),
+    (r"\bM\.(?= (?:de |le |d['’])?[A-Z][a-z])", _monsieur),
     (r"\b([NS])\.([EW])\b" + DOT, _wind),
     (r"(?<= )v\.(?= [A-Z])", lambda match: "versus" if before(match, r"\b[A-Z][\w.]+ ") else None),
     (r"(?<=\d )pp\b(?= to \d| on\b| from\b)", "percentage points"),

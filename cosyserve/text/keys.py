@@ -58,6 +58,8 @@ def _begins_with_two_stars(match: Match) -> bool:
 def pressed(match: Match) -> str | None:
     """A match of KEYS without any emphasis around it, if they are keys."""
     keys = match[0]
+    if keys == "**" and before(match, rf"(?:{_PRESS}) ") and after(match, r" (?:to|or|and|for|at)\b"):
+        return keys
     if keys.endswith("**") and len(keys) > 2:
         keys = keys[:-2].removeprefix("**") or "*"
     elif keys.startswith("**") and not _begins_with_two_stars(match):

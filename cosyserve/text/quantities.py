@@ -35,7 +35,8 @@ UNITS = _names("""
     h hr hrs: hour*: 小时; min mins: minute*: 分钟; s sec secs: second*: 秒; ms: millisecond*: 毫秒
     μs µs: microsecond*: 微秒; ns: nanosecond*: 纳秒; yr yrs: year*: 年; mo: month*: 月; wk: week*: 周
     mph: mile* per hour: 英里每小时; kph kmh: kilometer* per hour: 公里每小时; mpg: mile* per gallon: 英里每加仑
-    rpm RPM: revolution* per minute: 转每分钟; bpm BPM: beat* per minute: 次每分钟; fps FPS: frame* per second: 帧每秒
+    rpm RPM r/min r.p.m: revolution* per minute: 转每分钟; bpm BPM: beat* per minute: 次每分钟
+    fps FPS: frame* per second: 帧每秒
     °C ℃ ºC: degree* Celsius: 摄氏度; °F ℉ ºF: degree* Fahrenheit: 华氏度; ° º: degree*: 度
     KB kB KiB: kilobyte*: KB; MB MiB: megabyte*: MB; GB GiB: gigabyte*: GB; TB TiB: terabyte*: TB
     kbps Kbps: kilobit* per second: Kbps; Mbps mbps: megabit* per second: Mbps; Gbps: gigabit* per second: Gbps
@@ -43,7 +44,7 @@ UNITS = _names("""
     dBm: decibel milliwatt*: dBm; dB: decibel*: 分贝
     W: watt*: 瓦; kW KW: kilowatt*: 千瓦; MW: megawatt*: 兆瓦; GW: gigawatt*: 吉瓦; kWh: kilowatt hour*: 千瓦时
     V: volt*: 伏; kV: kilovolt*: 千伏; mA: milliamp*: 毫安; mAh: milliamp hour*: 毫安时; Ω: ohm*: 欧姆
-    cal: calorie*: 卡; kcal: kilocalorie*: 千卡; kJ: kilojoule*: 千焦; hp: horsepower: 马力; px: pixel*: 像素
+    cal: calorie*: 卡; kcal: kilocalorie*: 千卡; kJ: kilojoule*: 千焦; hp h.p: horsepower: 马力; px: pixel*: 像素
     Pa: pascal*: 帕; kPa: kilopascal*: 千帕; hPa: hectopascal*: 百帕; mmHg: millimeter* of mercury: 毫米汞柱
     mol: mole*: 摩尔; mmol: millimole*: 毫摩尔; μmol µmol umol: micromole*: 微摩尔; nmol: nanomole*: 纳摩尔
     pmol: picomole*: 皮摩尔; ng: nanogram*: 纳克; pg: picogram*: 皮克; ug: microgram*: 微克; μL µL μl: microliter*: 微升
@@ -62,7 +63,14 @@ UNITS = _names("""
     MJ: megajoule*: 兆焦; MeV: mega electron volt*: 兆电子伏; GeV: giga electron volt*: 吉电子伏; ly: light year*: 光年
     nmi: nautical mile*: 海里; ppb: part* per billion: PPB; wpm WPM: word* per minute: 词每分钟; kVA: KVA: 千伏安
     gsm: gram* per square meter: 克每平方米; Å: angstrom*: 埃; mbar: millibar*: 毫巴; nF: nanofarad*: 纳法
-    in² sq_in: square inch/square inches: 平方英寸; ft³: cubic foot/cubic feet: 立方英尺; cu_yd: cubic yard*: 立方码
+    in² sq_in: square inch/square inches: 平方英寸; ft³: cubic foot/cubic feet: 立方英尺
+    cu_yd cu._yd: cubic yard*: 立方码
+    mSv: millisievert*: 毫希沃特; μSv µSv: microsievert*: 微希沃特; Sv: sievert*: 希沃特; Gy: gray*: 戈瑞
+    Bq: becquerel*: 贝克勒尔; Mb Mbit: megabit*: 兆比特; Gb Gbit: gigabit*: 吉比特; kbit: kilobit*: 千比特
+    sts: stitch/stitches: 针; bar: bar: 巴; AU: astronomical unit*: 天文单位; keV: kilo electron volt*: 千电子伏
+    THz: terahertz: 太赫兹; TW: terawatt*: 太瓦; μA µA: microamp*: 微安; mH: millihenry/millihenries: 毫亨
+    kgs: kilogram*: 千克; kms: kilometer*: 公里; gals: gallon*: 加仑; qts: quart*: 夸脱; mcL: microliter*: 微升
+    sq_yd sq._yd: square yard*: 平方码; sq._mi: square mile*: 平方英里; m.p.h: mile* per hour: 英里每小时
     %: percent: 百分之; ‰: per mille: 千分之; ¢: cent*: 美分
 """)
 CURRENCIES = _names("""
