@@ -19,7 +19,7 @@ from cosyserve.text.language import Language, guess, is_japanese, may_be_japanes
 from cosyserve.text.lexicon import Finder, Lexicon
 from cosyserve.text.quantities import RAISED, VULGAR
 from cosyserve.text.rules import Piece, Rule, rewrite
-from cosyserve.text.say_as import plain_form
+from cosyserve.text.say_as import words_of
 from cosyserve.text.spelling import speller
 from cosyserve.text.tags import ANY, is_known
 from cosyserve.text.tracer import TracedBlocks, Tracer
@@ -156,9 +156,8 @@ class Normalizer:
     def _words_of(self, reading: Reading) -> str:
         if reading.kind == "phones" or not (self._normalize or reading.kind):
             return " ".join(reading.spoken.split())
-        language, reader = self._language_of(self._context, reading.spoken) or self._language, Normalizer()
-        reader.change_language(language)
-        return " ".join("".join(piece.spoken for piece in reader.read(plain_form(reading, language))).split())
+        language = self._language_of(self._context, reading.spoken) or self._language
+        return words_of(reading, language, functools.partial(_read_alone, language))
 
     def _read(self, text: str, last: bool) -> Iterator[Piece]:
         text, done = re.sub("  +", " ", self._rest + text), 0
@@ -285,6 +284,12 @@ class Normalizer:
         if self._tracer:
             self._tracer.said(source, words)
         yield Piece(source, words)
+
+
+def _read_alone(language: Language, text: str) -> str:
+    reader = Normalizer()
+    reader.change_language(language)
+    return " ".join("".join(piece.spoken for piece in reader.read(text)).split())
 
 
 def normalize(text: str, language: str | None = None) -> str:

@@ -1,8 +1,9 @@
-"""SSML's say-as. Each kind writes its text in a form that the language's rules can read in only one way."""
+"""SSML's say-as. Each kind spells its text out, or writes it in a form that the rules can read in only one way."""
 
 import re
+from collections.abc import Callable
 
-from cosyserve.text import numerals
+from cosyserve.text import numerals, signs
 from cosyserve.text.cues import Reading
 from cosyserve.text.english_dates import MONTHS
 from cosyserve.text.language import Language
@@ -10,23 +11,11 @@ from cosyserve.text.spelling import speller
 
 KINDS = dict.fromkeys(("characters", "spell-out", "verbatim", "digits", "number_digit"), "characters")
 KINDS |= {"telephone": "telephone", "cardinal": "cardinal", "number": "cardinal", "ordinal": "ordinal", "date": "date"}
-KINDS |= dict.fromkeys(("time", "currency", "unit", "fraction", "address"), "")  # which the rules tell by their shape
+KINDS |= {"fraction": "fraction", "time": "time"}
+KINDS |= dict.fromkeys(("currency", "unit", "address"), "")  # which the rules tell by their shape
 _ORDINALS = {"zh": "第{}", "ja": "第{}", "ko": "제{}", "fr": "{}e", "es": "{}º", "it": "{}º", "ru": "{}-й"}
-_SIGNS = {"@": "at", ".": "dot", "-": "dash", "_": "underscore", "/": "slash", "#": "pound", "*": "star", "+": "plus"}
-_SIGNS |= {"!": "exclamation mark", "?": "question mark", "$": "dollar", ":": "colon", ";": "semicolon", "^": "caret"}
-_SIGNS |= {"(": "open parenthesis", ")": "close parenthesis", "[": "open bracket", "]": "close bracket", "~": "tilde"}
-_SIGNS |= {"{": "open brace", "}": "close brace", "<": "less than", ">": "greater than", "\\": "backslash", "|": "bar"}
-_SIGNS |= {"'": "apostrophe", '"': "quote", "`": "backtick"}
-
-
-def _characters(text: str, language: Language) -> str:
-    signs = _SIGNS if language == "en" else {}
-    groups = (" ".join(signs.get(sign) or sign.upper() for sign in group) for group in text.split())
-    return ", ".join(groups)
-
-
-def _telephone(text: str, language: Language) -> str:
-    return _characters(re.sub(r"[-./()]", " ", text), language)
+_FRACTIONS = {"zh": ("又", "分之"), "ja": ("と", "分の"), "ko": ("과 ", "분의 ")}  # after the whole, and the bottom
+_DURATIONS = {"en": "{}m{}s", "zh": "{}分{}秒", "ja": "{}分{}秒", "ko": "{}분 {}초"}
 
 
 def _cardinal(text: str, language: Language) -> str | None:
@@ -69,9 +58,32 @@ def _date(text: str, order: str, language: Language) -> str | None:
     return f"{year}-{month:02}-{day:02}" if year and year > 999 and month and day else None
 
 
-def plain_form(reading: Reading, language: Language) -> str:
-    """A text that isn't of its kind stays as it is."""
-    if reading.kind == "date":
-        return _date(reading.spoken, reading.order, language) or reading.spoken
-    forms = {"characters": _characters, "telephone": _telephone, "cardinal": _cardinal, "ordinal": _ordinal}
-    return (reading.kind and forms[reading.kind](reading.spoken, language)) or reading.spoken
+def _fraction(text: str, language: Language) -> str | None:
+    if not (match := re.fullmatch(r"(?:([0-9]{1,9})[ +])?([0-9]{1,2})/([2-9]|[1-9][0-9]{1,3})", text)):
+        return None
+    whole, top, bottom = match.groups()
+    if language == "en":
+        if whole and bottom in ("2", "4"):
+            return f"{whole} {top}/{bottom}"
+        return f"{whole} and " * bool(whole) + f"{top}/{bottom}th"
+    links = _FRACTIONS.get(language)
+    return f"{whole}{links[0]}" * bool(whole) + f"{bottom}{links[1]}{top}" if links else None
+
+
+def _time(text: str, language: Language) -> str | None:
+    """Minutes and seconds, whose marks are also those of feet and inches."""
+    match = re.fullmatch(r"""([0-9]{1,3})['’′] ?([0-9]{1,2})(?:["”″]|'')?""", text)
+    if not match or language == "other":
+        return None
+    return _DURATIONS.get(language, "{} min {} sec").format(int(match[1]), int(match[2]))
+
+
+def words_of(reading: Reading, language: Language, read: Callable[[str], str]) -> str:
+    """`read` puts a text through the language's rules. A text that isn't of its kind goes there as it is."""
+    text, kind = reading.spoken, reading.kind
+    if kind in ("characters", "telephone"):
+        return (signs.characters if kind == "characters" else signs.telephone)(text, language, read)
+    if kind == "date":
+        return read(_date(text, reading.order, language) or text)
+    forms = {"cardinal": _cardinal, "ordinal": _ordinal, "fraction": _fraction, "time": _time}
+    return read((kind and forms[kind](text, language)) or text)
