@@ -8,20 +8,22 @@ import functools
 import itertools
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from cosyserve.text import chinese, east_asian, english, european_grammars, inline, katakana
 from cosyserve.text.blocks import Blocks
 from cosyserve.text.characters import CLOSERS, COMMAS, EMOJI, HAN, HIRAGANA, KANA, LINE, PARAGRAPH, STOPS
+from cosyserve.text.code_groups import CodeGroups
 from cosyserve.text.cues import Reading
+from cosyserve.text.emphasis import with_tags, without_tags
 from cosyserve.text.english_words import ABBREVIATION, BEFORE_FIRST
 from cosyserve.text.language import Language, guess, is_japanese, may_be_japanese, resolve, which_other
 from cosyserve.text.lexicon import Finder, Lexicon
 from cosyserve.text.quantities import RAISED, VULGAR
-from cosyserve.text.rules import Piece, Rule, rewrite
+from cosyserve.text.rules import Piece, Rule
 from cosyserve.text.say_as import words_of
 from cosyserve.text.spelling import speller
-from cosyserve.text.tags import ANY, is_known
+from cosyserve.text.tags import ANY, NOISES, is_known
 from cosyserve.text.tracer import TracedBlocks, Tracer
 
 _UNSPACED = f"{HAN}{KANA}。？！，；、।"
@@ -42,6 +44,7 @@ _GOES_ON = re.compile(
 )
 _OPEN = re.compile(r"\]\((?:[^()]|\([^()]*+\)?)*+$|\\[(\[](?:[^\\]|\\[^()\[\]])*+$")
 _TAG = re.compile(ANY)
+_SOUND = re.compile(rf"( {NOISES}(?= |$)|{NOISES})")  # with a space that would be one too many
 _IN_ADDRESS = re.compile(r"://|\w\.\w+/")
 # With a zero before the lexicon's word: the end of a contraction, or the number in a price.
 _BOUND = re.compile(r"(?:^|\w)['’]\0(?i:[sdm]|re|ve|ll)$|[$¢-¥€₹₩₽]\0\d")
@@ -81,6 +84,7 @@ class Normalizer:
         self._normalize, self._tracer = normalize, tracer
         self._blocks = TracedBlocks(normalize, tracer) if tracer else Blocks(normalize)
         self._finder = Finder(lexicon) if lexicon else None
+        self._groups = CodeGroups()
         self.asked_for = resolve(language)
         self.change_language(self.asked_for)
         self._rest = ""  # a word that may go on
@@ -109,7 +113,7 @@ class Normalizer:
         """Gives all that it holds. Unless it is the `last`, the text goes on, and what came before is its context."""
         yield from self._find(self._blocks.close() if last else self._blocks.settle(words_follow=False), last=True)
         yield from self._decide(False)
-        yield from self._end_line()
+        yield from self._end_line(cut=not last)
 
     def read(self, text: str) -> Iterator[Piece]:
         """A whole text, lazily."""
@@ -196,8 +200,8 @@ class Normalizer:
         self._context, self._last, self._space = self._context.rstrip(LINE) + LINE, LINE, False
         yield Piece(" ", kind)
 
-    def _end_line(self) -> Iterator[Piece]:
-        yield from self._read_span(ends_line=True)
+    def _end_line(self, cut: bool = False) -> Iterator[Piece]:
+        yield from self._read_span(ends_line=True, cut=cut)
         if self._tracer:
             self._tracer.words.part()
 
@@ -235,21 +239,33 @@ class Normalizer:
             return True
         return self._language_of(self._context, self._span) in ("de", None)
 
-    def _read_span(self, ends_line: bool) -> Iterator[Piece]:
+    def _read_span(self, ends_line: bool, cut: bool = False) -> Iterator[Piece]:
         span, self._span, self._words, self._plain = self._span, "", 0, 0
         if not span:
             return
-        context = self._context
-        text = re.sub("  +", " ", inline.clean(context, span.rstrip("| ") if ends_line else span))
-        text = text.lstrip() if context.endswith(LINE) else text
-        found = self._language_of(context, text)
+        text = re.sub("  +", " ", inline.clean(self._context, span.rstrip("| ") if ends_line else span))
+        text = text.lstrip() if self._context.endswith(LINE) else text
+        found = self._language_of(self._context, without_tags(_SOUND.sub("", text)))
         self._language = found or self._language
         if found in ("zh", "ja"):
             self._japanese = found == "ja"
-        self._remember(text, span)
-        stretches = rewrite(_rules(self._language, text), context, text)
-        for source, spoken in katakana.read(context, stretches) if self._language == "ja" else stretches:
-            if spoken is None or spoken == source:
+        if self._tracer:
+            self._tracer.cleaned(span, text)
+        *parts, last = _SOUND.split(text)
+        for words, sound in zip(parts[::2], parts[1::2], strict=True):
+            yield from self._say_stretches([*self._rewritten(words, cut=True), (sound, None)])
+        yield from self._say_stretches(self._rewritten(last, cut))
+
+    def _rewritten(self, tagged: str, cut: bool) -> Iterator[katakana.Stretch]:
+        """The rules see none of the model's tags for sounds and emphasis, which would hide a cue from its number."""
+        context, text, language = self._context, without_tags(tagged), self._language
+        self._context = (context + text)[-_CONTEXT:]
+        stretches = self._groups.rewrite(_rules(language, text), language, context, text, cut)
+        return with_tags(tagged, katakana.read(context, stretches) if language == "ja" else stretches)
+
+    def _say_stretches(self, stretches: Iterable[katakana.Stretch]) -> Iterator[Piece]:
+        for source, spoken in stretches:
+            if spoken is None:
                 for word in _WORD.finditer(source):
                     yield from self._say(word[0], word[0])
                 if source.endswith(" "):
@@ -266,17 +282,16 @@ class Normalizer:
             return which_other(context, text)
         return "ja" if found == "zh" and self._japanese and is_japanese(text) is not False else found
 
-    def _remember(self, text: str, marked_up: str = "") -> None:
-        """The text that the next pieces stand for, and how it looked before it was cleaned."""
+    def _remember(self, text: str) -> None:
+        """The text that the next pieces stand for, which needed no cleaning."""
         self._context = (self._context + text)[-_CONTEXT:]
         if self._tracer:
-            self._tracer.cleaned(marked_up or text, text)
+            self._tracer.cleaned(text, text)
 
     def _say(self, source: str, spoken: str, apart: bool = False) -> Iterator[Piece]:
         words = spoken.strip()
-        self._space = (
-            self._space or spoken.startswith(" ") or (self._apart and (words[:1].isalnum() or words[:1] == "("))
-        )
+        first = without_tags(words)[:1]
+        self._space = self._space or spoken.startswith(" ") or (self._apart and (first.isalnum() or first == "("))
         if words:
             words = " " * (self._space and self._last[-1] not in "\n。？！，；：、") + words
             self._last, self._space, self._apart = (self._last + words)[-8:], spoken.endswith(" "), apart

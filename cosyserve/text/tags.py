@@ -9,10 +9,8 @@ from cosyserve.text.characters import CLOSERS, HAN, STOPS
 from cosyserve.text.rules import Match, after, before
 
 END_OF_PROMPT = "<|endofprompt|>"
-SOUNDS = (
-    r"\[(?:breath|quick_breath|noise|laughter|cough|clucking|accent|hissing|sigh|vocalized-noise|lipsmack|mn)\]"
-    r"|</?(?:strong|laughter)>"
-)
+NOISES = r"\[(?:breath|quick_breath|noise|laughter|cough|clucking|accent|hissing|sigh|vocalized-noise|lipsmack|mn)\]"
+SOUNDS = rf"{NOISES}|</?(?:strong|laughter)>"
 _SPAN = re.compile("<(/?)(strong|laughter)>")
 _EMPTY_SPAN = re.compile(r"<(strong|laughter)> ?</\1>")
 MARKER = r"<\|\w{1,16}\|>"  # stays text, and is no table's cell

@@ -55,6 +55,7 @@ def spellings(segments):
         ("他说：“今天是3月8日，气温-5℃。”用iPhone吧。", "他|说：|“今|天|是|3|月|8|日，|气|温|-5℃。”|用|iPhone|吧。"),
         ("Ask the WHO in New York as soon as you can", "Ask|the|WHO|in|New|York|as|soon|as|you|can"),
         ('<speak>speak <sub alias="a sub">sub</sub> <emphasis>strong</emphasis> s</speak>', "speak|sub|strong|s"),
+        ("Code <strong>4417</strong> [breath] 21 [pause:1s] 97 by May <strong>3</strong>", "Code|4417|21|97|by|May|3"),
         ("सच।सच", "सच।|सच"),
         ("You are a helpful assistant.<|endofprompt|>You are here", "You|are|here"),
     ],
