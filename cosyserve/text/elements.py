@@ -2,11 +2,13 @@
 
 import logging
 import re
+from dataclasses import dataclass, field
 from html.parser import HTMLParser
 
 logger = logging.getLogger(__name__)
 
-_UNSPOKEN = "think thinking thought reasoning scratchpad tool_call script style title template noscript svg"
+REASONING = ("think", "thinking", "thought", "reasoning", "scratchpad", "tool_call")
+UNSPOKEN = (*REASONING, "script", "style", "title", "template", "noscript", "svg")
 _APART = (
     "html head body main header footer nav aside section article address p div ul ol dl dt dd hr table caption "
     "blockquote pre details summary figure figcaption form fieldset legend h1 h2 h3 h4 h5 h6"
@@ -14,12 +16,13 @@ _APART = (
 _SPACED = "br img input button select option textarea label thead tbody tfoot video audio source iframe picture"
 _JOINED = (
     "a b i u s q em span code kbd samp var tt mark small big sub del ins strike font center abbr cite dfn time wbr "
-    "meta link col colgroup speak answer response"
+    "meta link col colgroup speak"
 )
 # The Markdown that stands for an element's opening tag, and for its closing one.
 _MARKDOWN = dict.fromkeys(_APART.split(), ("\n\n", "\n\n")) | dict.fromkeys(_SPACED.split(), (" ", " "))
-_MARKDOWN |= dict.fromkeys((*_JOINED.split(), *_UNSPOKEN.split()), ("", ""))
+_MARKDOWN |= dict.fromkeys((*_JOINED.split(), *UNSPOKEN), ("", ""))
 _MARKDOWN |= {"li": ("\n- ", ""), "tr": ("\n| ", ""), "td": ("", " | "), "th": ("", " | "), "sup": ("^", "")}
+_MARKDOWN |= dict.fromkeys(("answer", "response"), (" ", ""))
 _MARKDOWN |= {name: (f"<{name}>", f"</{name}>") for name in ("strong", "laughter")}  # the model's own
 _FLAG = r"(?:async|defer|hidden|open|disabled|checked|selected|required|controls|scoped|amp|data-[\w-]++)"
 _NAME = r"[A-Za-z][\w:-]*+"
@@ -28,11 +31,12 @@ _MAY_BE_A_TAG = re.compile(
 )
 _BLANKS = ("title", "template", "address", "time", "input", "label", "option", "source", "link")
 # A tag that is only talked of, as in "add a <script> tag". A zero stands in its place.
-_MENTION = re.compile(
-    r".*\0 (?:tag|element|block|token)|.*\b(?:[Aa]n?|[Tt]he) \0(?:[,.]| (?:for|with) )"
-    r"|.*[A-Za-z,] \0(?:[,.;:?] | (?:to|in|or|and|is|are|at) )",
-    re.DOTALL,
-)
+_KIND = r" (?:tag|element|block|token)s?[ \n,.;:?!)]"
+_SURE_MENTION = rf".*\b(?i:an?|the|any|each|its|your) \0(?:{_KIND}|[,.]| (?:for|with) )"
+# Reasoning is prose, and may itself begin with such words.
+_MENTION = rf"{_SURE_MENTION}|.*\0{_KIND}|.*[A-Za-z,] \0(?:[,.;:?] | (?:to|in|or|and|is|are|at) )"
+_PAIR = re.compile(r" (?:and|or|with|the|closing) </\w+>\Z")  # the closing tag is talked of too
+_MENTION_ENDS = 10  # characters after the tag
 _SHORT_TAG, _LONG_TAG = 300, 100_000  # characters; only one with quoted values is long, as an inline picture is
 _MOST_BRACKETS = 8  # inside a tag's values
 
@@ -61,41 +65,56 @@ class Tag(HTMLParser):
         self.name = "!"
 
 
+@dataclass
+class _Hidden:
+    """An element that is open, or with the name -- a comment."""
+
+    name: str
+    bare: bool  # so it may be only talked of
+    inside: bool  # it opened inside a sentence
+    kept: list[str] | None = field(default_factory=list)  # what is spoken after all, if it never closes
+    depth: int = 1
+    closed: bool = False  # once, and `kept` is what followed that
+    head: str = ""  # of what it holds
+    tail: str = ""
+
+
 class Elements:
     """Holds back what may be a tag, and gives the parser whole ones, so that no cut into fragments can matter."""
 
-    def __init__(self, hides: bool = True) -> None:
-        self._hides = hides
-        self._doubted: list[str] = []  # an element that opened inside a sentence, until it closes
+    def __init__(self, mentioned: tuple[str, ...] = ()) -> None:
+        self._mentioned = mentioned  # tags that are known to be only talked of
+        self._hidden: _Hidden | None = None
         self._before = ""  # the last few characters that went out
+        self._backticks = 0  # in their line
         self._held = ""
-        self._unspoken = ""  # the element that is open, or -- for a comment
-        self._may_be_mention = self._is_html = False
+        self._is_html = False
 
     @property
     def is_hiding(self) -> bool:
-        return bool(self._unspoken)
+        return self._hidden is not None
 
     def write(self, fragment: str) -> str:
         out = []
         for part in filter(None, re.split("([<>])", fragment)):
-            out.append(self._read(part))
-            self._before = (self._before + out[-1][-8:])[-8:]
+            out.append(text := self._read(part))
+            self._before = (self._before + text[-8:])[-8:]
+            self._backticks = self._backticks * ("\n" not in text) + text.rpartition("\n")[2].count("`")
         return "".join(out)
 
     def close(self) -> str:
-        if self._unspoken and self._doubted and re.match(r"[,.;:?!)]?(?:\s|\Z)", rest := "".join(self._doubted[1:])):
-            plain = Elements(hides=False)  # it was never closed, so it was only talked of
-            name, self._doubted = self._doubted[0], []
-            self._held, self._unspoken, self._may_be_mention = "", "", False
-            return name + plain.write(rest) + plain.close()
-        if self._unspoken:
+        if not (hidden := self._hidden):
+            return self._release()
+        rest = "".join(hidden.kept or ())
+        in_sentence = hidden.inside and re.match(r"[,.;:?!)]?(?:\s|\Z)", rest)
+        if not (hidden.closed or (hidden.bare and (in_sentence or re.match(_KIND, rest + " ")))):
             logger.warning("The text ends inside a comment, a script or a <think> block, which was not spoken.")
-        return "" if self._unspoken else self._release()
+            return ""
+        return self._as_mention(hidden)
 
     def _read(self, part: str) -> str:
-        if self._unspoken:
-            return self._skip(part)
+        if self._hidden:
+            return self._skip(self._hidden, part)
         if part == "<":
             text, self._held = self._held, part
             return text
@@ -105,31 +124,56 @@ class Elements:
         if part == ">":
             return self._tag()
         if self._held.startswith("<!--"):
-            if not self._hides:
-                return self._release()[4:]
-            self._held = self._held[4:]
-            self._hide("--", "")
-            self._doubted += [self._held] * bool(self._doubted)
-            return ""
+            text = self._release()[4:]
+            return text if "--" in self._mentioned else self._skip(self._hide("--", bare=True), text)
         head = self._held[:_SHORT_TAG]
         most = _LONG_TAG if re.search("=\\s*[\"']", head) else _SHORT_TAG
         return "" if len(self._held) < most and _MAY_BE_A_TAG.fullmatch(head) else self._release()
 
-    def _hide(self, name: str, mention: str | None) -> None:
-        inside = mention is not None and re.search(r"[A-Za-z,] \(?\Z", self._before)
-        self._unspoken, self._doubted = name, [mention or ""] if inside else []
+    def _hide(self, name: str, bare: bool) -> _Hidden:
+        self._hidden = _Hidden(name, bare, inside=bool(re.search(r"[A-Za-z,] \(?\Z", self._before)))
+        return self._hidden
 
-    def _skip(self, part: str) -> str:
-        self._doubted += [part] * bool(self._doubted)
-        name, text = self._unspoken, self._held + part
-        if self._may_be_mention and _MENTION.match(f"{self._before}\0{text[:8]}"):
-            self._held, self._unspoken, self._may_be_mention = "", "", False
-            return name + text
-        self._held, self._may_be_mention = text[-32:], self._may_be_mention and len(text) < 8
-        if part != ">" or not re.search(r"-->\Z" if name == "--" else rf"(?i)</{name}\s*>\Z", self._held):
+    def _skip(self, hidden: _Hidden, part: str) -> str:
+        name, head = hidden.name, hidden.head + part
+        if hidden.bare and name != "--" and len(hidden.head) < _MENTION_ENDS:
+            mention = _SURE_MENTION if name in REASONING else _MENTION
+            if re.match(mention, f"{self._before}\0{head[:_MENTION_ENDS]}", re.DOTALL):
+                self._hidden = None
+                return name + head
+        hidden.head, hidden.tail = head[:32], (hidden.tail + part)[-32:]
+        if hidden.kept is not None:
+            hidden.kept.append(part)
+            if len(head) >= _MENTION_ENDS and not (hidden.inside or hidden.closed or re.match(_KIND, head)):
+                hidden.kept = None
+        tag = part == ">" and re.search(r"(--)>\Z" if name == "--" else rf"(?i)<(/?){name}\s*>\Z", hidden.tail)
+        if not tag:
             return ""
-        self._held, self._unspoken, self._may_be_mention = "", "", False
-        return " " * bool(re.search(r"[!-~]\Z", self._before))
+        if not tag[1]:
+            hidden.depth += name in REASONING  # a script ends at its first closing tag
+            return ""
+        if hidden.inside and hidden.bare and not hidden.closed and hidden.depth == 1 and _PAIR.search(hidden.tail):
+            return self._as_mention(hidden)
+        hidden.depth, hidden.closed, hidden.kept = hidden.depth - 1, True, []
+        if hidden.depth:
+            return ""
+        self._hidden = None
+        return self._gap()
+
+    def _as_mention(self, hidden: _Hidden) -> str:
+        """What was kept, now that a tag turns out to be only talked of."""
+        self._hidden, plain = None, Elements((*self._mentioned, hidden.name))
+        lead = self._gap() if hidden.closed else hidden.name.strip("-")
+        return lead + plain.write("".join(hidden.kept or ())) + plain.close()
+
+    def _gap(self) -> str:
+        """In place of what isn't spoken. A word straight after a fence would be taken for the code's language."""
+        return "\n" if self._before.endswith(("```", "~~~")) else " " * bool(re.search(r"[!-~]\Z", self._before))
+
+    def _begins_code(self) -> bool:
+        """Whether a backtick has just opened it, and not closed it."""
+        single = self._backticks % 2 and re.search(r"(?<!`)`\Z", self._before)
+        return bool(single or re.search(r"(?<![^\s(])``\Z", self._before))
 
     def _release(self) -> str:
         text, self._held = self._held, ""
@@ -150,13 +194,14 @@ class Elements:
                 return text
             if not blank:
                 return " "
-        if self._before.endswith("`") and not tag.values:
+        if self._begins_code() and not tag.values:
             return tag.name
         self._is_html |= tag.name in _APART.split()
-        if tag.name in _UNSPOKEN.split() and not tag.closes:
-            if not self._hides:
+        if tag.name in UNSPOKEN:
+            if tag.closes:
+                return self._gap()
+            if tag.name in self._mentioned:
                 return tag.name
-            self._hide(tag.name, None if tag.values else tag.name)
-            self._may_be_mention = not tag.values
+            self._hide(tag.name, bare=not tag.values)
         opening, closing = _MARKDOWN[tag.name]
         return opening * tag.opens + closing * tag.closes

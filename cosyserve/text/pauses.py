@@ -48,7 +48,7 @@ class Pauses:
         self.held, self.place = "", Place()  # the place is where `held` begins
 
     def write(self, fragment: str) -> Iterator[str | Pause]:
-        self._is_hidden()  # so that an endless stream isn't kept
+        self.is_hidden()  # so that an endless stream isn't kept
         text, done = self.held + fragment, 0
         for match in _TAG.finditer(text):
             yield self._passed(text[done : match.start()])
@@ -72,7 +72,7 @@ class Pauses:
         self._unread, self.place = self._unread + text, self.place.after(text)
         return text
 
-    def _is_hidden(self) -> bool:
+    def is_hidden(self) -> bool:
         unread, self._unread = self._unread, ""
         if self._elements is None:
             return False
@@ -81,7 +81,7 @@ class Pauses:
 
     def _pauses(self, match: re.Match[str]) -> list[Pause] | None:
         """None for words that only look like a tag, as in <break the rules>."""
-        if self._is_hidden():  # the text around it is spoken after all, if the element turns out to be only talked of
+        if self.is_hidden():  # the text around it is spoken after all, if the element turns out to be only talked of
             return None if match[0].endswith("-->") else []
         if match["time"]:
             return [_timed(match["time"], self.place)]

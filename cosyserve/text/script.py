@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Protocol, TypeVar
 
 from cosyserve.text.cues import Change, Cut, Item, Mark, Pause, Place, Reading
+from cosyserve.text.elements import REASONING
 from cosyserve.text.lexicon import Finder, Lexicon
 from cosyserve.text.normalize import Normalizer, in_lines
 from cosyserve.text.pauses import Pauses
@@ -17,6 +18,7 @@ MAX_PAUSES = 1800  # seconds in one text
 MAX_VOICES = 64  # that one text names
 _MOST_HELD = 4096  # characters before <speak
 _PROLOG = re.compile(r"(?:[\s\ufeff]|<\?.*?\?>|<!--.*?-->)*+", re.DOTALL)
+_THINKS = tuple(f"<{name}>" for name in REASONING)
 _BLOCK = 256  # characters; a long text is worked through only as it is needed
 
 
@@ -25,15 +27,16 @@ def _is_ssml(head: str) -> bool | None:
     rest = _PROLOG.sub("", head[:_MOST_HELD], count=1)
     if re.match(r"<speak[\s/>]|<!DOCTYPE speak", rest):
         return True
-    may_be = any(form.startswith(rest) for form in ("<speak", "<!DOCTYPE speak")) or rest.startswith(("<?", "<!-"))
-    return None if may_be and len(head) < _MOST_HELD else False
+    may_be = any(form.startswith(rest) for form in ("<speak", "<!DOCTYPE speak", *_THINKS))
+    return None if (may_be or rest.startswith(("<?", "<!-"))) and len(head) < _MOST_HELD else False
 
 
 class ScriptReader:
     """Gives the same script however the text is cut, but for where its strings are. `hides` is as for Pauses."""
 
     def __init__(self, hides: bool = True, warns: bool = True) -> None:
-        self._warns = warns
+        self._hides, self._warns = hides, warns
+        self._thinking = False  # in a <think> block at the text's start, which SSML may follow
         self._head: str | None = ""  # the text's start, until it shows whether it is SSML
         self._plain = Pauses(hides)
         self._ssml: Ssml | None = None
@@ -41,17 +44,33 @@ class ScriptReader:
         self.voices: dict[str, Place] = {}  # those that it has named so far
 
     def write(self, fragment: str, last: bool = False) -> list[Item]:
-        if self._head is not None:
-            self._head += fragment
-            if (is_ssml := _is_ssml(self._head)) is None and not last:
-                return []
-            fragment, self._head = self._head, None
-            if is_ssml:  # XML allows nothing before its declaration
-                blank, fragment = fragment[: fragment.index("<")], fragment[fragment.index("<") :]
-                self._ssml = Ssml(Place().after(blank), self._warns)
+        items: list[Item] = []
+        done = 0
+        while self._head is not None and done < len(fragment):
+            start, done = done, fragment.find(">", done) + 1 or len(fragment)
+            items += self._begin(self._head + fragment[start:done])
+        if self._head is not None and not last:
+            return self._checked(items)
+        rest, self._head = (self._head or "") + fragment[done:], None
         if self._ssml:
-            return self._checked(self._ssml.write(fragment, last))
-        return self._checked([*self._plain.write(fragment), *(self._plain.close() if last else ())])
+            return self._checked([*items, *self._ssml.write(rest, last)])
+        return self._checked([*items, *self._plain.write(rest), *(self._plain.close() if last else ())])
+
+    def _begin(self, head: str) -> list[Item]:
+        """Reads the text's start, which ends at a tag's end at the latest, if that shows what the text is."""
+        if self._thinking or (self._hides and head[:_MOST_HELD].lstrip().lstrip("\ufeff") in _THINKS):
+            items: list[Item] = [*self._plain.write(head)]
+            self._head, self._thinking = "", self._plain.is_hidden()
+            return items
+        if (is_ssml := _is_ssml(head)) is None:
+            self._head = head
+            return []
+        self._head = None
+        if not is_ssml:
+            return [*self._plain.write(head)]
+        start = head.index("<")  # XML allows nothing before its declaration
+        self._ssml = Ssml(self._plain.place.after(head[:start]), self._warns)
+        return self._ssml.write(head[start:])
 
     @property
     def is_plain(self) -> bool:

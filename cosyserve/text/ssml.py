@@ -10,6 +10,7 @@ from cosyserve.echo import shown
 from cosyserve.errors import InvalidRequestError
 from cosyserve.text.characters import CLOSERS, COMMAS, HAN, KANA, LINE, PARAGRAPH, STOPS
 from cosyserve.text.cues import Change, Gap, Item, Mark, Place, Reading, Style
+from cosyserve.text.elements import UNSPOKEN
 from cosyserve.text.language import resolve
 from cosyserve.text.pauses import Pauses, break_pauses, has_pause
 from cosyserve.text.phones import tags_for
@@ -27,7 +28,9 @@ _ENDS = {"speak": LINE, "voice": LINE, "s": LINE, "p": PARAGRAPH}  # what each b
 _READINGS = ("sub", "say-as", "phoneme")
 _SPANS = {"emphasis": "strong", "strong": "strong", "laughter": "laughter"}
 _KNOWN = (*_ENDS, *_READINGS, *_SPANS, "break", "mark", "prosody", "lang")
-_LETTER = re.compile(rf"[^\W_{HAN}{KANA}]")  # of a script that has spaces
+_LETTER = rf"[^\W_{HAN}{KANA}]"  # of a script that has spaces
+_WORD_END = re.compile(rf"(?:{_LETTER}|[.?!…,;:%)”])[\"']?\Z")
+_WORD_START = re.compile(rf"{_LETTER}|[$€£¥(“]")
 _GAPS: dict[Gap, str] = {"paragraph": PARAGRAPH, "sentence": LINE + STOPS, "clause": COMMAS + "—"}
 _ERRORS = expat.errors
 _ADVICE = {
@@ -75,8 +78,9 @@ class Ssml:
         self._style = Style()  # of the last words
         self._tail = ""  # the punctuation and the breaks since then
         self._just_closed = False  # so punctuation still belongs to those words
-        self._in_word = False  # the last character was a letter
+        self._ending = ""  # the last two characters
         self._may_part = False  # an unknown tag, such as <br/>, has come since then
+        self._hidden = 0  # elements that are open, from a <think> or the like inwards
         self._reading: Reading | None = None  # that of an element which is open
         self._warned: set[str] = set()
 
@@ -119,6 +123,10 @@ class Ssml:
         if len(self._elements) == MAX_DEPTH:
             raise place.error(f"The SSML's elements are nested deeper than the limit of {MAX_DEPTH}.")
         outer = self._elements[-1] if self._elements else _Element("", place, Style())
+        if self._hidden or name.lower() in UNSPOKEN:
+            self._hidden, self._may_part = self._hidden + 1, True
+            self._elements.append(_Element(name, place, outer.style))
+            return
         if self._reading and name != "mark":
             raise place.error(f"<{outer.name:.40}> may hold only text, not <{name:.40}>.")
         self._items += self._pauses.close()
@@ -183,12 +191,17 @@ class Ssml:
         return Reading("", "", KINDS.get(kind, ""), order)
 
     def _close(self, name: str) -> None:
+        if self._hidden:
+            self._hidden -= 1
+            self._elements.pop()
+            return
         self._items += self._pauses.close()
         if self._reading and name in _READINGS:
             reading, self._reading = self._reading, None
             written = " ".join(reading.written.split())
             if has_pause(reading.spoken or written):
                 raise self._elements[-1].place.error(f"<{name}> can't have a pause. Put that before or after it.")
+            self._part(written)
             self._begin_words()
             self._tail = ""
             self._items.append(" " * reading.written[:1].isspace())
@@ -205,6 +218,8 @@ class Ssml:
         self._tail = self._tail.replace(kind, "") + kind
 
     def _text(self, data: str) -> None:
+        if self._hidden:
+            return
         text = re.sub(r"\s", " ", data)  # a document's layout means nothing
         if self._reading:
             self._reading = replace(self._reading, written=self._reading.written + text)
@@ -214,14 +229,18 @@ class Ssml:
             return
         if not self._pauses.held:
             self._pauses.place = self._place
-        if self._may_part and self._in_word and _LETTER.match(text):
-            self._items.append(" ")
-        self._may_part, self._in_word = False, bool(_LETTER.match(text[-1:]))
+        self._part(text)
         words = text.lstrip(" " + (STOPS + COMMAS + CLOSERS) * self._just_closed)
         self._pass(text[: len(text) - len(words)])
         if words:
             self._begin_words()
             self._pass(words)
+
+    def _part(self, text: str) -> None:
+        """A space before the next text, where only an unknown tag has come between two words."""
+        if self._may_part and _WORD_END.search(self._ending) and _WORD_START.match(text):
+            self._items.append(" ")
+        self._may_part, self._ending = False, (self._ending + text)[-2:]
 
     def _pass(self, text: str) -> None:
         self._items += self._pauses.write(text)
