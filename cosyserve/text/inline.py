@@ -9,13 +9,20 @@ from cosyserve.text.characters import COMMAS, EMOJI, HAN, STOPS
 from cosyserve.text.formulas import FORMULAS
 from cosyserve.text.keys import KEYS, MASKED, is_masked, pressed
 from cosyserve.text.quantities import RAISED
-from cosyserve.text.rules import Match, after, before, keep, rewritten, table
+from cosyserve.text.rules import Match, after, before, earlier, keep, rewritten, table
 
 _VALUE = (
     r"(?:(?i:\b(?:is|are|was|equals|returns?|prints|gives|becomes|gets?|list|array|vector|interval|range|shape|input|"
     r"output|given|like|of|to|into|sort|takes?|merge|reverse|"
     r"from|between|contains|ages?|press|enter|type|choose|pick|select))|[=是为]|[区数列][间组表]):? ?"
 )
+_CITED = r"\[\d{1,3}(?:(?:[,，;] ?|[–-])\d{1,3}){0,12}\](?!\()"
+_PROSE = r"(?<![\w.$(\[])(?:[^\W\d_][a-zß-ÿ]{2,}|[A-Z]{2,}s?|\d[\d.,]*|it|us|up|so)"
+_VARIABLE = (
+    r"\b(?:arr|array|list|lst|items?|nums|numbers|arg[sv]|data|values?|vals|keys|rows?|cols?|lines|parts|words|names|"
+    r"results?|matrix|grid|vec|buf|buffer|str|match|shape|stack|queue|tokens|fields|foo|bar)"
+)
+_CODE = r" [+*/!=-]?= |\w\(|(?:\n|^) ?(?:return|print|echo|yield|del|assert|if|elif|while|for) "
 
 
 def _gap(match: Match) -> str:
@@ -44,6 +51,14 @@ def _citation(match: Match) -> str | None:
     return None if listed or before(match, _VALUE) else ""
 
 
+def _attached_citation(match: Match) -> str | None:
+    """Straight after a word of prose. After a name, in code or before an operator it is an index."""
+    in_code = match.string.count("`", 0, match.start()) % 2 or earlier(match, _CODE)
+    named = not before(match, _PROSE) or (before(match, _VARIABLE) and not before(match, r"(?i:\bthe) \w+"))
+    used = after(match, r" ?[=+*/%<>!]?= | ?=| [-+*/%<>] |[(\[]|\.[a-z_]")
+    return None if in_code or named or used or match[0].startswith("[0") else _citation(match)
+
+
 def _title_end(match: Match) -> str | None:
     return None if before(match, r"(?i:\b(?:press|dial|hit|by|then|or|and))|按") else ""
 
@@ -59,11 +74,12 @@ _RULES = (
         (r"\]\((?:[^()]|\([^()]{0,200}+\)){0,2000}+\)", ""),  # a link's target
         (
             r" ?(?:\[\^\w{1,16}\]:?|(?:\[\d{1,3}\]){2,}+"
-            r"|(?<![A-Za-z0-9_])\[\d{1,3}(?:(?:[,，;] ?|[–-])\d{1,3}){0,12}\](?!\()"
+            rf"|(?<![A-Za-z0-9_]){_CITED}"
             r"|\[(?:citation needed|edit|note \d{1,3}|(?i:source|ref|cite|doc):? ?\d{1,3})\](?!\()"
             r"|【\d{1,3}】|【\d[\d:]{0,8}†[^】]{0,80}】)",
             _citation,
         ),
+        (rf"(?<=[A-Za-z0-9]){_CITED}", _attached_citation),
         (rf"<({URL}|{MAIL})>", lambda match: match[1]),
         (f"{URL}|{MAIL}", keep),
         (r"&#?\w{2,8};", lambda match: " ".join(html.unescape(match[0]).split()) or " "),

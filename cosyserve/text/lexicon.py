@@ -16,11 +16,12 @@ MAX_ENTRIES, MAX_WRITTEN, MAX_SPOKEN = 20_000, 100, 500
 MAX_FILE_BYTES = 16 << 20
 EXAMPLE = '{"WHO": "World Health Organization"}'
 _LETTER = rf"(?:[^\W_{HAN}{KANA}\uac00-\ud7af]|[\u0300-\u036f])"
-# What an entry matches all or none of: a word, with the dots of a name such as node.js and the n't of won't; an entity
-# of HTML; or else one character.
-_WORD = rf"{_LETTER}{{1,200}}+(?:(?:[.@]|(?<=\d)[,:](?=\d)){_LETTER}{{1,200}}+){{0,8}}+"
-_UNIT = re.compile(rf"{_WORD}(?:(?<=[nN])['’][tT](?!{_LETTER}))?|&(?:#\w{{2,7}}|[a-z]{{2,8}});|.", re.DOTALL)
-_MAY_GO_ON = re.compile(rf"(?<={_LETTER})[.@,:'’]?\Z|(?<=&)#?\w{{0,8}}\Z")
+# What an entry matches all or none of: a word, with what joins a name such as node.js or max_size, and the n't of
+# won't; a file's path; an entity of HTML; or else one character.
+_WORD = rf"{_LETTER}{{1,200}}+(?:(?:[.@]|__?|(?<=\d)[,:](?=\d)){_LETTER}{{1,200}}+){{0,8}}+"
+_FILE = r"[A-Za-z0-9]{1,200}+(?:/[A-Za-z0-9_-]{1,200}+){1,8}+\.[a-z]{1,4}+(?![A-Za-z0-9])"
+_UNIT = re.compile(rf"{_FILE}|{_WORD}(?:(?<=[nN])['’][tT](?!{_LETTER}))?|&(?:#\w{{2,7}}|[a-z]{{2,8}});|.", re.DOTALL)
+_MAY_GO_ON = re.compile(rf"(?<={_LETTER})(?:[.@,:'’]|__?|(?:/[A-Za-z0-9_.-]{{0,210}}+){{1,8}}+)?\Z|(?<=&)#?\w{{0,8}}\Z")
 
 
 def _plain(text: str) -> str:

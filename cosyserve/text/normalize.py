@@ -45,7 +45,7 @@ _GOES_ON = re.compile(
 _OPEN = re.compile(r"\]\((?:[^()]|\([^()]*+\)?)*+$|\\[(\[](?:[^\\]|\\[^()\[\]])*+$")
 _TAG = re.compile(ANY)
 _SOUND = re.compile(rf"( {NOISES}(?= |$)|{NOISES})")  # with a space that would be one too many
-_IN_ADDRESS = re.compile(r"://|\w\.\w+/")
+_IN_ADDRESS = re.compile(r"""://|\w\.\w+/|^[ ("'`*]*(?:(?:~|\.\.?)?/|[A-Z]:\\)""")
 # With a zero before the lexicon's word: the end of a contraction, or the number in a price.
 _BOUND = re.compile(r"(?:^|\w)['’]\0(?i:[sdm]|re|ve|ll)$|[$¢-¥€₹₩₽]\0\d")
 _HAN, _HIRAGANA = re.compile(f"[{HAN}]"), re.compile(f"[{HIRAGANA}]")

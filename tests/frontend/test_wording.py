@@ -56,6 +56,7 @@ def spellings(segments):
         ("Ask the WHO in New York as soon as you can", "Ask|the|WHO|in|New|York|as|soon|as|you|can"),
         ('<speak>speak <sub alias="a sub">sub</sub> <emphasis>strong</emphasis> s</speak>', "speak|sub|strong|s"),
         ("Code <strong>4417</strong> [breath] 21 [pause:1s] 97 by May <strong>3</strong>", "Code|4417|21|97|by|May|3"),
+        ('<think>Hi W</think><speak>Hi <sub alias="Web">W</sub> x</speak>', "Hi|W|x"),
         ("सच।सच", "सच।|सच"),
         ("You are a helpful assistant.<|endofprompt|>You are here", "You|are|here"),
     ],
