@@ -3,16 +3,21 @@
 import bisect
 import html
 import itertools
+import re
 import textwrap
 import unicodedata
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from cosyserve.speech import SpokenSegment, SpokenWord
 from cosyserve.text.boundaries import pack
+from cosyserve.text.characters import CLOSERS, HAN, KANA, STOPS
 
 FORMATS = ("srt", "vtt")
 _COLUMNS = 42
 _ROUNDING = 0.001  # seconds
+_ENDED = re.compile(f"[{STOPS}][{CLOSERS}]*$")
+_UNSPACED = re.compile(f"[{HAN}{KANA}，、；：]")
 
 
 def _width(text: str) -> int:
@@ -45,11 +50,26 @@ class Subtitles:
         self._vtt = kind == "vtt"
         self._count = 0
         self.header = "WEBVTT\n\n" if self._vtt else ""
+        self._held: SpokenSegment | None = None  # a short one, which the next may go on from
+        self._words: list[SpokenWord] = []
 
     def add(self, segment: SpokenSegment, words: Sequence[SpokenWord]) -> str:
-        """Of `words`, it uses those that begin in the segment."""
+        """Of `words`, it uses those that begin in the segment. Parts of a sentence with no pause between are joined."""
+        held = self._held
+        if held and segment.start - held.end < _ROUNDING:
+            space = " " * (not _UNSPACED.search(held.text[-1:] + segment.text[:1]))
+            out, self._held = "", replace(held, text=(held.text + space + segment.text).strip(), end=segment.end)
+        else:
+            out, self._held = self.close(), segment
+        self._words += (word for word in words if word.start >= segment.start - _ROUNDING)
+        whole = _ENDED.search(self._held.text) or _width(self._held.text) > 2 * _COLUMNS
+        return out + (self.close() if whole or not self._held.text else "")
+
+    def close(self) -> str:
+        """The cues that are held back."""
+        segment, words, self._held, self._words = self._held, self._words, None, []
         blocks = []
-        for cue, first, last in _cues(segment, [word for word in words if word.start >= segment.start - _ROUNDING]):
+        for cue, first, last in _cues(segment, words) if segment else ():
             self._count += 1
             columns = _COLUMNS * len(cue) // max(_width(cue), 1)
             lines = "\n".join(textwrap.wrap(cue, max(columns, 1), break_on_hyphens=False))

@@ -236,9 +236,17 @@ def test_subtitles_are_numbered_wrapped_and_escaped():
         for number, start in ((2, 0), (3, 3))
     )
     assert (
-        vtt.header + vtt.add(SpokenSegment("a --> <b>", 1.5, 2, 1), [])
+        vtt.header + vtt.add(SpokenSegment("a --> <b>", 1.5, 2, 1), []) + vtt.close()
         == "WEBVTT\n\n1\n00:00:01.500 --> 00:00:02.000\na --&gt; &lt;b&gt;\n\n"
     )
+
+
+def test_a_sentence_that_is_cut_with_no_pause_is_one_cue():
+    vtt = Subtitles("vtt")
+    parts = [("Day 2", 0, 0.5), ("It is", 1, 2), ("very", 2, 3), ("good.", 3, 4), ("很", 4, 5), ("好", 5, 6)]
+    text = "".join(vtt.add(SpokenSegment(*part, 1), []) for part in parts) + vtt.close()
+    assert text.splitlines()[2::4] == ["Day 2", "It is very good.", "很好"]
+    assert "00:00:01.000 --> 00:00:04.000" in text
 
 
 @SEEDED

@@ -74,6 +74,8 @@ def run(args: argparse.Namespace) -> None:
                 logger.warning("The speech has a fault at %.1f s (%s): %.80r.", fault.start, fault.kind, fault.text)
             if chunk.finish_reason == "length":
                 logger.warning("The model ran into its limit in a segment, so words may be missing. Try another seed.")
+        if subtitles:
+            cues.write(subtitles.close().encode())
         audio.write(encoder.finish())
         audio.seek(0)
         audio.write(encoder_type(rate, length).encode(np.zeros(0, np.float32)))  # the header again, with the length
