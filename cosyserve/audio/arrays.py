@@ -29,6 +29,9 @@ def array_wav(array: Any, rate: Any, param: str) -> bytes:
     if (channels := frames.shape[1]) > MAX_CHANNELS or 4 * frames.size > MAX_BYTES:
         limits = f"{MAX_CHANNELS} channels or {MAX_BYTES >> 20} MiB"
         raise InvalidRequestError(f"The clip, of shape {samples.shape}, is over the limit of {limits}.", param)
+    if frames.dtype.kind != "f" and frames.itemsize == 4 and 0 < max(int(frames.max()), -int(frames.min())) < 1 << 16:
+        cause = f"is {frames.dtype}, but its values fit in 16 bits, so it would be silent"
+        raise InvalidRequestError(f"The clip {cause}. Give it as {frames.dtype.name.replace('32', '16')}.", param)
     if frames.dtype.kind != "f" and frames.itemsize <= 4:  # the decoder takes others as they are
         frames = frames / 2.0 ** (8 * frames.itemsize - 1) - (frames.dtype.kind == "u")
     data, hertz, width = frames.astype("<f4").tobytes(), round(float(rate)), 4 * channels

@@ -47,6 +47,8 @@ def read_clip(path: str | os.PathLike[str], param: str = "audio") -> bytes:
 
 
 def check_bytes(data: bytes, param: str) -> None:
+    if isinstance(data, list | tuple):
+        raise InvalidRequestError("A clip's samples must be a NumPy or torch array, alone or with a rate.", param)
     if not isinstance(data, bytes | bytearray):
         raise InvalidRequestError(f"The clip must be an audio file's bytes, not {type(data).__name__}.", param)
     if not data:

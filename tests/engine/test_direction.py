@@ -155,7 +155,8 @@ def test_an_array_or_a_speech_is_a_clip(engine, yes):
             assert found_rate == rate
             np.testing.assert_allclose(found, samples, atol=1e-4)
     assert engine.convert(yes + yes, "john").duration == pytest.approx(2 * yes.duration, abs=0.1)
-    for clip, cause in [(samples[:0], "shape"), ((samples, 5), "sample rate"), (samples * np.nan, "NaN")]:
+    bad = [(samples[:0], "shape"), ((samples, 5), "sample rate"), (samples * np.nan, "NaN")]
+    for clip, cause in [*bad, ((samples.tolist(), 24000), "NumPy"), (whole.astype(np.int32), "as int16")]:
         with pytest.raises(InvalidRequestError, match=cause):
             engine.speak("Yes.", ref_audio=clip)
 
