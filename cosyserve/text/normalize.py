@@ -39,7 +39,7 @@ _SPECIAL = re.compile(
 )
 _ENDED = re.compile(rf"[{STOPS}][{CLOSERS}*_`]*$")
 _GOES_ON = re.compile(
-    rf"(?:{ABBREVIATION})\.?$|(?:\b[A-Za-z]|[AaPp]\.?[Mm]|\d in|\b1?\d[sd]|\b(?:lbs?|oz|ft|mins?|hrs?|sec|[Tt]b?sp"
+    rf"(?:{ABBREVIATION})\.?$|(?:\b[A-Za-z]|[AaPp]\.?[Mm]|\d in|\b\d\d?[sd]|\b(?:lbs?|oz|ft|mins?|hrs?|sec|[Tt]b?sp"
     r"|Mio|Mrd|Nr|Std|Min|руб|тыс|млн|млрд|г))\.$|(?<![^ (])(?:\d\d?|[kn])!$"
 )
 _OPEN = re.compile(r"\]\((?:[^()]|\([^()]*+\)?)*+$|\\[(\[](?:[^\\]|\\[^()\[\]])*+$")
@@ -206,7 +206,10 @@ class Normalizer:
             self._tracer.words.part()
 
     def _word(self, word: str) -> Iterator[Piece]:
-        special = self._normalize and (_SPECIAL.search(word) or self._may_be_first(word) or self._needs_katakana(word))
+        named = word.strip(" ,") in ("!", "?") and self._context.endswith((" as", " like"))  # a password's signs
+        special = self._normalize and (
+            named or _SPECIAL.search(word) or self._may_be_first(word) or self._needs_katakana(word)
+        )
         if not (special or self._span):
             self._remember(word)
             yield from self._say(word, word)
@@ -233,7 +236,7 @@ class Normalizer:
 
     def _may_be_ordinal(self, word: str) -> bool:
         """A dot after a small number ends no sentence in an item's "1." or in German's "Am 3. Oktober"."""
-        if not re.fullmatch(r"[ *]*\d{1,3}\.\**", word):
+        if not re.fullmatch(r"[ *]*(?:\d\d?\.[–-]?)?\d{1,3}\.\**", word):
             return False
         if word == self._span and self._context.endswith(LINE):
             return True
