@@ -19,11 +19,18 @@ _WON = (
 _SCORE = r"(?:比分|比例|比率|战绩|大比分|战成|打成|扳成|比)\D{0,4}"
 _DATED = "日期|时间|定[在于]|截[止至]|(?<![等大小高低多少当近])于|有效期"
 _ROMAN = ("I", "II", "III", "IV", "V", "VI")
+_LETTERED = {
+    "t": ("吨", "[重载产]|排[放量]"),
+    "K": ("开尔文", "温度"),
+    "x": ("倍", "提[升高速]|快了?|放大|变焦|加速"),
+    "bp": ("个基点", "率|息|LPR"),
+}
 _SIGNS = {"-": "负", "−": "负", "+": "正", None: ""}
 _IN_ADDRESSES = {".": "点", "/": "斜杠", "@": "艾特", "-": "杠", "_": "下划线", ":": "冒号", "\\": "反斜杠"}
 _IN_ADDRESSES |= {"?": "问号", "=": "等于", "&": "和", "#": "井号", "+": "加", "~": "波浪号", "%": "百分号"}
 _SYMBOLS = {"+": "加", "−": "减", "*": "乘", "×": "乘", "÷": "除以", "=": "等于", "==": "等于", "≈": "约等于"}
 _SYMBOLS |= {"≠": "不等于", "!=": "不等于", "≤": "小于等于", "<=": "小于等于", "≥": "大于等于", ">=": "大于等于"}
+_SYMBOLS |= {"∠": "角", "⊥": "垂直于", "∥": "平行于"}
 _SYMBOLS |= {"±": "正负", "√": "根号", "∞": "无穷大", "π": "派", "&": "和", "@": "艾特", "²": "的平方", "³": "的立方"}
 _SYMBOLS |= dict.fromkeys(("→", "->", "=>", "⇒"), "到")
 
@@ -69,6 +76,8 @@ def _early_year(match: Match) -> str | None:
 
 def _time(match: Match) -> str | None:
     hour, minute, second = (int(part or 0) for part in match.groups()[:3])
+    if hour < 4 and not match[4] and earlier(match, "(?:比例|配比|粉水比|稀释|兑|按照?)[^，。]{0,6}$"):
+        return None
     if match[3] and not match[4] and before(match, r"(?:成绩|[纪记]录|用时|耗时|时长|跑[出进]了?|完赛)\D{0,4}"):
         return f"{_count(str(hour))}小时{han_cardinal(minute)}分{han_cardinal(second)}秒"
     if hour > 24 or before(match, r"(?:比分|比例|比率|比)[为是：: ]*") or after(match, f" ?(?:{_WON})"):
@@ -111,7 +120,7 @@ def _day(match: Match) -> str | None:
 
 def _short_year(match: Match) -> str | None:
     dated = before(match, r"生于|[建始]于|早在|那是") or after(
-        match, r"年(?:出?生|的?时候|毕业|入[学职]|\d\d?月|[春夏秋冬底初])"
+        match, r"年(?:出?生|注销|[开买]的|的?时候|毕业|入[学职]|\d\d?月|[春夏秋冬底初])"
     )
     opens = before(match, "(?:^|[\n。，！？我你他她是在从])") and after(
         match, "年(?!前|[以之多]|间|来[，,]|的?[历歷时寿]|[代后])"
@@ -126,6 +135,7 @@ def _score(match: Match) -> str | None:
     counted = after(match, rf"{COUNTED}| ?{UNIT}| ?[=号月日]")
     cued = after(match, f" ?(?:{_WON})") or (before(match, f"{_SCORE}|以 ?") and not counted)
     played = not counted and earlier(match, "[队赛局盘场]|点球" if first >= second else r"[局盘场节] ?$|比分")
+    played = played or (not counted and before(match, r"以 ?(?:\d\d?[-–]\d\d?[、，])+"))
     return f"{han_cardinal(first)}比{han_cardinal(second)}" if cued or played else None
 
 
@@ -166,8 +176,14 @@ def _measure(match: Match) -> str:
     if sign == "负" and name.endswith("氏度"):
         sign = "零下"
     per = f"每{UNITS[match['per']].chinese}" if match["per"] else ""
-    words = ("度到" if sign == "零下" else "到").join(map(_count, amounts))
+    words = ("到零上" if sign == "零下" else "到").join(map(_count, amounts))
     return sign + ("二" if words == "两" and name.endswith("氏度") else words) + name + per
+
+
+def _lettered(match: Match) -> str | None:
+    """A letter that is a unit where the sentence shows it."""
+    name, cue = _LETTERED[match[3].replace("BP", "bp")]
+    return _count(match[1]) + match[2] + name if earlier(match, cue) else None
 
 
 def _floor(match: Match) -> str | None:
@@ -205,7 +221,7 @@ def _number(match: Match) -> str:
     if sign == "负" and after(match, " ?(?:摄氏)?度"):
         sign = "零下"
     if match[2] == "2" and (counted or after(match, rf"(?:{DASH}|到|至)\d{COUNTED}")) and not before(match, "[A-Za-z]"):
-        return sign + "两"
+        return sign + ("二" if after(match, "段奶粉") else "两")
     return sign + han_number(match[2], counted or after(match, " ?[月日号时分]"))
 
 
@@ -236,7 +252,8 @@ RULES = (
         (tags.ANY, keep),
         (ADDRESS, lambda match: spell(match[0], _IN_ADDRESSES, han_digits)),
         (r"(?<=\n)(\d{1,3})(?:[.)](?= \S|[^\x00-\x7f])|、)", lambda match: f"{han_number(match[1])}，"),
-        (r"(?<![\d.])(\d{4})([-/.])(\d\d?)\2(\d\d?)(?:日|T(?=\d)|(?!\d|[-/.]\d))", _date),
+        (r"(?<![\d.])(\d{4})([-/.])(\d\d?)\2(\d\d?)(?:日|T(?=\d)|(?!\d|[/.]\d|-(?!\d{4}\.)\d))", _date),
+        (r"(?<=[（(〔])(?:1\d|20)(?!00)\d\d(?=[)）〕])", lambda match: han_digits(match[0])),
         (
             rf"(?<![\d.,])(?:1\d|2[01])\d\d(?:(?:{DASH}|[到至/])(?:\d\d){{1,2}})?"
             rf"(?= ?(?:年|[学财]年|赛季|届|级|款|版))",
@@ -261,7 +278,7 @@ RULES = (
         ),
         (r"(?<![\d./-])(0[1-9])(-)(\d\d)(?![\d/-])", _day),
         (r"(?<![\d./])(0?[1-9]|1[0-2])([/.])(\d\d?)(?![\d/]|\.\d)", _day),
-        (r"(?<![\d.])[5-9]\d(?=年)", _short_year),
+        (r"(?<![\d.])(?:[5-9]|[12](?=\d年(?:[开买]的|注销|入[学职]|毕业|\d\d?月)))\d(?=年)", _short_year),
         (r"(?<![\d.:-])(\d{1,3}) ?[-–] ?(\d{1,3})(?![\d-]|[.:]\d)", _score),
     ),
     *CODES,
@@ -270,7 +287,7 @@ RULES = (
         (r"(?<=(?<![A-Za-z])[BCOP])2(?=[BCOP](?![A-Za-z\d]))", " to "),
         (r"(?<![\d.])(\d{1,3})° ?(\d\d?)[′'](?: ?(\d\d?(?:\.\d+)?)[″\"])?", _angle),
         (r"(?<![\d.])(\d\d?)['′’](\d\d)[\"″”]", lambda m: f"{_count(m[1])}分{han_number(m[2], True)}秒"),
-        (r"(?<![\d.])(\d(?:\.\d)?)/(10|5)(?![\d./])分?", _rating),
+        (r"(?<![\d.])(\d(?:\.\d\d?)?)/(10|5|4)(?:\.0)?(?![\d./])分?", _rating),
         (
             r"(?<![\d.])(\d{2,4})M(?![A-Za-z])",
             lambda m: (
@@ -291,6 +308,13 @@ RULES = (
         (rf"(?<=[{HAN}]) ?(?i:vs)\.? ?(?=[{HAN}])", "对"),
         (r"(?<=(?<![A-Za-z])[fF])/(?=\d)", ""),  # a lens's stop
         (r"(?<=GB)/(?=T)", " "),
+        (r"(?<![\d./])([2-69]|12)/([248])(?=拍)", lambda match: han_number(match[2]) + han_number(match[1])),
+        (r"(?<![\d./])\d\d?(?:/\d\d?){2}(?=的?战绩)", lambda m: "杠".join(map(han_number, m[0].split("/")))),
+        (r"(?<![A-Za-z])(?i:lv)\.? ?(\d{1,3})(?!\d)", lambda match: f"{han_number(match[1])}级"),
+        (r"(?<=LPR) ?[-+] ?(?=\d)", lambda match: "加" if "+" in match[0] else "减"),
+        (rf"(?<![\dA-Za-z.])({NUMBER})(万?) ?(t|K|x|BP|bp)(?![A-Za-z\d]| ?[-+=×*/<>]| \d)", _lettered),
+        (r"(?<=(?<![A-Za-z])[CF])#", " sharp"),
+        (r"(?<=[年月])/(?=\d+万?公里)", "或"),
         (r"(?<![A-Za-z])Op\. ?(\d{1,3})", lambda match: f"作品{han_number(match[1])}号"),
         (r"(?<![\dA-Za-z.])(\d\d?)F(?![A-Za-z\d])", _floor),
         (r"(?<![\d.])(\d\d?(?:\.\d)?)% ?(?i:vol)", lambda match: f"{han_number(match[1])}度"),
@@ -328,7 +352,7 @@ RULES = (
             rf"/({UNIT})?",
             lambda m: (
                 "每" + (UNITS[m[1]].chinese if m[1] else "")
-                if before(m, r"\d ?[^\d/，。]{1,3}|[¥$€£][\d,.]+[kw万]?|\^\d+ ?[a-z]{0,2}")
+                if before(m, r"\d ?[^\d/，。]{1,3}(?:/[^\d/，。]{1,2})?|[¥$€£][\d,.]+[kw万]?|\^\d+ ?[a-z]{0,2}")
                 else None
             ),
         ),
@@ -343,7 +367,7 @@ RULES = (
         (r"(?<=[\da-z)])-(?=[a-z](?![A-Za-z]))", lambda match: None if before(match, "[A-Za-z]{2}") else "减"),
         (r" ?(?:[>›»→]|->)(?!=) ?", _path),
         (r"(?<=\d)★", "星"),
-        (r"==|[!<>]=|[-=]>|[+−*×÷=≈≠≤≥±√∞π&@²³→⇒]", lambda match: _SYMBOLS[match[0]]),
+        (r"==|[!<>]=|[-=]>|[+−*×÷=≈≠≤≥±√∞π&@²³→⇒∠⊥∥]", lambda match: _SYMBOLS[match[0]]),
         (
             r"(?<= )[<>](?= )|[<>](?= ?[-\d])|(?<=[\da-z])[<>](?=[a-z](?![A-Za-z>]))",
             lambda match: "小于" if match[0] == "<" else "大于",

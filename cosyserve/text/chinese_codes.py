@@ -10,8 +10,8 @@ from cosyserve.text.rules import Match, after, before, earlier, table
 # What 两, not 二, counts.
 COUNTED = (
     " ?(?:[个個只隻条條张張本位名次件台辆輛种種家天周週岁歲倍块塊元角毛米斤克吨升杯瓶碗份双对套把间座篇首部场項项"
-    "点點人口头匹棵朵颗粒根支片包箱遍趟句段页步秒万萬亿億千百款门节封盒袋轮类批架艘所笔晚夜册卷笼勺滴针枚幅栏尺寸]"
-    "|[声桶罐筒串束捆堆顿餐盘株扇盏顶副剂例宗户圈]|单(?![元号位人])"
+    "点點人口头匹棵朵颗粒根支片包箱遍趟句段页步秒万萬亿億千百款门节封盒袋轮类批架艘所笔夜册卷笼勺滴针枚幅栏尺寸]"
+    "|[票声桶罐筒串束捆堆顿餐盘株扇盏顶副剂例宗户圈]|晚(?!会)|单(?![元号位人])"
     "|年(?![级級])|小[时時]|分(?![之机店公])|公[里斤]|[厘毫][米升克秒]|[美欧港日]元|英[镑里尺寸]|星期|平方|立方)"
 )
 _MEASURED = (
@@ -30,14 +30,18 @@ _SURE = (
 )
 _AMOUNT = r"(?:[=共约达了有到至]|等于|(?:[额价数计量款入薪费]|面积|人口|工资)(?:是|为)?)[:： ]*"
 _HOW_MANY = (
-    "[额价费款薪税量率值]|总|共|合计|人[口数]|面积|工资|收入|积分|里程|海拔|播放|粉丝|点赞|结果|答案|平方|[加减乘除]"
+    "[额价费款薪税量率值]|总|共|合计|人[口数]|面积|工资|收入|积分|里程|海拔|播放|粉丝|点赞|结果|答案|平方|[加减乘除]|"
+    "表底|读数|分数|成绩|[涨降花剩存欠扣交付卖买考]|点位|指数|步数|[高长宽深重]度?[是为]"
 )
 _SERVICE = r"11[0249]|12[02]|999|12[1-3]\d\d|9[56]\d{3}|100[01]0|10086"  # numbers that everyone knows
 _PLATE = (
     "(?<=[京津沪渝冀豫云辽黑湘皖鲁新苏浙赣鄂桂甘晋蒙陕吉闽贵粤青藏川宁琼])"
     r"[A-Z][· ]?(?=[A-Z]{0,2}\d)[A-Z\d]{5,6}(?![A-Za-z\d])"
 )
-_NAME = r"985|211|996|618|360"
+_NAME = r"985|211|996|618|315|40[134]|50[234]"
+_ENTERED = (
+    r"(?:[输凭]|(?<![扭好运旋翻周])转|按下了?|错误|chmod|(?:数字|位数)，(?:比如|例如)|[号码]最后是(?:\d+还是)?) ?"
+)
 _LETTERS = r"(?<![A-Za-z\d.-])(?=[A-Z\d-]{6})[A-Z\d]{1,24}+(?:-[A-Z\d]{1,16}+){0,6}(?![a-z]|[.:]\d)"
 
 
@@ -67,6 +71,15 @@ def _masked(match: Match) -> str | None:
     return first + "尾号" * (not before(match, "尾[号號][为是]?")) + _spelled(match["last"])
 
 
+def _is_year(digits: str) -> bool:
+    return "1000" < digits < "2040"
+
+
+def _is_amount(match: Match) -> bool:
+    reckoned = after(match, " ?(?:[加减乘除比]|的[平立倍因约]|[-+/~～—–]|一[年月天个晚次])")
+    return reckoned or before(match, _AMOUNT) or earlier(match, f"(?:{_HOW_MANY})[^。]{{0,16}}$")
+
+
 def _is_code(match: Match) -> bool:
     code = match[0]
     if before(match, "[铀钚铯碘]-?"):
@@ -74,6 +87,8 @@ def _is_code(match: Match) -> bool:
     if earlier(match, "二进制") and not code.strip("01") and not before(match, "十进制的?"):
         return True
     if before(match, "(?<![A-Za-z])(?:[GDCZTK]|[A-Z\\d][A-Z])") and after(match, "次"):  # a train or a flight
+        return True
+    if len(code) > 11 and not code.endswith("000"):
         return True
     if len(code) > 3 and before(match, _SURE) and not after(match, r" ?(?:[元个位条次万多]|块钱)"):
         return True
@@ -109,7 +124,7 @@ def _is_code(match: Match) -> bool:
         room = after(
             match,
             " ?(?:[号的]?房间?(?![价租产贷子])|号?(?:(?:会议|教|办公|病|诊|寝|实验)?室|[病客]房|包[间厢房]|宿舍)"
-            "|[高院]校|工程|大学|路(?!程)|次列?车|错误|页面|端口|L?不锈钢)",
+            "|[高院]校|工程|大学|路(?!程)|次列?车|错误|页面|端口|L?不锈钢|信箱|厂(?![家商])|吉普|晚会)",
         )
         lettered = before(match, r"(?<![A-Za-z])[A-Z]{1,3}-?|[栋幢楼座层]|单元|住在?|隔壁的?|航向") or after(
             match, "[pP](?![A-Za-z])"
@@ -117,15 +132,15 @@ def _is_code(match: Match) -> bool:
         lettered = lettered or (
             code in ("985", "211") and before(match, "[考上读][上了]?|[所是个]") and not earlier(match, "分|成绩")
         )
-        named = re.fullmatch(_NAME, code) and (
-            after(match, " ?(?:[大购活期工加、和都是]|的[活优生工日节价]|模式|福报)")
-            or before(match, "接受|实行|拒绝|反对|天天|今年|去年")
-        )
-        return room or lettered or bool(named)
+        if room or lettered or (len(code) == 4 and after(match, "号") and code[-2:] != "00") or before(match, _ENTERED):
+            return True
+        # With no counter, a number that is known as a name is one, and so are four digits that aren't round.
+        named = re.fullmatch(_NAME, code) or (len(code) == 4 and "0" not in (code[0], code[-1]) and not _is_year(code))
+        sure = len(code) == 3 and after(match, " ?(?:[大购活期工、和或都是]|的[活优生工日节价]|模式|福报)")
+        return bool(named) and (sure or not _is_amount(match))
     # So many digits with no counter are seldom an amount, and a code that is read as one does harm.
-    amount = code.endswith("00") or before(match, _AMOUNT) or earlier(match, f"(?:{_HOW_MANY})[^，。]*$")
     cued = not code.endswith("000") and not before(match, _AMOUNT) and earlier(match, _CODES, sentences=2)
-    return before(match, "[A-Za-z]-?") or cued or not amount
+    return before(match, "[A-Za-z]-?") or cued or not (code.endswith("00") or _is_amount(match))
 
 
 def _mixed(match: Match) -> str | None:
@@ -157,7 +172,8 @@ def _grouped(match: Match) -> str | None:
 
 def _lettered(match: Match) -> str | None:
     """Groups after a code's letters, as in HT2025-0316, where a hyphen is no range."""
-    return None if before(match, CURRENCY) or after(match, f"{_MEASURED}|[年号]") else _groups(match)
+    ranged = after(match, f"{_MEASURED}|[年号]") and "-0" not in match[0]
+    return None if before(match, CURRENCY) or ranged else _groups(match)
 
 
 def _dotted(match: Match) -> str:
@@ -181,7 +197,10 @@ CODES = table(
     (r"(?<![\d.,])\d{1,14}+(?:[ -]\d{1,14}+(?![.:：]\d)){1,7}", _grouped),
     (r"(?<![\d.,])[1-9]\d\d(?:\d(?=部队))?(?![\d.])", _titled),
     (r"(?<![\d.,第])[5-9]\d(?=式)", lambda match: han_digits(match[0])),  # a weapon's
-    (r"(?<![\d.,第])(?:[7-9]\d|0\d)(?=[级届]的?(?:[学新毕校本硕博]|[，。]))", lambda match: han_digits(match[0])),
+    (
+        r"(?<![\d.,第])(?:[7-9]\d|0\d)(?=(?:[、，,]\d\d)?[级届]的?(?:大?[学新毕校本硕博]|[，。]))",
+        lambda match: han_digits(match[0]),
+    ),
     (r"(?<=[以是])\d\d(?=开头|结尾)", _groups),
     (r"(?<![\d.])([1-3]\d5)/([3-8][05]) ?(?=Z?R\d)", lambda match: f"{han_digits(match[1])}，{han_digits(match[2])} "),
     (r"(?<![\d.])(\d\d?)W-(\d0)(?![\dW])", lambda match: f"{han_number(match[1])}W{han_number(match[2])}"),

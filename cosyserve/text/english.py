@@ -5,9 +5,11 @@ import unicodedata
 
 from cosyserve.text import tags
 from cosyserve.text.addresses import ADDRESS, spell
+from cosyserve.text.english_abbreviations import RATES, SHORTHAND
 from cosyserve.text.english_amounts import AMOUNTS, DIVISOR, SIGNS
 from cosyserve.text.english_codes import CODES, NAMED
-from cosyserve.text.english_dates import DATES, MONTH, YEARS
+from cosyserve.text.english_dates import DATES, MONTH, WEEKDAY, YEARS
+from cosyserve.text.english_names import VERSIONS
 from cosyserve.text.english_sport import SPORT
 from cosyserve.text.english_words import WORDS
 from cosyserve.text.numerals import cardinal, digits, number, ordinal, roman
@@ -59,8 +61,10 @@ def _slash(match: Match) -> str:
         match, r"(?:19|20)?\d\d(?![\d/])"
     ):  # a season, or a year of accounts
         return " "
-    if before(match, rf"\d ?{UNIT}") and after(match, rf"100 ?{UNIT}"):
+    if before(match, rf"\d ?{UNIT}") and after(match, rf"100 ?{UNIT}|[\d.]+ ?m[lL]\b"):
         return "per"
+    if before(match, rf"\b(?:{WEEKDAY})") and after(match, rf"(?:{WEEKDAY})\b"):
+        return "," if after(match, r"\w+/") else "and"
     if before(match, r"\d ?(?:BR|br|bd)"):
         return ","
     if before(match, r"\)|= ?\w") and after(match, r"[\d(]|[a-z]\b"):
@@ -117,7 +121,9 @@ def _compared(match: Match) -> str:
     verb = before(match, r"(?:[\d)²]|\b[b-zA-HJ-Z]|\b(?:[Ii]f|when|while) a) ?") and not before(
         match, r"\b(?:is|[Ff]or) \S+ ?"
     )
-    verb = verb or before(match, "π ?") or (match[0] == "≈" and before(match, r"(?i:\b(?:one|\d+) \w+ )"))
+    verb = verb or before(match, "π ?") or (match[0] == "≈" and before(match, r"(?i:\b(?:one|\d+) (?!is )\w+ )"))
+    if match[0] in ("≥", "≤") and before(match, r"\b(?:of|with|needs?|for|have|has) "):
+        return "at least" if match[0] == "≥" else "at most"
     return "is " * verb + _COMPARISONS[match[0]]
 
 
@@ -230,11 +236,14 @@ RULES = (
             r"(?<![\w/])(?:w/o|y/o|b/c|c/o|y/y|50-50(?!\d)|24/7(?:/365)?|50/50)(?![\w/])|\bw/(?= )",
             lambda match: _SYMBOLS[match[0]],
         ),
+        ("§§", "sections"),
+        (r"(?<=\d )p/[amw]\b|\bw/[ce]\b", lambda match: (RATES | SHORTHAND)[match[0]]),
+        (r"(?<=[A-Z]{2}):(?=[A-Z]{2,5} ratio)", "to"),
         (r"&c\b(?:\.(?=[,;:)]| [a-z]))?", "et cetera"),
         (r"(?:(?<=[Cc]opyright )©|©(?= ?[Cc]opyright))", ""),
         (rf"(?<![^ (])[{_NAMED_SIGNS}](?=[,.)]?(?: |$))", _named_sign),
         (
-            r"(?<![\d.,])[12](?= (?:Corinthians|Thessalonians|Timothy|Peter|John|Samuel|Kings|Chronicles) \d)",
+            r"(?<![\d.,])[12](?= (?:Cor\.|Corinthians|Thessalonians|Timothy|Peter|John|Samuel|Kings|Chronicles) \d)",
             lambda match: ordinal(int(match[0])),
         ),
         (r"\bS(\d\d?)E(\d\d?)\b", lambda m: f"season {number(m[1], True)}, episode {number(m[2], True)}"),
@@ -244,6 +253,7 @@ RULES = (
     *SPORT,
     *DATES,
     *CODES,
+    *VERSIONS,
     *AMOUNTS,
     *YEARS,
     *table(

@@ -38,18 +38,23 @@ LABELS = _words("""
     p page; pp pages; pg page; ll lines; vv verses; Ep Episode; ep episode; Apt Apartment; apt apartment; Ste Suite
     Rm Room; Flt Flight; Rte Route; Rt Route; ext extension; Ext Extension; Tel Telephone; tel telephone
     Exp Expires; exp expires; Ref Reference; ref reference; Inv Invoice; Conf Confirmation; ver version; Ver Version
-    ca circa; c circa; lat latitude; Lat Latitude; POP Population
+    ca circa; c circa; lat latitude; Lat Latitude; POP Population; Pop Population
 """)
 # With a dot or without.
 SHORTHAND = _words("""
     YoY year over year; QoQ quarter over quarter; MoM month over month; prn as needed; Attn Attention; pkg package
     approx approximately; Ctrl Control; CTRL Control; Cmd Command; Esc Escape; PgUp Page Up; PgDn Page Down
-    pct percent
+    pct percent; w/c week commencing; w/e week ending
 """)
 # With an apostrophe.
 CLIPPED = _words("""
     add'l additional; dec'd deceased; rec'd received; req'd required; cont'd continued; int'l international
     nat'l national; gov't government; dep't department; ass'n association; sec'y secretary; att'y attorney
+""")
+# Before a chapter and a verse.
+SCRIPTURE = _words("""
+    Gen Genesis; Exod Exodus; Lev Leviticus; Deut Deuteronomy; Ps Psalm; Prov Proverbs; Eccl Ecclesiastes; Isa Isaiah
+    Jer Jeremiah; Matt Matthew; Rom Romans; Cor Corinthians; Gal Galatians; Eph Ephesians; Heb Hebrews; Rev Revelation
 """)
 # After a town and a comma.
 STATES = _words("""
@@ -62,10 +67,10 @@ STATES = _words("""
     WV West Virginia; WI Wisconsin; WY Wyoming
 """)
 # After an amount.
-RATES = _words("ea each; pcm per month; pw per week; p.a per year")
+RATES = _words("ea each; pcm per month; p/m per month; pw per week; p/w per week; p.a per year; p/a per year")
 AFTER_COUNTS = _words("""
     bd bed; ba bath; BR bedroom; BA bath
-    br bedroom; y.o year old; deg degrees; lg large; req requests; tok tokens; vols volumes; doz dozen
+    DOZ dozen; br bedroom; y.o year old; deg degrees; lg large; req requests; tok tokens; vols volumes; doz dozen
     Ma million years ago; Mya million years ago; mya million years ago
 """)
 AFTER_ORDINALS = _words("""

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 
-from cosyserve.text.english_dates import DOT
+from cosyserve.text.english_dates import DOT, TIMED
 from cosyserve.text.numerals import cardinal, number, ordinal, plural
 from cosyserve.text.quantities import CURRENCIES, CURRENCY, DASH, END, NUMBER, RAISED, SIGN, UNIT, UNITS, VULGAR, Name
 from cosyserve.text.rules import Match, after, before, earlier, table
@@ -26,7 +26,7 @@ _LETTERED = {
     "C": ("degree Celsius", "degrees Celsius", _HEAT),
     "A": ("amp", "amps", r"\d ?[VW]\b|(?i:charg|fuse|breaker|current|circuit|draws?\b|motor|rated)"),
     "p": ("penny", "pence", r"\dp\b"),
-    "K": ("kelvin", "kelvin", r"\d K\b.*(?:°|temp)|(?:°|temp|\bat ).*\d K\b|\b[2-6]\d00K\b"),
+    "K": ("kelvin", "kelvin", r"\d K\b.*(?:°|temp)|(?:°|temp|\bat |surface|core).*\d K\b|\b[2-6]\d00K\b"),
     "J": ("joule", "joules", r"(?i:energy|\bwork\b|heat|releas)|/kg"),
     "N": ("newton", "newtons", r"(?i:force|pull|push|weigh|thrust|friction|tension)"),
     "M": ("molar", "molar", r"\d M (?:HCl|Na[A-Z]|KCl|KOH|H[₂2]|solution|\w+ acid)|(?i:concentration|molarity)"),
@@ -105,9 +105,12 @@ def _inches(match: Match) -> str | None:
 
 def _is_plural(match: Match) -> bool:
     """Of a thing that is called by a number, as in "two B-17s" or "a pair of 7s", and so no seconds."""
-    if not match["amount"].isdigit() or after(match, r" (?:timeout|delay|timer|limit|clip|interval|mark|window|wait)"):
+    if not match["amount"].isdigit() or after(match, f" (?:{TIMED})"):
         return False
-    if before(match, r"\b[A-Z]{1,3}-|\b(?:pair|couple) of |\b(?:two|three|four|all|count(?:ing)? (?:by|in)) "):
+    if before(
+        match,
+        r"\b[A-Z]{1,3}-|\b(?:pair|couple|battery|box|stack|wad) of |\b(?:two|three|four|all|count(?:ing)? (?:by|in)) ",
+    ):
         return True
     owned = before(match, r"(?:\b(?:the|my|his|her|old|those|these)|\w['’]s) ")
     return owned and after(match, r"[.,;]| (?:are|were|and|in|on|from)\b")
@@ -125,7 +128,7 @@ def _measure(match: Match) -> str | None:
     if match[0].endswith(" %") and after(match, DIVISOR):
         return None
     if match["unit"] in ("W", "L") and earlier(
-        match, r"(?i:\bsizes?:? )(?:[\d.]+[A-Z]?,? (?:or|and) (?:an? )?)?$"
+        match, r"(?i:\bsizes?:? )(?:[\d.½]+[A-Z]?,? (?:or|and) (?:an? )?)?$"
     ):  # of a shoe or a coat
         return None
     if match["unit"] == "s" and " " not in match[0] and _is_plural(match):
@@ -179,9 +182,11 @@ def _slashed(match: Match) -> str:
     split = top + bottom == 100 and top % 5 == 0 and not after(match, " of")
     if split or (top == 20 and before(match, r"vision (?:is |of )?")):
         return f"{cardinal(top)} {cardinal(bottom)}"
+    if before(match, r"(?i:\b(?:flat|apartment|unit)) ") and not match[1]:
+        return f"{cardinal(top)} slash {cardinal(bottom)}"
     if before(match, r"(?i:\b(?:step|page|part|question|slide|item)) ") and not match[1]:
         return f"{cardinal(top)} of {cardinal(bottom)}"
-    if not match[1] and top < 20 and bottom in (3, 6, 9, 11) and before(match, r"\b(?:cost|paid|charged) "):
+    if not match[1] and top < 20 and bottom in (3, 6, 9, 11) and before(match, r"\b(?:cost|paid|charged|let at) "):
         return f"{cardinal(top)} and {cardinal(bottom)}"  # shillings and pence
     if 0 < top < bottom and (
         match[1] or bottom in (2, 3, 4, 6, 8, 16, 32) or top == 1 or after(match, " of") or _is_arithmetic(match)
@@ -232,6 +237,7 @@ def _old_money(match: Match) -> str | None:
     alone = earlier(
         match, r"(?i:£|\d[sd]\.|\b(?:rent|let at|wages?|paid|cost|price|fined?|guineas?|earn|wheat|corn|bushel))"
     )
+    alone = alone or after(match, r" (?:to \d\d?[sd]\.|in the pound)")
     alone = alone and not earlier(match, r"[$€]|(?i:time|ms\b|laten)")
     return " ".join(words) if len(words) > 1 or (alone and match[0].endswith(".")) else None
 
@@ -243,6 +249,7 @@ def _interval(match: Match) -> str:
 
 
 AMOUNTS = table(
+    (rf"(?<![\w.,])({NUMBER})l\.(?= (?:a|per) (?:year|annum))", lambda match: f"{number(match[1], True)} pounds"),
     (r"(?<![\w.,])1x(?=/[a-z]| (?:an?|per|daily|weekly)\b)", "once"),
     (r"\bq(\d\d?)(?:[-–](\d\d?))? ?h(?:rs?)?\b", _interval),
     (r"(?:(?<=\b[Uu]nder-)|(?<=\b[Oo]ver-)|(?<=\b[Oo]mega-))(\d\d?)s\b", lambda match: plural(number(match[1]))),
@@ -277,7 +284,7 @@ AMOUNTS = table(
     (
         rf"(?P<sign>{SIGN})?(?<![A-Za-z\d,])(?P<amount>{NUMBER})(?: |(?P<hyphen>-)(?=[a-z]{{2}}))?"
         rf"(?P<unit>{UNIT})(?:/(?P<per>{UNIT}))?"
-        rf"(?:(?<=[a-z])(?=\. [a-z(]|\. [NS]\.|\.[,;:)]|\. \d\d? ?(?:oz|in|min|sec)){DOT})?",
+        rf"(?:(?<=[a-z])(?=\. [a-z(]|\. [NS]\.|\.[,;:)]|\. \d\d? ?(?:oz|in|min|sec|dwt)){DOT})?",
         _measure,
     ),
     (rf"(?<![\w,.])({NUMBER})(?: |(?!st))(t|st|ct|pt){END}{DOT}", _lettered),

@@ -1,10 +1,11 @@
-"""Digits that are no amount in English: a telephone's keys and numbers, codes, and the names of things."""
+"""Digits that are no amount in English: a telephone's keys and numbers, codes, and the numbers of rooms and such."""
 
 import re
 
 from cosyserve.text.english_dates import COUNTED, MONTH
+from cosyserve.text.english_names import NAMES
 from cosyserve.text.keys import KEYS, MASKED, is_masked, pressed
-from cosyserve.text.numerals import digits, in_pairs, number, plural
+from cosyserve.text.numerals import digits, in_pairs, number
 from cosyserve.text.quantities import CURRENCY, DASH, SIGN, UNIT
 from cosyserve.text.rules import Match, after, before, earlier, table
 
@@ -68,15 +69,11 @@ _LABELLED = (
     r"trailer|truck|container|dock|bay|channel|pump|gate|"
     r"engine|locomotive|cabin|berth|lot|stall|ward|squadron|resolution|proposition|building|"
     r"boeing|[rg]tx|geforce|ryzen \d|nokia|porsche|peugeot|fahrenheit)\.?(?: number)?(?: is)? #?)"
-    r"|(?i:\b(?:rooms|flights) (?:\d{2,4}(?:,| and| or) )?)|\b(?:[A-Z]{1,2}|SHA|AES|Kepler)-"
+    r"|(?i:\b(?:rooms|flights) (?:\d{2,4}(?:,| and| or) )?)"
+    r"|\b(?:[A-Z]{1,2}|SHA|AES|Kepler|[Uu]ranium|[Pp]lutonium|[Ii]odine)-"
     r"|\b(?:ISO|RFC|IEEE|EU|IBM|BIO|MATH|CHEM|ECON|PSYC|PHYS|HIST|ENG|CS|BWV|K\.) ?"
     r"|(?i:\bflight(?: number)?(?: is)?) [A-Z]{2} ?|\b(?:[A-Z]|RTX|GTX)"
     r"|\b(?:AA|AC|AF|BA|DL|EK|KL|LH|QF|UA|WN) ?|(?i:\berror(?: code)?) "
-)
-_VERSIONED = (
-    r"(?i:\b(?:version|release|python|node(?:\.js)?|[im]a?c?os|ipados|android|ubuntu|debian|cuda|java|go|ruby|rust|php|"
-    r"perl|linux|kernel|(?:py)?torch|numpy|pandas|django|kubernetes|postgres(?:ql)?|section|chapter|figure|table))"
-    r"(?: ?(?:[=<>~]=|[=@:]) ?| ?)|[a-z]{2}(?:[=<>~]=|@)"
 )
 
 
@@ -110,6 +107,8 @@ def _last_digits(match: Match) -> str | None:
 
 def _is_quantity(match: Match) -> bool:
     """Whether the words nearest to it speak of how much, and not of which."""
+    if before(match, r"\b(?:filed|listed|logged|saved|booked|registered) under "):
+        return False
     if before(match, _AMOUNT) or after(match, r" (?:high|long|wide|deep|tall|strong|apiece|each|in (?:all|total))\b"):
         return True
     if match[0].endswith("0") and after(match, r" in (?:the |your )?(?:\w+ )?(?:amount|quantity|charges|fees|cash)"):
@@ -153,7 +152,8 @@ def _is_code(match: Match) -> bool:
     if before(match, NAMED) or (length == 5 and before(match, r"\b[A-Z][a-z]+,? [A-Z]{2},? |, [A-Z][a-z]+ ")):
         if before(match, r"(?i:\b(?:order|enter|type) )"):
             return not (match[0].endswith("00") and length < 5) and not _is_quantity(match)
-        return not (before(match, _PRICED) and re.fullmatch(r"\d\d0|\d\d50|\d+00", match[0]))
+        totalled = earlier(match, r"\b(?:total|balance|price) (?:for|of|on)\b")
+        return not (before(match, _PRICED) and (totalled or re.fullmatch(r"\d\d0|\d\d50|\d+00", match[0])))
     if length > 3 and (before(match, rf"{_SECRET}(?: (?:of|on) \w+ \w+)?, ") or after(match, _UNLOCKS)):
         return not before(match, _AMOUNT) and not (year and before(match, _DATED))
     if before(match, rf"{_SECRET}(?: \w+)? changed from ") or (length == 4 and before(match, _ACCOUNT)):
@@ -299,10 +299,6 @@ def _labelled(match: Match) -> str | None:
     return in_pairs(match[0]) if house or named or known or _is_status(match) else None
 
 
-def _clause(match: Match) -> str:
-    return " ".join((in_pairs(match[1]), *(digits(part) or part for part in re.findall(r"\w", match[2]))))
-
-
 def _airliner(match: Match) -> str | None:
     flown = len(match[2]) < 3 or earlier(match, r"(?i:boeing|airbus|plane|aircraft|jet|fl[iey])") or match[1][0] == "A"
     flown = flown or (before(match, r"\b(?:[Tt]he|[Aa]) ") and match[1][1] != "0")
@@ -315,24 +311,6 @@ def _password(match: Match) -> str | None:
     if not (before(match, r"(?i:\bpass(?:word|code|phrase)(?: is|:)) [\"“]?") and re.search(r"\d", match[0])):
         return None
     return " ".join(_IN_PASSWORDS.get(sign) or digits(sign) or sign for sign in match[0])
-
-
-def _tire(match: Match) -> str:
-    return f"{in_pairs(match[1])}, {number(match[2])} {match[3]} {number(match[4])}"
-
-
-def _dotted(match: Match) -> str:
-    parts = match[2].split(".")
-    address = len(parts) == 4 and not match[1]
-    words = (" dot " if address else " point ").join(map(digits if address else number, parts))
-    return "version " * bool(match[1] and not before(match, "[Vv]ersion ")) + words
-
-
-def _version(match: Match) -> str | None:
-    listed = earlier(match, rf"(?:{_VERSIONED})\d+\.\d|(?i:\b(?:up(?:dat|grad)|version|firmware))") and not before(
-        match, CURRENCY
-    )
-    return _dotted(match) if (before(match, _VERSIONED) or listed) and not after(match, rf" ?{UNIT}| miles") else None
 
 
 _WHOLE = r"(?![\w%]|[.,:/]\d)"
@@ -368,39 +346,10 @@ CODES = table(
         r"(?<=[-. ]\d{4}),? ?(?:x|ext\.?)(\d{1,5})\b",
         lambda m: f", extension {digits(m[1])}" if before(m, r"\d{3}[-. ]\d{4}") else None,
     ),
-    (r"(?<=\bi[3579])-(\d\d?)(\d{3})", lambda match: f"{number(match[1])} {in_pairs(match[2])}"),
-    (r"\b([3-5]\d\d) ?((?:\([a-z]\))(?:\(\d\))?|(?<=401)[kK]\b|(?<=403)b\b|(?<=501)c3\b)", _clause),
-    (
-        r"(?<![\w.,])(144|240|360|480|576|720|1080|1440|2160|4320)([pPi])(?![A-Za-z])",
-        lambda m: f"{in_pairs(m[1])} {m[2]}",
-    ),
-    (
-        r"(?<![\w.,])(\d{3,4}) ?[x×] ?(480|600|720|768|800|900|10[28]\d|1200|1440|1600|2160)\b",
-        lambda m: " by ".join(map(in_pairs, m.groups())),
-    ),
+    *NAMES,
     (r"\b[\dA-Fa-f]{2}(?::[\dA-Fa-f]{2}){5}\b", _groups),  # a network card's
-    (r"(?<=\bH)\.(26\d)\b", lambda match: in_pairs(match[1])),
-    (r"(?<=\d)\.x\b", "point x"),
-    (
-        r"\b(1099|1040|529|401(?=[kK]))([kK]?)s\b",
-        lambda m: f"{in_pairs(m[1])} k's" if m[2] else plural(in_pairs(m[1])),
-    ),
-    (
-        r"\b(40[1349]|429|50[234])s\b",
-        lambda m: None if before(m, r"\b(?:in|for|after|took|takes) ") else f"{in_pairs(m[1])}s",
-    ),
-    (r"\b([1-3]\d5)/([3-8][05]) ?(Z?R)(\d\d)\b", _tire),
-    (r"\b(\d\d?)W-(\d0)\b", lambda match: f"{number(match[1])} W {number(match[2])}"),  # an oil's grade
-    (
-        r"\b10-(\d\d?)\b",
-        lambda m: f"ten {number(m[1])}" if before(m, r"\b[Aa] ") and after(m, r"[.,!?]| (?:near|at|on|in)\b") else None,
-    ),  # the police's
-    (r"\b(A3[1-8]\d)(neo|ceo|XLR|LR)\b", lambda match: f"A {in_pairs(match[1][1:])} {match[2]}"),
-    (r"\b802\.11", "eight oh two dot eleven"),
     (r"(?<=#)(?=\d{0,5}[A-Fa-f])[\dA-Fa-f]{6}\b|\b0x[\dA-Fa-f]{2,16}\b", _groups),
     (r"(?<![\w.,$€£/-])(?=[A-Za-z-]{0,24}\d)[A-Za-z\d]{1,40}+(?:-[A-Z\d]{1,16}+\b){0,6}(?![\w%]|[.,:]\d)", _mixed),
     (rf"(?<![\d.,:$€£])[1-9]\d{{2,3}}(?![\d%]|[.,:]\d|{DASH}\d|[a-z])", _labelled),
     (r"(?<![\d.,])\d{2,}+(?![.,:/]\d|\w)", _code),
-    (r"(?<![\d.])(\b[vV](?=\d++\.\d))?(\d++(?:\.\d++){2,}+|(?<=\b[vV])\d++\.\d++)", _dotted),
-    (r"(?<![\d.])()(\d{1,3}\.\d{2,3})(?!\d)", _version),
 )

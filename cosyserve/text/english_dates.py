@@ -9,7 +9,7 @@ MONTHS = (
     *("July", "August", "September", "October", "November", "December"),
 )
 # In any case, but for those that are also words.
-SHORT_MONTHS = "Mar|MAR|(?i:Jan|Feb|Apr|Jun|Jul|Aug|Sept?|Oct|Nov|Dec)"
+SHORT_MONTHS = "Mar|MAR|Jany|Feby|(?i:Jan|Feb|Apr|Jun|Jul|Aug|Sept?|Oct|Nov|Dec)"
 MONTH = f"(?!may|march)(?i:{'|'.join(MONTHS)})|{SHORT_MONTHS}"
 _ANY_MONTH = f"{MONTH}|may|march|mar"
 _ZONE = r"[A-Z]{1,2}[SD]?T|UTC|(?:Eastern|Central|Mountain|Pacific)(?![ -](?![Tt]ime|[SD]\w+ Time|on|to|or|and)\w)"
@@ -24,6 +24,7 @@ _NO_PLURAL = (
 )
 _KIND = "new|more|other|active|total|different|extra|additional|open|unique|small|large|young|old|full|daily|monthly"
 COUNTED = rf"(?: (?:{_KIND}))? (?!(?:{_NO_PLURAL})\b)(?:[a-z]+s|people|men|women|children|feet)\b"
+TIMED = "timeout|delay|timer|limit|clip|interval|mark|window|wait|(?:of )?(?:rest|silence|recovery)"  # after seconds
 _HISTORY = (
     r"(?i:\b(?:reign|rul|king|war|battle|empire|dynasty|built|founded|born|died|century|spring|summer|autumn|winter))"
 )
@@ -202,7 +203,9 @@ def _dotted_time(match: Match) -> str | None:
     valued = earlier(match, r"(?i:\b(?:pric|trad|clos|valu|rat|sell|sold|st[ao]+n?d|peak|set|index|buy))")
     if valued or after(match, rf"{COUNTED}| ?{UNIT}| (?:per|a|each|speed)\b"):
         return None
-    train = before(match, r"\b[Tt]he ") and after(match, r" (?:(?:from|to) [A-Z]|train|bus|express|ferry|service)")
+    train = before(match, r"\b[Tt]he ") and after(
+        match, r" (?:from the|(?:from|to) [A-Z]|train|bus|express|ferry|service)"
+    )
     led = before(match, r"\b(?:[Aa]t(?: about)?|until|till|(?:caught|catch|missed|took|take|by) the) ")
     return _time(match) if train or led else None
 
@@ -237,7 +240,7 @@ def _decade(match: Match) -> str | None:
             r"(?:(?:,| and| or) ['’]?\d0s)?[ -](?:music|kids?|songs?|movies?|films?|rock|pop|hits"
             r"|style|fashion|era|vibes?|nostalgia|sitcoms?|cartoons?|theme|party|band|hip)",
         )
-        if not (cued or styled) or after(match, " (?:timeout|delay|timer|limit|clip|interval|mark|window|wait)"):
+        if not (cued or styled) or after(match, f" (?:{TIMED})"):
             return None
     return plural(year(value))
 
@@ -313,6 +316,7 @@ DATES = table(
         r"(?<![\w'’])['’](\d\d)(?![\w'’%]|[.,]\d)",
         lambda match: None if after(match, r"[^'’]*\w['’](?!\w)") else pair(int(match[1])),
     ),
+    (rf"(?<=[a-z]) ?{DASH} ?(?={_DAY}{_NTH} (?:{MONTH})\b)", lambda m: "to" if before(m, rf"\d (?:{MONTH})") else None),
     (r"\bM[-–]F\b", "Monday to Friday"),
     (rf"\b({SHORT_MONTHS})\b{DOT}", _short_month),
     (rf" ?{DASH} ?(?=(?:{MONTH})\b)", lambda match: "to" if before(match, rf"\b(?:{MONTH})\.?") else None),
@@ -344,4 +348,10 @@ DATES = table(
     (rf"\b({WEEKDAY})(?<!day)\b{DOT}", _weekday),
     (rf"{_ALONE}(?P<hour>1?\d|2[0-3])\.(?P<minute>[0-5][05])(?P<half>)(?![\w%]|\.\d)", _dotted_time),
 )
-YEARS = table((rf"{_ALONE}(?:(?:1\d|20)\d\d|[23]\d{{3}}(?= BC))(?!\w|[.,]\d)", _year))
+YEARS = table(
+    (
+        rf"{_ALONE}(?:(?:1\d|20|(?:(?<=\b(?:In|By) )|(?<=year )|(?<=year was ))2[1-9])\d\d"
+        r"|[23]\d{3}(?= BC))(?!\w|[.,]\d)",
+        _year,
+    )
+)

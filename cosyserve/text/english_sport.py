@@ -7,7 +7,9 @@ from cosyserve.text.numerals import in_pairs, number
 from cosyserve.text.quantities import UNIT
 from cosyserve.text.rules import Match, after, before, earlier, table
 
-_RECORD = r"(?i:\b(?:(?:improv|mov|dropp|slipp|fall)(?:es|ed|ing|s)? to|fell to|record (?:of|is|to)|went|started)) "
+_RECORD = (
+    r"(?i:\b(?:(?:improv|mov|dropp|slipp|fall)(?:es|ed|ing|s)? to|fell to|record (?:of|is|to)|went|started|season at)) "
+)
 _GAMES = r"[0-7][-–][0-7](?:\(\d\d?\))?"
 
 
@@ -48,7 +50,7 @@ def _thousandths(match: Match) -> str | None:
         return in_pairs(match[1])
     gun = match[1] in ("22", "32", "38", "44", "45", "50", "303", "308", "357") and (
         after(match, r"[ -](?i:calib|revolver|pistol|rifle|magnum|special|automatic)")
-        or (before(match, r"\b(?:[Aa]|his|her|my) ") and after(match, r"[.,]| (?:in|from|under|and|at|on)\b"))
+        or (before(match, r"\b(?:[Aa]|the|his|her|my) ") and after(match, r"[.,]| (?:in|from|under|and|at|on)\b"))
     )
     return (in_pairs if len(match[1]) == 3 else number)(match[1]) if gun else None
 
@@ -57,6 +59,7 @@ SPORT = table(
     (rf"(?<![\w.,-]){_GAMES}(?:,? {_GAMES}){{1,4}}(?![\w-])", _sets),
     (r"(?<![\w.,-])(\d{1,3})[-–](\d{1,3})(?![\w%-]|[.,]\d)", _record),
     (r"(?<![\w./])(\d{1,3})/(\d\d?)(?![\w/]|\.\d)", _slashed),
+    (r"(?<![\w.])\.30-06\b", "thirty aught six"),
     (r"(?<![\w.])\.([1-9]\d\d?)(?![\w%])", _thousandths),
     (r"\b(49|76)ers\b", lambda match: f"{number(match[1]).removesuffix('e')}ers"),
 )

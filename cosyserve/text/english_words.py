@@ -10,12 +10,13 @@ from cosyserve.text.english_abbreviations import (
     IN_LIVES,
     LABELS,
     RATES,
+    SCRIPTURE,
     SHORTHAND,
     STATES,
     TITLES,
 )
 from cosyserve.text.english_dates import DOT, MONTH, SHORT_MONTHS, WEEKDAY
-from cosyserve.text.numerals import cardinal, ordinal, roman
+from cosyserve.text.numerals import cardinal, ordinal, roman, year
 from cosyserve.text.quantities import CURRENCY, UNITS, VULGAR
 from cosyserve.text.rules import Match, after, before, earlier, either, table
 
@@ -37,16 +38,21 @@ _RULERS = (
     "Henry|Louis|Charles|George|Edward|Elizabeth|Richard|James|William|Paul|Philip|Napoleon|Leo|Benedict|Pius|John|"
     "Mary|Peter|Catherine|Nicholas|Alexander|Frederick|Wilhelm|Ferdinand|Francis|Gregory|Ivan|Ramesses|Ramses|Constantine"
     "|Clement|Innocent|Urban|Boniface|Otto|Leopold|Joseph|Alfonso|Gustav|Christian|Darius|Suleiman|Mehmed|Thutmose"
+    "|Cleopatra|Rameses|Ptolemy|Amenhotep|Xerxes|Justinian|Basil|Isabella|Harold|Edmund|"
+    "Rudolf|Maximilian|Ludwig|Carlos|Felipe|Pedro|Haakon|Harald|Olav|Margrethe|Casimir|Vladimir|Selim|Murad|Abdullah|"
+    "Hassan|Mohammed|Rama|Menelik|Montezuma|Sixtus|Julius|Adrian|Albert|Victor Emmanuel|Umberto|Manuel"
 )
 _RULER = rf"\b(?:{_RULERS}|(?:King|Queen|Pope|Emperor|Empress|Tsar|Czar|Sultan|Pharaoh)(?: [A-Z]\w+){{1,2}}) "
 # Words that a rule may change, or that begin a date or a price.
 ABBREVIATION = (
-    rf"\b(?:{'|'.join(map(re.escape, [*TITLES, *ENDINGS, *LABELS, *_SAINTS]))})\."
-    rf"|\b(?:Mrs?|Dr|vs|{_UNDOTTED}|Apt|Ste|{SHORT_MONTHS}|M[-–]F|WWII?|(?=[IVXLC]{{2}}|[VX]|[ivx]{{2}}){_ROMAN}|[ivx]{{2,4}})\b|{CURRENCY}"
+    rf"\b(?:{'|'.join(map(re.escape, [*TITLES, *ENDINGS, *LABELS, *SCRIPTURE, *_SAINTS]))})\."
+    rf"|\b(?:Mrs?|Dr|St|vs|{_UNDOTTED}|Apt|Ste|{SHORT_MONTHS}|M[-–]F|WWII?|(?=[IVXLC]{{2}}|[VX]|[ivx]{{2}}){_ROMAN}|[ivx]{{2,4}})\b|{CURRENCY}"
+    r"|\bM(?:CM|DC)[CLXVI]{2,}\b|\b[ivIV]{1,3}[-–][ivIV]|\b[A-Z]{2,5}:[A-Z]|\dl\."
     rf"|\b(?:{WEEKDAY})(?:(?<!day)\b|[-–])|\b(?:{MONTH})[-–]|£\d+,? 1?\ds\b|\ds\. 1?\dd\b"
-    rf"|\b(?:{either(SHORTHAND)})\b|\b(?:[bdrmv]|fl|sq|cu|deg|y\.o|inc|exc?)\."
+    rf"|\b(?:{either(SHORTHAND)})\b|\b(?:[bdrmv]|[Mm]in|max|fl|sq|cu|deg|y\.o|inc|exc?)\."
     r"|(?:st|nd|rd|th) (?:cent|inst|ult|[Ee]d)\."
-    rf"|/(?:mo|yr|wk|hr)\.|\b(?:{_BARE_UNITS})\b|\d (?:st|vols|doz|yds|ct|cwt)\.|[NS]\.?,? [Ll]ong\.|\b[NS]\.[EW]\."
+    rf"|/(?:mo|yr|wk|hr)\.|\b(?:{_BARE_UNITS})\b|\d (?:st|vols|doz|yds|ct|cwt|bbls?|fr|dwt|kc|gns)\."
+    r"|[NS]\.?,? [Ll]ong\.|\b[NS]\.[EW]\."
     rf"|\b(?:[A-DO]|AB)[-−](?![\w-])|^ ?[MNSEW]\.$|\b(?:{_CLIPPED})\b|\b(?:{either(STATES.keys() - {'OK'})})\b"
     r"|(?<![A-Za-z])(?:wks?|yrs?|mos?|secs|gal|qt|yd|mi|pts|pcs|pkg)\.|\b[A-Z][-–][A-Z]\b|[¶♭♯]"
 )
@@ -64,7 +70,9 @@ def _saint(match: Match) -> str:
 
 def _label(match: Match) -> str | None:
     refusal = match[1] == "no" and before(match, r"\b(?:sa(?:id|ys?)|answer(?:ed| is| was)) ")
-    stray = match[1] == "c" and not (after(match, r" ?\d{3}") and before(match, r"[ (]"))
+    stray = match[1] == "c" and not (
+        after(match, r" ?\d{3}| ?[\d.–-]+ (?:[mb]illion|BC|AD|CE)") and before(match, r"[ (]")
+    )
     stray = stray or (match[1] == "chap" and not before(match, r"(?:\b(?:in|see|See|of)|[,.;]) |\("))
     if match[1] in ("ch", "Ch") and earlier(match, r"\b(?:TV|HDMI|[Rr]outer|[Rr]adio|[Tt]une|[Ww]atch)"):
         return "channel"
@@ -78,7 +86,7 @@ def _after_count(match: Match) -> str | None:
         return None
     if match[0] == "c." and before(match, rf"(?<![\d,])\d |[{VULGAR}] ") and after(match, " [a-z]"):  # in a recipe
         return "cups" if before(match, r"(?<!/)[2-9] |\d \d/\d ") else "cup"
-    return AFTER_COUNTS.get(match[1]) if before(match, r"\dk? ?") else None
+    return AFTER_COUNTS.get(match[1]) if before(match, r"\d[k¢]? ?") else None
 
 
 def _is_first(match: Match) -> bool:
@@ -150,9 +158,19 @@ def _monsieur(match: Match) -> str | None:
     return "Monsieur" if french and not before(match, r"\b[A-Z][\w.]* ") else None
 
 
+def _verse(match: Match) -> str:
+    return f"{SCRIPTURE[match[1]]} {cardinal(int(match[2]))}, {cardinal(int(match[3]))}"
+
+
+def _progression(match: Match) -> str:
+    """Of chords, as in ii-V-I."""
+    return " ".join(cardinal(roman(chord)) for chord in re.split("[-–]", match[0]))
+
+
 def _wind(match: Match) -> str | None:
     """And no one's initials."""
-    return None if after(match, r"\.? [A-Z][a-z]") else _COMPASS[match[1] + match[2]].lower()
+    words = "-".join(_COMPASS[point] for point in (match[1], match[2] + match[3]) if point)
+    return None if after(match, r"\.? [A-Z][a-z]") else words.lower()
 
 
 def _letters(match: Match) -> str | None:
@@ -173,6 +191,12 @@ def _compass(match: Match) -> str | None:
 WORDS = table(
     (rf"(?:(?<=not )|(?<=are )|(?<=is ))(in|ex)cl\b{DOT}", lambda match: f"{match[1]}cluded"),
     (r"\bHon\. (Sec|Treas)\b" + DOT, lambda m: f"Honorary {'Secretary' if m[1] == 'Sec' else 'Treasurer'}"),
+    (rf"\b({either(SCRIPTURE)})\. (\d{{1,3}}):(\d{{1,3}})", _verse),
+    (r"\b([Mm]in|max)\.(?= [$€£]?\d)", lambda m: None if before(m, r"\d ") else f"{m[1]}imum"),
+    (r"\bM(?:CM|DC{1,3})(?:XC|XL|L?X{0,3})(?:IX|IV|V?I{0,3})\b(?<=[A-Z]{5})", lambda m: year(roman(m[0]))),
+    (r"\b(?:[ivIV]{1,3}[-–]){2,3}[ivIV]{1,3}\b", _progression),
+    (r"\bCo\.(?= [A-M]\b)", "Company"),
+    (r"(?:(?<=\d )|(?<=\d))pp\b", lambda match: "per person" if before(match, r"[$€£][\d,.]+ ?") else None),
     (r"\b[Ee]std?\.(?= (?:1[5-9]|20)\d\d\b(?! [a-z]))", "established"),
     (rf"\b({'|'.join(map(re.escape, TITLES))})\.|\b(Mrs?|vs)\b", lambda match: TITLES[match[1] or match[2]]),
     (rf"\b({'|'.join(ENDINGS)})(?=\.){DOT}|\b({_UNDOTTED})\b", lambda match: ENDINGS[match[1] or match[2]]),
@@ -200,7 +224,7 @@ WORDS = table(
     (rf"\b(?:{either(STATES)})\b", _state),
     (r"(?<=\+)Del\b", "Delete"),
     (r"\bM\.(?= (?:de |le |d['’])?[A-Z][a-z])", _monsieur),
-    (r"\b([NS])\.([EW])\b" + DOT, _wind),
+    (r"\b(?:([NSEW])\.)?([NS])\.([EW])\b" + DOT, _wind),
     (r"(?<= )v\.(?= [A-Z])", lambda match: "versus" if before(match, r"\b[A-Z][\w.]+ ") else None),
     (r"(?<=\d )pp\b(?= to \d| on\b| from\b)", "percentage points"),
     (rf"(?<=\d\d )pp\b{DOT}", "pages"),

@@ -16,7 +16,7 @@ _PRESS += (
     r"|tapez|composez|prem[ai]|digit[ai]|нажмите|наберите|premere|digitare|presiona|oprime|appuyer|taper)\b)"
 )
 _PHONE = r"(?i:\b(?:enter|type|followed by|call|phone|keypad|voicemail|use|using|code|menu)(?:s|ing)?\b)|输入|致电"
-_NAMED = r"[\"'”’`)]? ?(?:(?:key|button|sign|symbol)s?\b|号?[键鍵]|-?Taste|ボタン|キー|を押|버튼|[을를] (?:누|눌))"
+_NAMED = r"[\"'”’`)]? ?(?:(?:key|button|sign|symbol)s?\b|号?[键鍵]|-?Taste|代替|ボタン|キー|を押|버튼|[을를] (?:누|눌))"
 
 
 def is_masked(match: Match) -> bool:

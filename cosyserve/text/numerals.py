@@ -37,7 +37,7 @@ def ordinal(value: int) -> str:
 
 
 def roman(numeral: str) -> int:
-    values = [{"I": 1, "V": 5, "X": 10, "L": 50, "C": 100}[letter] for letter in numeral.upper()]
+    values = [(1, 5, 10, 50, 100, 500, 1000)["IVXLCDM".index(letter)] for letter in numeral.upper()]
     return sum(-this if this < following else this for this, following in zip(values, [*values[1:], 0], strict=True))
 
 

@@ -38,7 +38,7 @@ UNITS = _names("""
     rpm RPM r/min r.p.m: revolution* per minute: 转每分钟; bpm BPM: beat* per minute: 次每分钟
     fps FPS: frame* per second: 帧每秒
     °C ℃ ºC: degree* Celsius: 摄氏度; °F ℉ ºF: degree* Fahrenheit: 华氏度; ° º: degree*: 度
-    KB kB KiB: kilobyte*: KB; MB MiB: megabyte*: MB; GB GiB: gigabyte*: GB; TB TiB: terabyte*: TB
+    KB kB: kilobyte*: KB; MB: megabyte*: MB; GB: gigabyte*: GB; TB: terabyte*: TB; KiB: kibibyte*: KiB
     kbps Kbps: kilobit* per second: Kbps; Mbps mbps: megabit* per second: Mbps; Gbps: gigabit* per second: Gbps
     Hz: hertz: 赫兹; kHz KHz: kilohertz: 千赫兹; MHz: megahertz: 兆赫兹; GHz: gigahertz: 吉赫兹
     dBm: decibel milliwatt*: dBm; dB: decibel*: 分贝
@@ -59,9 +59,10 @@ UNITS = _names("""
     cu_ft cu._ft: cubic foot/cubic feet: 立方英尺; lm: lumen*: 流明; kΩ: kilohm*: 千欧; MΩ: megohm*: 兆欧
     μF µF uF: microfarad*: 微法; pF: picofarad*: 皮法; atm: atmosphere*: 个大气压; eV: electron volt*: 电子伏
     cl cL: centiliter*: 厘升; bbl bbls: barrel*: 桶; cwt: hundredweight: 英担; kn kts: knot*: 节; kN: kilonewton*: 千牛
-    Mi: mebibyte*: Mi; Gi: gibibyte*: Gi; GWh: gigawatt hour*: 吉瓦时; TWh: terawatt hour*: 太瓦时
+    MiB Mi: mebibyte*: MiB; GiB Gi: gibibyte*: GiB; TiB: tebibyte*: TiB
+    GWh: gigawatt hour*: 吉瓦时; TWh: terawatt hour*: 太瓦时
     MJ: megajoule*: 兆焦; MeV: mega electron volt*: 兆电子伏; GeV: giga electron volt*: 吉电子伏; ly: light year*: 光年
-    nmi: nautical mile*: 海里; ppb: part* per billion: PPB; wpm WPM: word* per minute: 词每分钟; kVA: KVA: 千伏安
+    nmi: nautical mile*: 海里; ppb: part* per billion: PPB; wpm WPM w.p.m: word* per minute: 词每分钟
     gsm: gram* per square meter: 克每平方米; Å: angstrom*: 埃; mbar: millibar*: 毫巴; nF: nanofarad*: 纳法
     in² sq_in: square inch/square inches: 平方英寸; ft³: cubic foot/cubic feet: 立方英尺
     cu_yd cu._yd: cubic yard*: 立方码
@@ -71,6 +72,7 @@ UNITS = _names("""
     THz: terahertz: 太赫兹; TW: terawatt*: 太瓦; μA µA: microamp*: 微安; mH: millihenry/millihenries: 毫亨
     kgs: kilogram*: 千克; kms: kilometer*: 公里; gals: gallon*: 加仑; qts: quart*: 夸脱; mcL: microliter*: 微升
     sq_yd sq._yd: square yard*: 平方码; sq._mi: square mile*: 平方英里; m.p.h: mile* per hour: 英里每小时
+    pkgs: package*: 包; dwt: pennyweight: 本尼威特; kc: kilocycle*: 千周; fr: franc*: 法郎; gns: guinea*: 几尼
     %: percent: 百分之; ‰: per mille: 千分之; ¢: cent*: 美分
 """)
 CURRENCIES = _names("""
