@@ -221,7 +221,7 @@ def _number(match: Match) -> str:
     if sign == "负" and after(match, " ?(?:摄氏)?度"):
         sign = "零下"
     if match[2] == "2" and (counted or after(match, rf"(?:{DASH}|到|至)\d{COUNTED}")) and not before(match, "[A-Za-z]"):
-        return sign + ("二" if after(match, "段奶粉") else "两")
+        return sign + ("二" if after(match, "段") and re.search("奶粉", match.string) else "两")
     return sign + han_number(match[2], counted or after(match, " ?[月日号时分]"))
 
 
@@ -308,6 +308,7 @@ RULES = (
         (rf"(?<=[{HAN}]) ?(?i:vs)\.? ?(?=[{HAN}])", "对"),
         (r"(?<=(?<![A-Za-z])[fF])/(?=\d)", ""),  # a lens's stop
         (r"(?<=GB)/(?=T)", " "),
+        (r"(?<![A-Za-z])N[Oo]\. ?(?=\d)", "编号"),
         (r"(?<![\d./])([2-69]|12)/([248])(?=拍)", lambda match: han_number(match[2]) + han_number(match[1])),
         (r"(?<![\d./])\d\d?(?:/\d\d?){2}(?=的?战绩)", lambda m: "杠".join(map(han_number, m[0].split("/")))),
         (r"(?<![A-Za-z])(?i:lv)\.? ?(\d{1,3})(?!\d)", lambda match: f"{han_number(match[1])}级"),
@@ -363,7 +364,7 @@ RULES = (
             r"\+(?=[，。；！]|$)",
             lambda match: "以上" if before(match, rf"\d{UNIT}") and not before(match, r"\d[kw]") else None,
         ),
-        (r"(?<=[\dkw万])\+(?![\dA-Za-z(（ ])", "多"),
+        (r"(?<=[\dkw万])\+(?![\dA-Za-z(（ ])", lambda match: "加" if before(match, r"[A-Z]\d+") else "多"),
         (r"(?<=[\da-z)])-(?=[a-z](?![A-Za-z]))", lambda match: None if before(match, "[A-Za-z]{2}") else "减"),
         (r" ?(?:[>›»→]|->)(?!=) ?", _path),
         (r"(?<=\d)★", "星"),

@@ -124,11 +124,11 @@ def _is_code(match: Match) -> bool:
         room = after(
             match,
             " ?(?:[号的]?房间?(?![价租产贷子])|号?(?:(?:会议|教|办公|病|诊|寝|实验)?室|[病客]房|包[间厢房]|宿舍)"
-            "|[高院]校|工程|大学|路(?!程)|次列?车|错误|页面|端口|L?不锈钢|信箱|厂(?![家商])|吉普|晚会)",
+            "|[高院]校|工程|大学|路(?!程)|次列?车|错误|页面|端口|L?不锈钢|信箱|厂(?![家商])|吉普|晚会|艺术区)",
         )
-        lettered = before(match, r"(?<![A-Za-z])[A-Z]{1,3}-?|[栋幢楼座层]|单元|住在?|隔壁的?|航向") or after(
-            match, "[pP](?![A-Za-z])"
-        )
+        lettered = before(
+            match, r"(?<![A-Za-z])[A-Z]{1,3}-?|[栋幢楼座层]|单元|住在?|隔壁的?|航向|[足纯][金银]"
+        ) or after(match, "[pP](?![A-Za-z])")
         lettered = lettered or (
             code in ("985", "211") and before(match, "[考上读][上了]?|[所是个]") and not earlier(match, "分|成绩")
         )

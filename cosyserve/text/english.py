@@ -65,6 +65,8 @@ def _slash(match: Match) -> str:
         return "per"
     if before(match, rf"\b(?:{WEEKDAY})") and after(match, rf"(?:{WEEKDAY})\b"):
         return "," if after(match, r"\w+/") else "and"
+    if before(match, r"\d (?:years?|yrs?|months?)") and after(match, r"[\d,k]+ (?:mi|km|kilomet)"):  # a warranty's
+        return "or"
     if before(match, r"\d ?(?:BR|br|bd)"):
         return ","
     if before(match, r"\)|= ?\w") and after(match, r"[\d(]|[a-z]\b"):

@@ -48,6 +48,8 @@ _SIZED = "x|wide|long|thick|deep|high|tall|across|apart|away|under|above|below|m
 
 def _modifies(match: Match) -> bool:
     """As in "a $5 bill", where the unit is singular."""
+    if after(match, r" (?:bills|notes|coins|gift cards|vouchers)\b"):
+        return True
     if before(match, rf"\b[Aa]n? (?:[\d.]+{DASH})?"):
         return after(match, " [A-Za-z]")
     return before(match, r"(?i:\b(?:the|y?our|my|his|her|their|this|that|one|two|three|each)) ") and after(
@@ -88,7 +90,7 @@ def _lettered(match: Match) -> str | None:
     words = number(match[1], True)
     if not re.search(cue, match.string[max(match.start() - 60, 0) : match.end() + 16]):
         return None
-    return f"{words} {one if words == 'one' or _modifies(match) else many}"
+    return f"{words} {one if words == 'one' or '-' in match[0] or _modifies(match) else many}"
 
 
 def _inches(match: Match) -> str | None:
@@ -213,6 +215,10 @@ def _vulgar(match: Match) -> str:
     return _fraction(match[1], int(top), int(bottom))
 
 
+def _pints(match: Match) -> str:
+    return f"{number(match[1], True)} pint{'s' * (match[1] != '1')}"
+
+
 def _karats(match: Match) -> str | None:
     return (
         f"{number(match[1])} karat"
@@ -237,7 +243,7 @@ def _old_money(match: Match) -> str | None:
     alone = earlier(
         match, r"(?i:£|\d[sd]\.|\b(?:rent|let at|wages?|paid|cost|price|fined?|guineas?|earn|wheat|corn|bushel))"
     )
-    alone = alone or after(match, r" (?:to \d\d?[sd]\.|in the pound)")
+    alone = alone or after(match, r" (?:to \d\d?[sd]\.|in the pound|apiece|a head|a yard|a dozen)")
     alone = alone and not earlier(match, r"[$€]|(?i:time|ms\b|laten)")
     return " ".join(words) if len(words) > 1 or (alone and match[0].endswith(".")) else None
 
@@ -287,7 +293,9 @@ AMOUNTS = table(
         rf"(?:(?<=[a-z])(?=\. [a-z(]|\. [NS]\.|\.[,;:)]|\. \d\d? ?(?:oz|in|min|sec|dwt)){DOT})?",
         _measure,
     ),
-    (rf"(?<![\w,.])({NUMBER})(?: |(?!st))(t|st|ct|pt){END}{DOT}", _lettered),
+    (rf"(?<![\w,.])({NUMBER})(?:[ -]|(?!st))(t|st|ct|pt){END}{DOT}", _lettered),
+    (rf"(?<![\w,.])({NUMBER}) ?pt{END}{DOT}(?= of\b| [a-z]*(?:milk|cream|water|stock))", _pints),
+    (r"(?<=°) ([CF])\b" + DOT, lambda match: _LETTERED[match[1]][1].split()[1]),
     (r"(?<![\w,.])(9|1[048]|2[24]) ?[kK]t?\b", _karats),
     (
         rf"(?<![\w,.])({NUMBER})(?: (?=[FCKJNM]\b|A\b(?! (?!(?:and|for|from|when|per|under|max)\b)[a-z]{{3}})))?"

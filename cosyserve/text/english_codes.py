@@ -283,7 +283,8 @@ def _labelled(match: Match) -> str | None:
     )
     named = before(match, _LABELLED) and not (counted or after(match, rf" ?{UNIT}"))
     known = re.fullmatch(r"10(?:40|9[589])|529|7[0-8]7|360|365|101", match[0]) and (
-        after(match, r"-[A-Z]| (?:plan|form)") or before(match, r"(?:Xbox|Office|Microsoft|\ba|\byour) ")
+        after(match, r"-[A-Z]| (?:plan|form)")
+        or before(match, r"(?:Xbox|Office|Microsoft|\ba|\byour(?: (?:most )?[a-z]+)?) ")
     )
     known = known or (
         re.fullmatch("[1-5]0[5-9]0", match[0]) and earlier(match, r"\b[RG]TX\b") and before(match, r"\b(?:the|a) ")

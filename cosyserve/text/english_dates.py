@@ -233,7 +233,9 @@ def _decade(match: Match) -> str | None:
             and before(match, r"s(?:,|,? \w+|/|-) ?")
         )
         timed = earlier(
-            match, r"(?i:\b(?:after|for|in|every|wait|within|t[ao]+ke?s?|is|was|to|under|about|time\w*|last\w*)) $"
+            match,
+            r"(?i:\b(?:after|for|in|every|wait|rest\w*|hold\w*|within|t[ao]+ke?s?|is|was|to|under|about"
+            r"|time\w*|last\w*)) $",
         )
         styled = (value > 60 and not timed and after(match, " [a-z]")) or after(
             match,
@@ -273,7 +275,9 @@ def _year(match: Match) -> str | None:
     )
     dated = dated or (not counted and after(match, r" (?:to|and|until) 1\d(?!00)\d\d\b") and value % 100 > 0)
     dated = dated or (not counted and before(match, r"\bBy |\b(?:ca?|[bdrm]|fl)\. ?|\byear (?:is|was) "))
-    dated = dated or (value % 100 > 0 and before(match, r"\b(?:census|survey|charter|treaty) of "))
+    dated = dated or (
+        value % 100 > 0 and before(match, r"\b(?:census|survey|charter|treaty|edition|map|[Aa]ct|law|code) of ")
+    )
     if value % 100 and not counted:
         dated = dated or _is_when(match)
         dated = dated or before(match, r"[a-z] [A-Z][a-z]+ of |(?i:between|from) 1\d(?!00)\d\d (?:and|to) ")

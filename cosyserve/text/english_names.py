@@ -4,7 +4,7 @@ import re
 
 from cosyserve.text.numerals import digits, in_pairs, number, plural
 from cosyserve.text.quantities import CURRENCY, UNIT
-from cosyserve.text.rules import Match, after, before, earlier, table
+from cosyserve.text.rules import Match, Reading, after, before, earlier, table
 
 _VERSIONED = (
     r"(?i:\b(?:version|release|python|node(?:\.js)?|[im]a?c?os|ipados|android|ubuntu|debian|cuda|java|go|ruby|rust|php|"
@@ -35,7 +35,7 @@ def _version(match: Match) -> str | None:
     return _dotted(match) if (before(match, _VERSIONED) or listed) and not after(match, rf" ?{UNIT}| miles") else None
 
 
-NAMES = table(
+NAMES: tuple[tuple[str, Reading], ...] = (  # they take their turn among the codes'
     (r"(?<=\bi[3579])-(\d\d?)(\d{3})", lambda match: f"{number(match[1])} {in_pairs(match[2])}"),
     (r"\b([3-5]\d\d) ?((?:\([a-z]\))(?:\(\d\))?|(?<=401)[kK]\b|(?<=403)b\b|(?<=501)c3\b)", _clause),
     (

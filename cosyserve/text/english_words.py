@@ -23,7 +23,8 @@ from cosyserve.text.rules import Match, after, before, earlier, either, table
 _SAINTS = {"Dr": ("Doctor", "Drive"), "St": ("Saint", "Street")}
 _HAS_NUMBER = "account|acct\\.?|order|phone|serial|model|policy|tracking|reference|invoice|card|part|ticket|claim"
 _UNDOTTED = "etc|Ave|Blvd|Rd|Ln|Pkwy|Hwy|Bldg|Jr|appt|acct|Qty|qty"
-_BARE_UNITS = "kWh|km|kg|cm|mg|ml|mL|mph|lbs?|oz|hrs?|yrs?|mins|secs|tsp|[Tt]bsp|Mbps|bbl|sq ft|sqft|sqm"  # no words
+# Units that are no words, and so need no number.
+_BARE_UNITS = "kWh|km|kg|cm|mg|ml|mL|mph|lbs?|oz|hrs?|yrs?|mins|secs|tsp|[Tt]bsp|Mbps|bbl|sq ft|sqft|sqm|k?m²|m³"
 _CLIPPED = either(CLIPPED).replace("'", "['’]")
 _DOUBTFUL = "AR|CT|DE|HI|ID|IN|LA|MA|MD|ME|MS|MT|OH|OK|OR|PA|SD|VA"  # as states, with no ZIP code
 _COMPASS = {"N": "North", "S": "South", "E": "East", "W": "West"}
@@ -51,7 +52,7 @@ ABBREVIATION = (
     rf"|\b(?:{WEEKDAY})(?:(?<!day)\b|[-–])|\b(?:{MONTH})[-–]|£\d+,? 1?\ds\b|\ds\. 1?\dd\b"
     rf"|\b(?:{either(SHORTHAND)})\b|\b(?:[bdrmv]|[Mm]in|max|fl|sq|cu|deg|y\.o|inc|exc?)\."
     r"|(?:st|nd|rd|th) (?:cent|inst|ult|[Ee]d)\."
-    rf"|/(?:mo|yr|wk|hr)\.|\b(?:{_BARE_UNITS})\b|\d (?:st|vols|doz|yds|ct|cwt|bbls?|fr|dwt|kc|gns)\."
+    rf"|/(?:mo|yr|wk|hr)\.|\b(?:{_BARE_UNITS})\b|\d (?:st|vols|doz|yds|ct|cwt|pt|bbls?|fr|dwt|kc|gns)\."
     r"|[NS]\.?,? [Ll]ong\.|\b[NS]\.[EW]\."
     rf"|\b(?:[A-DO]|AB)[-−](?![\w-])|^ ?[MNSEW]\.$|\b(?:{_CLIPPED})\b|\b(?:{either(STATES.keys() - {'OK'})})\b"
     r"|(?<![A-Za-z])(?:wks?|yrs?|mos?|secs|gal|qt|yd|mi|pts|pcs|pkg)\.|\b[A-Z][-–][A-Z]\b|[¶♭♯]"
@@ -114,7 +115,7 @@ def _roman(match: Match) -> str | None:
         return None if match[0] == "XL" and not before(match, "(?i:chapter|bowl|part|book) ") else cardinal(value)
     if not re.fullmatch("[IVX]+", match[0]):
         return None
-    if before(match, _RULER):
+    if before(match, rf"{_RULER}|\b(?:{_RULERS}) [A-Z][a-z]+ "):
         return f"the {ordinal(value)}"
     # After another name it is a sequel's or a heading's, unless it is the letters of a drip or a blank.
     named = before(match, r"\b(?!The |An |Your |Start|Give)[A-Z][A-Za-z]+ ") and not re.fullmatch(

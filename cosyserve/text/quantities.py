@@ -76,7 +76,7 @@ UNITS = _names("""
     %: percent: 百分之; ‰: per mille: 千分之; ¢: cent*: 美分
 """)
 CURRENCIES = _names("""
-    $: dollar*: 美元; US$ USD: US dollar*: 美元; € EUR: euro*: 欧元; £ GBP: pound*: 英镑; ¥: yen: 元; JPY: yen: 日元
+    $: dollar*: 美元; US$ USD: US dollar*: 美元; € EUR: euro*: 欧元; £ ₤ GBP: pound*: 英镑; ¥: yen: 元; JPY: yen: 日元
     CNY RMB CN¥: yuan: 元; ₹ INR Rs Rs.: rupee*: 卢比; ₩ KRW: won: 韩元; ₽ RUB: ruble*: 卢布
     CHF: Swiss franc*: 瑞士法郎
     HK$ HKD: Hong Kong dollar*: 港元; C$ CA$ CAD: Canadian dollar*: 加元; A$ AU$ AUD: Australian dollar*: 澳元
