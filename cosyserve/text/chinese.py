@@ -78,8 +78,8 @@ def _time(match: Match) -> str | None:
     hour, minute, second = (int(part or 0) for part in match.groups()[:3])
     if hour < 4 and not match[4] and earlier(match, "(?:比例|配比|粉水比|稀释|兑|按照?)[^，。]{0,6}$"):
         return None
-    if match[3] and not match[4] and before(match, r"(?:成绩|[纪记]录|用时|耗时|时长|跑[出进]了?|完赛)\D{0,4}"):
-        return f"{_count(str(hour))}小时{han_cardinal(minute)}分{han_cardinal(second)}秒"
+    if match[3] and not match[4] and before(match, r"(?:成绩|[纪记]录|用时|耗时|时长|倒计时|跑[出进]了?|完赛)\D{0,4}"):
+        return f"{_count(str(hour))}小时" * bool(hour) + f"{han_cardinal(minute)}分{han_cardinal(second)}秒"
     if hour > 24 or before(match, r"(?:比分|比例|比率|比)[为是：: ]*") or after(match, f" ?(?:{_WON})"):
         return None
     half = {"a": "上午", "p": "下午" if hour % 12 < 6 else "晚上", "": ""}[(match[4] or "").lower()]
@@ -260,6 +260,7 @@ RULES = (
             _year,
         ),
         (rf"(?<![\d.,])(?:1\d(?!00)|20|19)\d\d{DASH}(?:1\d(?!00)|20|19)\d\d(?!\d|{COUNTED})", _year),
+        (r"(?<=从)(?:1[6-9]|20)(?!00)\d\d到(?:1[6-9]|20)(?!00)\d\d(?=[，。])", _year),
         (rf"(?<=[{HAN}][（(])(\d{{3}})年?[?？]? ?{DASH}{{1,2}} ?(\d{{3,4}})(?=年?[?？]?[)）])", _lifetime),
         (r"(?<![\d.,])\d{3}(?!\d)", _early_year),
         (rf"(?<=[\d年]){DASH}(?=(?:前|公元前?|约)\d)", "到"),
@@ -308,6 +309,7 @@ RULES = (
         (rf"(?<=[{HAN}]) ?(?i:vs)\.? ?(?=[{HAN}])", "对"),
         (r"(?<=(?<![A-Za-z])[fF])/(?=\d)", ""),  # a lens's stop
         (r"(?<=GB)/(?=T)", " "),
+        (r"(?<![\d.])([1-9])\.?([1-9])(?=折)", lambda match: han_digits(match[0])),
         (r"(?<![A-Za-z])N[Oo]\. ?(?=\d)", "编号"),
         (r"(?<![\d./])([2-69]|12)/([248])(?=拍)", lambda match: han_number(match[2]) + han_number(match[1])),
         (r"(?<![\d./])\d\d?(?:/\d\d?){2}(?=的?战绩)", lambda m: "杠".join(map(han_number, m[0].split("/")))),

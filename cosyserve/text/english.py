@@ -112,7 +112,7 @@ def _times(match: Match) -> str | None:
         return "by"
     if not before(match, r"\d"):
         return None
-    if before(match, r"\b(?:matrix|grid|board) is \d+"):
+    if before(match, r"\b(?:matrix|grid|board|room|rug|shed|photo) (?:is|was|measure[sd]) \d+"):
         return "by"
     tight = len(match[0]) == 1 and not after(match, r"[\d.]+ ?=")
     return "by" if tight and (match[0] == "x" or after(match, r"\d\d")) else "times"
@@ -136,7 +136,8 @@ def _colon(match: Match) -> str:
         return ","
     if after(match, r"\d+ (?:aspect|screen|display|monitor|widescreen)") or before(match, r"aspect ratio\D{1,8}\d+"):
         return "by"
-    books = "Psalms?|Genesis|Exodus|Proverbs|Isaiah|Matthew|Mark|Luke|John|Acts|Romans|Corinthians|Revelation"
+    books = "Job|Daniel|Hebrews|Psalms?|"
+    books += "Genesis|Exodus|Proverbs|Isaiah|Matthew|Mark|Luke|John|Acts|Romans|Corinthians|Revelation"
     return "port" if before(match, r"\d\.\d+\.\d+") else " " if before(match, rf"\b(?:{books}) \d+") else "to"
 
 

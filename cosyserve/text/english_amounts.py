@@ -182,13 +182,18 @@ def _slashed(match: Match) -> str:
     if after(match, r" ?(?:Hz|V)\b"):
         return f"{cardinal(top)} or {cardinal(bottom)}"
     split = top + bottom == 100 and top % 5 == 0 and not after(match, " of")
-    if split or (top == 20 and before(match, r"vision (?:is |of )?")):
+    if split or (top == 20 and before(match, r"vision (?:is |was |of )?")):
         return f"{cardinal(top)} {cardinal(bottom)}"
     if before(match, r"(?i:\b(?:flat|apartment|unit)) ") and not match[1]:
         return f"{cardinal(top)} slash {cardinal(bottom)}"
     if before(match, r"(?i:\b(?:step|page|part|question|slide|item)) ") and not match[1]:
         return f"{cardinal(top)} of {cardinal(bottom)}"
-    if not match[1] and top < 20 and bottom in (3, 6, 9, 11) and before(match, r"\b(?:cost|paid|charged|let at) "):
+    if (
+        not match[1]
+        and top < 20
+        and bottom in (3, 6, 9, 11)
+        and before(match, r"\b(?:cost|paid|charged|let at|marked|(?:rent|price|fare) was) ")
+    ):
         return f"{cardinal(top)} and {cardinal(bottom)}"  # shillings and pence
     if 0 < top < bottom and (
         match[1] or bottom in (2, 3, 4, 6, 8, 16, 32) or top == 1 or after(match, " of") or _is_arithmetic(match)
@@ -228,6 +233,12 @@ def _karats(match: Match) -> str | None:
 
 
 def _scaled(match: Match) -> str:
+    if (
+        match[0] in ("10K", "10k")
+        and before(match, r"\b(?:[Aa]|first|your|my) ")
+        and not after(match, " [a-z]+s? (?:of|to)\\b|.*[$€£]")
+    ):
+        return "ten K"  # a race
     if match[2] in "kK" and after(match, r" (?:modem|run|race|context|resistor|monitor|video|of (?:memory|RAM)|RAM)\b"):
         return f"{number(match[1])} K"
     return f"{number(match[1])} {_SCALES[match[2].lower()]}"
@@ -255,6 +266,7 @@ def _interval(match: Match) -> str:
 
 
 AMOUNTS = table(
+    (r"\b([2-5]\d)W ?[x×/] ?([23]\d)L\b", lambda match: f"{number(match[1])} waist by {number(match[2])} length"),
     (rf"(?<![\w.,])({NUMBER})l\.(?= (?:a|per) (?:year|annum))", lambda match: f"{number(match[1], True)} pounds"),
     (r"(?<![\w.,])1x(?=/[a-z]| (?:an?|per|daily|weekly)\b)", "once"),
     (r"\bq(\d\d?)(?:[-–](\d\d?))? ?h(?:rs?)?\b", _interval),

@@ -104,7 +104,7 @@ def _month_and_year(match: Match) -> str | None:
         )
         offer = earlier(match, r"(?i:\b(?:offer|coupon|sale|trial|link|code|deal|promo\w*|quote|discount)\b)")
         padded = len(match[1]) == 2 and int(match[2]) > 12
-        monthly = int(match[2]) > 31 or card or (padded and int(match[2]) > 23 and not offer)
+        monthly = int(match[2]) > 31 or (card and not offer) or (padded and int(match[2]) > 23 and not offer)
         if not ((expiry and monthly) or (padded and before(match, r"\bin "))):
             return None
     elif after(match, " of| sec") or (match[1] == "1" and match[2].endswith("00")):
@@ -152,7 +152,7 @@ def _is_timed(match: Match) -> bool:
     """Whether it is how long something took."""
     return not earlier(match, r"(?i:ratio|split|odds)") and (
         before(match, r"\b(?:in|of|under|took|lasted|lasts) ")
-        or earlier(match, r"\b(?:record|runtime|duration|length|marathon|personal best)")
+        or earlier(match, r"\b(?:record|runtime|duration|length|marathon|personal best|ran|clocked)")
     )
 
 
@@ -162,7 +162,11 @@ def _time(match: Match) -> str | None:
         return f"{cardinal(hour)} {pair(minute)}"
     if not match["half"] and after(match, r" ?(?:min)?(?:/| per | a )(?:mi|mile|km|kilomet)| pace\b"):
         return f"{cardinal(hour)} {pair(minute)}" if minute else f"{cardinal(hour)} minutes"
-    timed = _is_timed(match) or before(match, r"\b(?:at(?: about| around)?|(?i:skip|jump|forward) to) ")
+    timed = (
+        _is_timed(match)
+        or before(match, r"\b(?:at(?: about| around)?|(?i:skip|jump|forward) to) ")
+        or after(match, " mark\\b")
+    )
     timed = timed and not earlier(match, r"(?i:ratio|split|odds|mix)")
     if hour > 24 and not match["half"] and not match.groupdict().get("second") and timed:
         return f"{cardinal(hour)} minutes" + (f" {cardinal(minute)} second{'s' * (minute > 1)}" if minute else "")
@@ -204,7 +208,7 @@ def _dotted_time(match: Match) -> str | None:
     if valued or after(match, rf"{COUNTED}| ?{UNIT}| (?:per|a|each|speed)\b"):
         return None
     train = before(match, r"\b[Tt]he ") and after(
-        match, r" (?:from the|(?:from|to) [A-Z]|train|bus|express|ferry|service)"
+        match, r" (?:from the|(?:from|to) [A-Z]|(?:\w+ )?train|bus|express|ferry|service)"
     )
     led = before(match, r"\b(?:[Aa]t(?: about)?|until|till|(?:caught|catch|missed|took|take|by) the) ")
     return _time(match) if train or led else None

@@ -115,7 +115,7 @@ def _roman(match: Match) -> str | None:
         return None if match[0] == "XL" and not before(match, "(?i:chapter|bowl|part|book) ") else cardinal(value)
     if not re.fullmatch("[IVX]+", match[0]):
         return None
-    if before(match, rf"{_RULER}|\b(?:{_RULERS}) [A-Z][a-z]+ "):
+    if before(match, rf"{_RULER}|\b(?:(?:{_RULERS})|[A-Z]\.) [A-Z][a-z]+ "):
         return f"the {ordinal(value)}"
     # After another name it is a sequel's or a heading's, unless it is the letters of a drip or a blank.
     named = before(match, r"\b(?!The |An |Your |Start|Give)[A-Z][A-Za-z]+ ") and not re.fullmatch(
@@ -155,7 +155,9 @@ def _state(match: Match) -> str | None:
 
 def _monsieur(match: Match) -> str | None:
     """Or else it is an initial."""
-    french = after(match, r" (?:de |le |d['’])|.*\b(?:Mme|Mlle|Madame)\b") or earlier(match, r"\b(?:Mme|Mlle|Madame)\b")
+    french = after(match, r" (?:de |le |d['’])|.*\b(?:Mme|Mlle|Madame)\b") or earlier(
+        match, r"\b(?:Mme|Mlle|Madame)\b", 2
+    )
     return "Monsieur" if french and not before(match, r"\b[A-Z][\w.]* ") else None
 
 
@@ -196,7 +198,7 @@ WORDS = table(
     (r"\b([Mm]in|max)\.(?= [$€£]?\d)", lambda m: None if before(m, r"\d ") else f"{m[1]}imum"),
     (r"\bM(?:CM|DC{1,3})(?:XC|XL|L?X{0,3})(?:IX|IV|V?I{0,3})\b(?<=[A-Z]{5})", lambda m: year(roman(m[0]))),
     (r"\b(?:[ivIV]{1,3}[-–]){2,3}[ivIV]{1,3}\b", _progression),
-    (r"\bCo\.(?= [A-M]\b)", "Company"),
+    (r"\b(Co|Bldg)\.(?= [A-H]\b)", lambda match: ENDINGS[match[1]]),
     (r"(?:(?<=\d )|(?<=\d))pp\b", lambda match: "per person" if before(match, r"[$€£][\d,.]+ ?") else None),
     (r"\b[Ee]std?\.(?= (?:1[5-9]|20)\d\d\b(?! [a-z]))", "established"),
     (rf"\b({'|'.join(map(re.escape, TITLES))})\.|\b(Mrs?|vs)\b", lambda match: TITLES[match[1] or match[2]]),
@@ -207,7 +209,7 @@ WORDS = table(
         _label,
     ),
     (
-        rf"\b[Nn]o(?=\.){DOT}",
+        rf"\b[Nn]o(?=\.)(?:\.(?= [A-Z]{{1,4}}-?\d)|{DOT})",
         lambda match: "number" if before(match, rf"(?i:\b(?:{_HAS_NUMBER})) ") else None,
     ),
     (r"\b(Dr|St)(?:\.|(?= [A-Z])|(?<=[a-z] ..)\b(?![-'’]))", _saint),

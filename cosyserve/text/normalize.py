@@ -39,7 +39,7 @@ _SPECIAL = re.compile(
 )
 _ENDED = re.compile(rf"[{STOPS}][{CLOSERS}*_`]*$")
 _GOES_ON = re.compile(
-    rf"(?:{ABBREVIATION})\.?$|(?:\b[A-Za-z]|[AaPp]\.?[Mm]|\d in|\b\d\d?[sd]|\b(?:lbs?|oz|ft|mins?|hrs?|sec|[Tt]b?sp"
+    rf"(?:{ABBREVIATION})\.?$|(?:\b[A-Za-z]|[AaPp]\.?[Mm]|\d[ -]in|\b\d\d?[sd]|\b(?:lbs?|oz|ft|mins?|hrs?|sec|[Tt]b?sp"
     r"|Mio|Mrd|Nr|Std|Min|руб|тыс|млн|млрд|г))\.$|(?<![^ (])(?:\d\d?|[kn])!$"
 )
 _OPEN = re.compile(r"\]\((?:[^()]|\([^()]*+\)?)*+$|\\[(\[](?:[^\\]|\\[^()\[\]])*+$")
