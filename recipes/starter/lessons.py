@@ -40,15 +40,21 @@ class Lesson:
         self.feed(token.fed)
 
 
-def misheard(token: int, near: int, chance: float, rng: random.Random) -> int:
-    """Errors like the speech tokenizer's in a teacher's speech: of the unit, the word's end and the duration."""
-    unit, end, left = token // IDS_PER_UNIT, token // MAX_TOKENS % 2, token % MAX_TOKENS
-    if rng.random() < chance / 2:
-        unit = rng.choice([rng.randrange(len(UNITS)), near // IDS_PER_UNIT])
-    end ^= rng.random() < chance / 3
-    if rng.random() < chance:
-        left = min(MAX_TOKENS - 1, max(0, left + rng.choice([-1, 1])))
-    return unit * IDS_PER_UNIT + end * MAX_TOKENS + left
+def misheard(speech: Sequence[Token], rng: random.Random) -> Iterator[Token]:
+    """A prompt with errors like the tokenizer's in a teacher's speech: of the unit, the word's end and the duration."""
+    chance, unit = 0.9 * rng.random(), 0
+    for at, token in enumerate(speech):
+        end, left = token.id // MAX_TOKENS % 2, token.id % MAX_TOKENS
+        same_sound = at and speech[at - 1].id % MAX_TOKENS
+        if not same_sound or rng.random() < 0.5:  # so a wrong unit often lasts for the whole sound
+            unit = token.id // IDS_PER_UNIT
+            if rng.random() < chance / 2:
+                near = rng.choice(speech[max(0, at - 2) : at + 3])
+                unit = rng.choice([rng.randrange(len(UNITS)), near.id // IDS_PER_UNIT])
+        end ^= rng.random() < chance / 3
+        if rng.random() < chance:
+            left = min(MAX_TOKENS - 1, max(0, left + rng.choice([-1, 1])))
+        yield token._replace(fed=unit * IDS_PER_UNIT + end * MAX_TOKENS + left, word=IGNORED, needs=0)
 
 
 def _spoken(
@@ -70,10 +76,7 @@ def lesson(
     text, made = list[int](), Lesson()
     speech: list[Token] = []
     for phrase in phrases:
-        chance = 0.9 * rng.random()
-        for at, token in enumerate(speech):
-            near = rng.choice(speech[max(0, at - 2) : at + 3]).id
-            speech[at] = token._replace(fed=misheard(token.id, near, chance, rng), word=IGNORED, needs=0)
+        speech = list(misheard(speech, rng))
         ids, spans = spell(phrase, rng, lm.text_vocabulary)
         speech += _spoken(language, phrase, spans, len(text), len(text) + len(ids))
         text += ids
