@@ -70,8 +70,9 @@ def test_fields_with_no_effect_are_named(client):
     assert answer.headers["x-ignored-fields"] == "speed, task_type, a%0D%0Ab%3A%20%C3%A9, %3F"
     answer = client.post("/v1/speak?seed=1&timestamps=true", json={"text": "Hi."})
     assert answer.headers["x-ignored-fields"] == "timestamps"
-    answer = client.post(ROUTE, json=BODY | {"é" * 99 + str(number): 0 for number in range(999)})
-    assert answer.status_code == 200 and len(answer.headers["x-ignored-fields"]) <= 500
+    for names in (["é" * 99 + str(n) for n in range(999)], [f"{n:018}" for n in range(26)], ["a", ""], [""]):
+        answer = client.post(ROUTE, json={"input": "."} | dict.fromkeys(names))
+        assert answer.status_code == 200 and len(answer.headers["x-ignored-fields"]) <= 500
 
 
 @pytest.mark.parametrize("in_memory", [1000, 1 << 30])

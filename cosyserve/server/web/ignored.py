@@ -27,7 +27,7 @@ class TellingRoute(APIRoute):
             ignored += [name for name in await self._sent(request) if name not in known]
             if ignored:
                 listed = ", ".join(quote(name[:40], safe="", errors="replace") for name in ignored[:50])
-                response.headers["x-ignored-fields"] = listed[:IGNORED_IN_HEADER]
+                response.headers["x-ignored-fields"] = listed[:IGNORED_IN_HEADER].rstrip(", ")
             return response
 
         return telling
