@@ -20,8 +20,8 @@ _SCORE = r"(?:比分|比例|比率|战绩|大比分|战成|打成|扳成|比)\D{
 _DATED = "日期|时间|定[在于]|截[止至]|(?<![等大小高低多少当近])于|有效期"
 _ROMAN = ("I", "II", "III", "IV", "V", "VI")
 _LETTERED = {
-    "t": ("吨", "[重载产]|排[放量]"),
-    "K": ("开尔文", "温度"),
+    "t": ("吨", "[重载产]|排放"),
+    "K": ("开尔文", "温度[^，。]*$"),
     "x": ("倍", "提[升高速]|快了?|放大|变焦|加速"),
     "bp": ("个基点", "率|息|LPR"),
 }
@@ -70,15 +70,19 @@ def _early_year(match: Match) -> str | None:
     era = before(match, rf"(?:公元前?|[（(]前|年?{DASH}前|[至到]前) ?") and after(match, rf" ?年|{DASH}|[)）]")
     when = before(
         match, rf"(?:[生卒建始死立亡]于|[朝宋唐汉晋隋]于|发生[在于]|自|[于自]\d{{3}}年\D{{0,4}}(?:[至到]|{DASH})) ?"
-    ) and after(match, "年(?![以之]?前)")
+    ) and after(match, "年(?![以之]?前|间|的历史)")
     return han_digits(match[0]) if (era or when) and not match[0].endswith("00") else None
 
 
 def _time(match: Match) -> str | None:
     hour, minute, second = (int(part or 0) for part in match.groups()[:3])
-    if hour < 4 and not match[4] and earlier(match, "(?:比例|配比|粉水比|稀释|兑|按照?)[^，。]{0,6}$"):
+    if hour < 4 and not match[4] and earlier(match, "(?:比例|配比|粉水比|稀释)[^，。]{0,4}$"):
         return None
-    if match[3] and not match[4] and before(match, r"(?:成绩|[纪记]录|用时|耗时|时长|倒计时|跑[出进]了?|完赛)\D{0,4}"):
+    if (
+        match[3]
+        and not match[4]
+        and before(match, r"(?:成绩|纪录|用时|耗时|时长|倒计时|跑[出进]|完赛)(?:[是为了：]|停在了?|还[剩有])? ?")
+    ):
         return f"{_count(str(hour))}小时" * bool(hour) + f"{han_cardinal(minute)}分{han_cardinal(second)}秒"
     if hour > 24 or before(match, r"(?:比分|比例|比率|比)[为是：: ]*") or after(match, f" ?(?:{_WON})"):
         return None
@@ -122,10 +126,8 @@ def _short_year(match: Match) -> str | None:
     dated = before(match, r"生于|[建始]于|早在|那是") or after(
         match, r"年(?:出?生|注销|[开买]的|的?时候|毕业|入[学职]|\d\d?月|[春夏秋冬底初])"
     )
-    opens = before(match, "(?:^|[\n。，！？我你他她是在从])") and after(
-        match, "年(?!前|[以之多]|间|来[，,]|的?[历歷时寿]|[代后])"
-    )
-    return han_digits(match[0]) if dated or (opens and match[0] > "60" and match[0][1] != "0") else None
+    opens = before(match, "(?:^|[\n。，！？我你他她是从])") and after(match, "年(?:[来去下]的|的(?:洪水|世界杯|春晚))")
+    return han_digits(match[0]) if (dated or opens) and not before(match, "[花用]了") else None
 
 
 def _score(match: Match) -> str | None:
@@ -170,7 +172,7 @@ def _measure(match: Match) -> str:
     name, sign = UNITS[match["unit"]].chinese, _SIGNS[match["sign"]]
     amounts = [amount for amount in (match["amount"], match["upper"]) if amount]
     if name.endswith("分之"):
-        if sign == "正" and before(match, f"(?![是为])[{HAN}] ?"):
+        if sign == "正" and before(match, f"(?![是为率幅])[{HAN}] ?"):
             sign = "增长" if before(match, "[同环]比 ?") else "加"
         return sign + "到".join(name + han_number(amount, True) for amount in amounts)
     if sign == "负" and name.endswith("氏度"):
@@ -186,9 +188,19 @@ def _lettered(match: Match) -> str | None:
     return _count(match[1]) + match[2] + name if earlier(match, cue) else None
 
 
+def _minutes(match: Match) -> str:
+    """Or a height in feet and inches."""
+    first, second = ("英尺", "英寸") if earlier(match, "身高") else ("分", "秒")
+    return f"{_count(match[1])}{first}{han_number(match[2], True)}{second}"
+
+
 def _floor(match: Match) -> str | None:
     """Or else it is a seat."""
-    return f"{han_number(match[1])}楼" if before(match, "(?:广场|大厦|中心|商场|百货|[栋座馆城楼]|位于) ?") else None
+    return (
+        f"{han_number(match[1])}楼"
+        if before(match, "(?:广场|大厦|中心|商场|百货|[栋馆城楼]|[A-Z]座|(?<!座位)位于) ?")
+        else None
+    )
 
 
 def _rating(match: Match) -> str | None:
@@ -216,7 +228,7 @@ def _number(match: Match) -> str:
     sign, counted = _SIGNS[match[1]], after(match, rf"{COUNTED}|[室房]\d[厅卫]|居室|[厅卫](?![A-Za-z生])")
     if before(match, "第 ?") or (len(match[2]) == 3 and match[2][0] != "0" and after(match, "号")):
         return han_number(match[2], True).replace("两", "二")
-    if sign == "正" and before(match, f"[{HAN}]") and not before(match, "[是为]"):
+    if sign == "正" and before(match, f"[{HAN}]") and not before(match, "[是为温度]"):
         sign = "加"
     if sign == "负" and after(match, " ?(?:摄氏)?度"):
         sign = "零下"
@@ -253,14 +265,14 @@ RULES = (
         (ADDRESS, lambda match: spell(match[0], _IN_ADDRESSES, han_digits)),
         (r"(?<=\n)(\d{1,3})(?:[.)](?= \S|[^\x00-\x7f])|、)", lambda match: f"{han_number(match[1])}，"),
         (r"(?<![\d.])(\d{4})([-/.])(\d\d?)\2(\d\d?)(?:日|T(?=\d)|(?!\d|[/.]\d|-(?!\d{4}\.)\d))", _date),
-        (r"(?<=[（(〔])(?:1\d|20)(?!00)\d\d(?=[)）〕])", lambda match: han_digits(match[0])),
+        (r"(?:(?<=[年版]（)|(?<=[年版]\()|(?<=〔))(?:1\d|20)\d\d(?=[)）〕])", lambda match: han_digits(match[0])),
         (
             rf"(?<![\d.,])(?:1\d|2[01])\d\d(?:(?:{DASH}|[到至/])(?:\d\d){{1,2}})?"
             rf"(?= ?(?:年|[学财]年|赛季|届|级|款|版))",
             _year,
         ),
         (rf"(?<![\d.,])(?:1\d(?!00)|20|19)\d\d{DASH}(?:1\d(?!00)|20|19)\d\d(?!\d|{COUNTED})", _year),
-        (r"(?<=从)(?:1[6-9]|20)(?!00)\d\d到(?:1[6-9]|20)(?!00)\d\d(?=[，。])", _year),
+        (r"(?<=(?<![格价金额])从)(?:1[6-9]|20)(?!00|99)\d\d到(?:1[6-9]|20)(?!00|99)\d\d(?=[，。])", _year),
         (rf"(?<=[{HAN}][（(])(\d{{3}})年?[?？]? ?{DASH}{{1,2}} ?(\d{{3,4}})(?=年?[?？]?[)）])", _lifetime),
         (r"(?<![\d.,])\d{3}(?!\d)", _early_year),
         (rf"(?<=[\d年]){DASH}(?=(?:前|公元前?|约)\d)", "到"),
@@ -279,7 +291,7 @@ RULES = (
         ),
         (r"(?<![\d./-])(0[1-9])(-)(\d\d)(?![\d/-])", _day),
         (r"(?<![\d./])(0?[1-9]|1[0-2])([/.])(\d\d?)(?![\d/]|\.\d)", _day),
-        (r"(?<![\d.])(?:[5-9]|[12](?=\d年(?:[开买]的|注销|入[学职]|毕业|\d\d?月)))\d(?=年)", _short_year),
+        (r"(?<![\d.])(?:[5-9]|[12](?=\d年(?:[开买]的|注销|入[学职]|毕业)))\d(?=年)", _short_year),
         (r"(?<![\d.:-])(\d{1,3}) ?[-–] ?(\d{1,3})(?![\d-]|[.:]\d)", _score),
     ),
     *CODES,
@@ -287,7 +299,7 @@ RULES = (
         (r"(?<![\dA-Za-z.])(\d{1,3}(?:\.\d\d?)?)(?:([kw]?)[-~～](\d{1,3}(?:\.\d\d?)?))?([kw])(?![A-Za-z])", _thousands),
         (r"(?<=(?<![A-Za-z])[BCOP])2(?=[BCOP](?![A-Za-z\d]))", " to "),
         (r"(?<![\d.])(\d{1,3})° ?(\d\d?)[′'](?: ?(\d\d?(?:\.\d+)?)[″\"])?", _angle),
-        (r"(?<![\d.])(\d\d?)['′’](\d\d)[\"″”]", lambda m: f"{_count(m[1])}分{han_number(m[2], True)}秒"),
+        (r"(?<![\d.])(\d\d?)['′’](\d\d)[\"″”]", _minutes),
         (r"(?<![\d.])(\d(?:\.\d\d?)?)/(10|5|4)(?:\.0)?(?![\d./])分?", _rating),
         (
             r"(?<![\d.])(\d{2,4})M(?![A-Za-z])",
@@ -298,22 +310,29 @@ RULES = (
             ),
         ),
         (
-            r"(?<![\dA-Za-z.])(\d{1,3}(?:\.\d)?) ?A(?![A-Za-z\d])",
+            r"(?<![\dA-Za-z.])(\d{1,3}(?:\.\d)?) ?A(?![A-Za-z\d班级]|认证)",
             lambda m: (
                 f"{_count(m[1])}安"
                 if earlier(m, "电流|插座|空开|\\dV") or after(m, "的?(?:电流|插座|空开|快充)")
                 else None
             ),
         ),
-        (r"(?i:No)\.(\d\d?)(?!\d)", lambda m: f"第{han_number(m[1])}" if earlier(m, "排|榜|销量|全[国球网]") else None),
+        (
+            r"(?i:No)\.(\d\d?)(?!\d)",
+            lambda m: (
+                f"第{han_number(m[1])}"
+                if earlier(m, "排[名行]|榜|销量|全[国球网]") or m[1] == "1"
+                else f"{han_number(m[1])}号"
+            ),
+        ),
         (rf"(?<=[{HAN}]) ?(?i:vs)\.? ?(?=[{HAN}])", "对"),
         (r"(?<=(?<![A-Za-z])[fF])/(?=\d)", ""),  # a lens's stop
         (r"(?<=GB)/(?=T)", " "),
         (r"(?<![\d.])([1-9])\.?([1-9])(?=折)", lambda match: han_digits(match[0])),
-        (r"(?<![A-Za-z])N[Oo]\. ?(?=\d)", "编号"),
+        (r"(?<![A-Za-z])N[Oo]\. ?(?=\d{3})", "编号"),
         (r"(?<![\d./])([2-69]|12)/([248])(?=拍)", lambda match: han_number(match[2]) + han_number(match[1])),
         (r"(?<![\d./])\d\d?(?:/\d\d?){2}(?=的?战绩)", lambda m: "杠".join(map(han_number, m[0].split("/")))),
-        (r"(?<![A-Za-z])(?i:lv)\.? ?(\d{1,3})(?!\d)", lambda match: f"{han_number(match[1])}级"),
+        (r"(?<![A-Za-z])(?i:lv)\.?(\d{1,3})(?!\d)", lambda match: f"{han_number(match[1])}级"),
         (r"(?<=LPR) ?[-+] ?(?=\d)", lambda match: "加" if "+" in match[0] else "减"),
         (rf"(?<![\dA-Za-z.])({NUMBER})(万?) ?(t|K|x|BP|bp)(?![A-Za-z\d]| ?[-+=×*/<>]| \d)", _lettered),
         (r"(?<=(?<![A-Za-z])[CF])#", " sharp"),

@@ -20,7 +20,7 @@ _MEASURED = (
 )
 _CODES = (
     "电话|電話|手机|手機|座机|分机|热线|熱線|专线|客服|传真|[拨撥]打?|致[电電]|呼叫|[报火匪]警|急救|输入|口令|邮编|订单|工单|快递|"
-    "尾数|末尾|结尾|那?串数字|端口|房间|No[.]|QQ|ID|PIN|[后後末前][三四五六3-6]位(?:数字?)?|(?<![尺数页起筹])[码碼]|(?<![\\d一二三四五六七八九十])[号號]"
+    "记一下|尾数|末尾|结尾|那?串数字|端口|房间|No[.]|QQ|ID|PIN|[后後末前][三四五六3-6]位(?:数字?)?|(?<![尺数页起筹])[码碼]|(?<![\\d一二三四五六七八九十])[号號]"
 )
 _NAMED = rf"(?:{_CODES})(?:的?是不是|[的就]?是否?|[为為]|改[为成]|请?打)?[:： “「【(（]*"
 # After these, 本月 or 支付 is no counter.
@@ -31,7 +31,7 @@ _SURE = (
 _AMOUNT = r"(?:[=共约达了有到至]|等于|(?:[额价数计量款入薪费]|面积|人口|工资)(?:是|为)?)[:： ]*"
 _HOW_MANY = (
     "[额价费款薪税量率值]|总|共|合计|人[口数]|面积|工资|收入|积分|里程|海拔|播放|粉丝|点赞|结果|答案|平方|[加减乘除]|"
-    "表底|读数|分数|成绩|[涨降花剩存欠扣交付卖买考]|点位|指数|步数|[高长宽深重]度?[是为]"
+    "表底|读数|分数|成绩|[涨降花剩存欠扣交付卖买考]|点位|指数|步数|利润|奖金|[高长宽深重]度?[是为]"
 )
 _SERVICE = r"11[0249]|12[02]|999|12[1-3]\d\d|9[56]\d{3}|100[01]0|10086"  # numbers that everyone knows
 _PLATE = (
@@ -39,9 +39,8 @@ _PLATE = (
     r"[A-Z][· ]?(?=[A-Z]{0,2}\d)[A-Z\d]{5,6}(?![A-Za-z\d])"
 )
 _NAME = r"985|211|996|618|315|40[134]|50[234]"
-_ENTERED = (
-    r"(?:[输凭]|(?<![扭好运旋翻周])转|按下了?|错误|chmod|(?:数字|位数)，(?:比如|例如)|[号码]最后是(?:\d+还是)?) ?"
-)
+_SLOGAN = "接受|实行|拒绝|反对|天天|今年|去年"  # what leads up to one of those
+_ENTERED = r"(?:[先再请上]输|[您\d]转|按下了?|错误|chmod|(?:数字|位数)，(?:比如|例如)|[号码]最后是(?:\d+还是)?) ?"
 _LETTERS = r"(?<![A-Za-z\d.-])(?=[A-Z\d-]{6})[A-Z\d]{1,24}+(?:-[A-Z\d]{1,16}+){0,6}(?![a-z]|[.:]\d)"
 
 
@@ -69,10 +68,6 @@ def _masked(match: Match) -> str | None:
         return None
     first = f"{_spelled(match['first'])}，" if match["first"] else ""
     return first + "尾号" * (not before(match, "尾[号號][为是]?")) + _spelled(match["last"])
-
-
-def _is_year(digits: str) -> bool:
-    return "1000" < digits < "2040"
 
 
 def _is_amount(match: Match) -> bool:
@@ -113,10 +108,14 @@ def _is_code(match: Match) -> bool:
         return True
     if earlier(match, "验证码|密码|尾号|取件码") and before(match, "[是为成] ?") and not code.endswith("00"):
         return True
-    if after(match, " ?(?:这个|那个|这串)?(?:单号|号码|编号|订单|密码|数字)") and len(code) > 3:
+    if after(match, " ?(?:这个|那个|这串)(?:单号|号码|编号|订单|密码)") and len(code) > 3:
         return not before(match, _AMOUNT)
-    coded = earlier(match, r"(?<![尺数页起筹代])码(?![头农])[^。\d]{0,8}$") and not before(match, f"(?!了){_AMOUNT}")
-    if len(code) > 3 and not code.endswith("00") and (coded or before(match, r"\d转 ?|(?:[RG]TX|RX) ?|民[初终]")):
+    coded = earlier(match, r"(?<![尺数页起筹代扫])码(?![头农])[^。\d]{0,8}(?:是|[置改设]成了?)$")
+    if (
+        len(code) > 3
+        and not code.endswith("00")
+        and (coded or before(match, r"\d转 ?|(?:[RG]TX|RX|GB|GB/T) ?|商品|民[初终]"))
+    ):
         return True
     if re.fullmatch("[45][012]\\d", code) and before(match, "(?:返回|报错?|状态码|出现|提示)了?[是为]? ?"):
         return True
@@ -127,20 +126,23 @@ def _is_code(match: Match) -> bool:
             "|[高院]校|工程|大学|路(?!程)|次列?车|错误|页面|端口|L?不锈钢|信箱|厂(?![家商])|吉普|晚会|艺术区)",
         )
         lettered = before(
-            match, r"(?<![A-Za-z])[A-Z]{1,3}-?|[栋幢楼座层]|单元|住在?|隔壁的?|航向|[足纯][金银]"
+            match, r"(?<![A-Za-z])[A-Z]{1,3}-?|[栋幢楼座层]|单元|住在|隔壁的?|航向|[足纯][金银]"
         ) or after(match, "[pP](?![A-Za-z])")
         lettered = lettered or (
             code in ("985", "211") and before(match, "[考上读][上了]?|[所是个]") and not earlier(match, "分|成绩")
         )
-        if room or lettered or (len(code) == 4 and after(match, "号") and code[-2:] != "00") or before(match, _ENTERED):
+        entered = (
+            before(match, _ENTERED) or after(match, "取件|开[柜门]") or (len(code) == 4 and after(match, "号(?!人)"))
+        )
+        if room or lettered or (entered and not code.endswith("00")):
             return True
-        # With no counter, a number that is known as a name is one, and so are four digits that aren't round.
-        named = re.fullmatch(_NAME, code) or (len(code) == 4 and "0" not in (code[0], code[-1]) and not _is_year(code))
-        sure = len(code) == 3 and after(match, " ?(?:[大购活期工、和或都是]|的[活优生工日节价]|模式|福报)")
-        return bool(named) and (sure or not _is_amount(match))
-    # So many digits with no counter are seldom an amount, and a code that is read as one does harm.
+        named = after(match, " ?(?:[大购活期工、和或都是]|的[活优生工日节价]|模式|福报|表示|说不)") or before(
+            match, _SLOGAN
+        )
+        return bool(re.fullmatch(_NAME, code) and named)
     cued = not code.endswith("000") and not before(match, _AMOUNT) and earlier(match, _CODES, sentences=2)
-    return before(match, "[A-Za-z]-?") or cued or not (code.endswith("00") or _is_amount(match))
+    # Six digits that aren't round and have no counter are seldom an amount, and a code that is read as one does harm.
+    return before(match, "[A-Za-z]-?") or cued or not (len(code) < 6 or code.endswith("00") or _is_amount(match))
 
 
 def _mixed(match: Match) -> str | None:
@@ -173,6 +175,7 @@ def _grouped(match: Match) -> str | None:
 def _lettered(match: Match) -> str | None:
     """Groups after a code's letters, as in HT2025-0316, where a hyphen is no range."""
     ranged = after(match, f"{_MEASURED}|[年号]") and "-0" not in match[0]
+    ranged = ranged or bool(re.fullmatch(r"[1-9]\d*0-[1-9]\d*[05]", match[0]) and not earlier(match, _CODES))
     return None if before(match, CURRENCY) or ranged else _groups(match)
 
 
@@ -196,16 +199,19 @@ CODES = table(
     ),
     (r"(?<![\d.,])\d{1,14}+(?:[ -]\d{1,14}+(?![.:：]\d)){1,7}", _grouped),
     (r"(?<![\d.,])[1-9]\d\d(?:\d(?=部队))?(?![\d.])", _titled),
-    (r"(?<![\d.,第])[5-9]\d(?=式)", lambda match: han_digits(match[0])),  # a weapon's
+    (r"(?<![\d.,第])[5-9]\d(?=式\w{0,3}(?:枪|炮|坦克|军装))", lambda match: han_digits(match[0])),  # a weapon's
     (
-        r"(?<![\d.,第])(?:[7-9]\d|0\d)(?=(?:[、，,]\d\d)?[级届]的?(?:大?[学新毕校本硕博]|[，。]))",
+        r"(?<![\d.,第])(?:[7-9]\d|0\d)(?=(?:[、，,]\d\d)?[级届](?:的?大?[学新毕校本硕博]|的[，。]))",
         lambda match: han_digits(match[0]),
     ),
     (r"(?<=[以是])\d\d(?=开头|结尾)", _groups),
     (r"(?<![\d.])([1-3]\d5)/([3-8][05]) ?(?=Z?R\d)", lambda match: f"{han_digits(match[1])}，{han_digits(match[2])} "),
     (r"(?<![\d.])(\d\d?)W-(\d0)(?![\dW])", lambda match: f"{han_number(match[1])}W{han_number(match[2])}"),
     (r"(?:(?<=[歼运直轰苏图碳铀钚铯碘钴氦氧锶])|(?<=米格|东风|红旗|鹰击|伊尔))-(?=\d)", ""),  # in a name
-    (r"(?<=[图表式例])(\d\d?)[-–](\d\d?)(?!\d)", lambda m: "杠".join(map(han_number, m.groups()))),
+    (
+        rf"(?:(?<=[如见由从的，。\n（(][图表式例])|(?<=^[图表式例]))(\d\d?)[-–](\d\d?)(?!\d|(?!所示){COUNTED})",
+        lambda m: "杠".join(map(han_number, m.groups())),
+    ),
     (r"(?<![\d.,])\d{3,}+(?![.,]\d)", _code),
     (
         rf"(?<![\d.])(?:\d++(?:\.\d++){{2,}}+(?!{DASH}\d)"

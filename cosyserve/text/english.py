@@ -57,9 +57,8 @@ def _power(match: Match) -> str:
 def _slash(match: Match) -> str:
     if before(match, r"(?<![\d.])\d\.\d\d?") and after(match, r"(?:5|10|4\.0|5\.0)\b(?!\.\d)"):
         return "out of"
-    if before(match, r"(?<![\w/])(?:19|20)\d\d") and after(
-        match, r"(?:19|20)?\d\d(?![\d/])"
-    ):  # a season, or a year of accounts
+    first = re.search(r"(?<![\w/])(?:19|20)(\d\d)$", match.string[max(match.start() - 5, 0) : match.start()])
+    if first and after(match, rf"(?:19|20)?{(int(first[1]) + 1) % 100:02}(?![\d/])"):  # a season
         return " "
     if before(match, rf"\d ?{UNIT}") and after(match, rf"100 ?{UNIT}|[\d.]+ ?m[lL]\b"):
         return "per"
@@ -150,7 +149,7 @@ def _clauses(match: Match) -> str:
 def _named_sign(match: Match) -> str | None:
     """In a list of those that a password may have."""
     listed = before(match, rf"(?:\b(?:as|like|an?|the)|\(|:|(?<![^ (])[{_NAMED_SIGNS}*],?(?: or| and)?) ?")
-    cue = r"(?i:\b(?:symbols?|characters?|signs?|password)\b)"
+    cue = r"(?i:\b(?:symbols?|special characters?|password)\b)"
     return _SIGN_NAMES[match[0]] if listed and (earlier(match, cue) or after(match, f" {cue}")) else None
 
 

@@ -16,17 +16,18 @@ TITLES = _words("""
     Robt Robert; Edw Edward; Benj Benjamin; Saml Samuel; Jno John; Richd Richard
     vs versus; e.g for example; E.g For example; i.e that is; I.e That is; cf compare; Cf Compare; viz namely
     a.k.a also known as; approx approximately; Approx Approximately; incl including; Incl Including; excl excluding
-    est estimated; Est Estimated; avg average; Avg Average; esp especially; orig originally; transl translated by
-    illus illustrated; Intl International; intl international; Natl National; natl national; Univ University
+    est estimated; Est Estimated; avg average; Avg Average; esp especially; transl translated by
+    illus illustrated; Intl International; intl international; Natl National; natl national
 """)
 # With a dot that may end one.
 ENDINGS = _words("""
     etc et cetera; Jr Junior; Sr Senior; Esq Esquire; Inc Inc; Ltd Limited; Corp Corp; Co Company; al al
-    Bros Brothers; Assn Association; Mfg Manufacturing; Dept Department; dept department; Govt Government
+    Bros Brothers; Univ University
+    Assn Association; Mfg Manufacturing; Dept Department; dept department; Govt Government
     govt government; Ave Avenue; Blvd Boulevard; Rd Road; Ln Lane; Ct Court; Pkwy Parkway; Hwy Highway; Sq Square
     Pl Place; Ter Terrace; Cir Circle; Expy Expressway; Fwy Freeway; Bldg Building; Hosp Hospital; Stn Station
     appt appointment; Appt Appointment; acct account; Acct Account; misc miscellaneous; Misc Miscellaneous
-    qty quantity; Qty Quantity; amt amount; Amt Amount; pmt payment; Pmt Payment; bal balance; Bal Balance
+    qty quantity; Qty Quantity; amt amount; Amt Amount; pmt payment; Pmt Payment; bal balance
     mgr manager; Mgr Manager; msg message; stmt statement; txn transaction; ff and following; edn edition
     abbr abbreviation
 """)
@@ -74,7 +75,7 @@ AFTER_COUNTS = _words("""
     Ma million years ago; Mya million years ago; mya million years ago
 """)
 AFTER_ORDINALS = _words("""
-    Fl Floor; fl floor; Flr Floor; c century; cent century; inst instant; ult ultimo; ed edition; Ed Edition
+    Fl Floor; fl floor; Flr Floor; c century; cent century; inst instant; ult ultimo; ed edition
     Regt Regiment; Bn Battalion; Div Division; Cir Circuit; qtr quarter; Qtr Quarter
 """)
 # Before a year.

@@ -24,15 +24,15 @@ _HEAT = (
 _LETTERED = {
     "F": ("degree Fahrenheit", "degrees Fahrenheit", _HEAT),
     "C": ("degree Celsius", "degrees Celsius", _HEAT),
-    "A": ("amp", "amps", r"\d ?[VW]\b|(?i:charg|fuse|breaker|current|circuit|draws?\b|motor|rated)"),
+    "A": ("amp", "amps", r"\d ?[VW]\b|(?i:charg|fuse|breaker|current|circuit|draws?\b|motor)"),
     "p": ("penny", "pence", r"\dp\b"),
-    "K": ("kelvin", "kelvin", r"\d K\b.*(?:°|temp)|(?:°|temp|\bat |surface|core).*\d K\b|\b[2-6]\d00K\b"),
-    "J": ("joule", "joules", r"(?i:energy|\bwork\b|heat|releas)|/kg"),
+    "K": ("kelvin", "kelvin", r"\d K\b.*(?:°|temp)|(?:°|temp|surface|\bcore).*\d K\b|\b[2-6]\d00K\b"),
+    "J": ("joule", "joules", r"(?i:energy|of work\b|heat|releas)|/kg"),
     "N": ("newton", "newtons", r"(?i:force|pull|push|weigh|thrust|friction|tension)"),
     "M": ("molar", "molar", r"\d M (?:HCl|Na[A-Z]|KCl|KOH|H[₂2]|solution|\w+ acid)|(?i:concentration|molarity)"),
-    "t": ("tonne", "tonnes", r"\d ?t(?: of\b|/| per\b| CO)|(?i:weigh|yield|emi[ts]|cargo|payload)"),
+    "t": ("tonne", "tonnes", r"\d ?t(?:/ha| per ha| CO)|(?i:\b(?:weigh|yield|emi[ts]|cargo|payload))"),
     "st": ("stone", "stone", r"(?i:weigh)|st\.? \d\d? ?lb"),
-    "ct": ("carat", "carats", r"(?i:diamond|stone|gold|ring\b|sapphire|emerald|ruby|gem)"),
+    "ct": ("carat", "carats", r"(?i:\b(?:diamond|stone|gold|ring|sapphire|emerald|ruby|gem)s?\b)"),
     "pt": ("point", "points", r"(?i:font|type|bold|serif|arial|roman|spac|margin|text)"),
     "d": ("day", "days", r"\dd \d+h|(?i:last|past|every|within) \d+d"),
 }
@@ -43,7 +43,10 @@ _NO_NOUN = (
     "every|each|twice|once|again|about|until|while|so|then|this|next|last|tomorrow|yesterday|instead|more|less|"
     r"(?:daily|weekly|monthly|nightly|orally)(?! (?!(?:for|with|and|until|at|in)\b)[a-z])"
 )
-_SIZED = "x|wide|long|thick|deep|high|tall|across|apart|away|under|above|below|max|[a-z]+er|can|would|should"
+_SIZED = (
+    "x|wide|long|thick|deep|high|tall|across|apart|away|under|above|below|max|off|during|out|through|around|without|"
+    "total|idle|overnight|rain|[a-z]+(?:er|wise)|can|would|should"
+)
 
 
 def _modifies(match: Match) -> bool:
@@ -88,6 +91,8 @@ def _lettered(match: Match) -> str | None:
     """A unit that is a word or a name's letter as well, where the sentence shows that it is neither."""
     one, many, cue = _LETTERED[match[2]]
     words = number(match[1], True)
+    if before(match, r"(?i:\b(?:seat|bay|class|room|gate|unit|row|flat|apartment)) ") or after(match, "[ -]shirt"):
+        return None
     if not re.search(cue, match.string[max(match.start() - 60, 0) : match.end() + 16]):
         return None
     return f"{words} {one if words == 'one' or '-' in match[0] or _modifies(match) else many}"
@@ -111,7 +116,7 @@ def _is_plural(match: Match) -> bool:
         return False
     if before(
         match,
-        r"\b[A-Z]{1,3}-|\b(?:pair|couple|battery|box|stack|wad) of |\b(?:two|three|four|all|count(?:ing)? (?:by|in)) ",
+        r"\b[A-Z]{1,3}-|\b(?:pair|couple|battery|box|stack|wad) of |\bcount(?:ing)? (?:by|in) ",
     ):
         return True
     owned = before(match, r"(?:\b(?:the|my|his|her|old|those|these)|\w['’]s) ")
@@ -129,14 +134,14 @@ def _measure(match: Match) -> str | None:
         return None
     if match[0].endswith(" %") and after(match, DIVISOR):
         return None
-    if match["unit"] in ("W", "L") and earlier(
+    if match["unit"] == "W" and earlier(
         match, r"(?i:\bsizes?:? )(?:[\d.½]+[A-Z]?,? (?:or|and) (?:an? )?)?$"
     ):  # of a shoe or a coat
         return None
     if match["unit"] == "s" and " " not in match[0] and _is_plural(match):
         return plural(number(match["amount"]))
     name, words = UNITS[match["unit"]], number(match["amount"], True)
-    if match["unit"] == "g" and before(match, r"\b(?:pull(?:s|ed|ing)?|acceleration of) "):
+    if match["unit"] == "g" and before(match, r"\b(?:pull(?:s|ed|ing)?|acceleration of) ") and not after(match, " of"):
         return f"{words} G"
     if match["unit"] == "m" and after(match, r" (?:people|users|views|viewers|copies|units|followers|downloads)\b"):
         return f"{words} million"
@@ -184,17 +189,13 @@ def _slashed(match: Match) -> str:
     split = top + bottom == 100 and top % 5 == 0 and not after(match, " of")
     if split or (top == 20 and before(match, r"vision (?:is |was |of )?")):
         return f"{cardinal(top)} {cardinal(bottom)}"
-    if before(match, r"(?i:\b(?:flat|apartment|unit)) ") and not match[1]:
+    if before(match, r"(?i:\b(?:flat|apartment|unit)) ") and not match[1] and after(match, r"[,.]"):
         return f"{cardinal(top)} slash {cardinal(bottom)}"
     if before(match, r"(?i:\b(?:step|page|part|question|slide|item)) ") and not match[1]:
         return f"{cardinal(top)} of {cardinal(bottom)}"
-    if (
-        not match[1]
-        and top < 20
-        and bottom in (3, 6, 9, 11)
-        and before(match, r"\b(?:cost|paid|charged|let at|marked|(?:rent|price|fare) was) ")
-    ):
-        return f"{cardinal(top)} and {cardinal(bottom)}"  # shillings and pence
+    priced = before(match, r"\b(?:cost|paid|charged|let at|marked|(?:rent|price|fare) was) ")
+    if priced and not match[1] and 1 < top < 20 and bottom == 6 and not after(match, " (?:of|as)\\b"):
+        return f"{cardinal(top)} and six"  # shillings and pence
     if 0 < top < bottom and (
         match[1] or bottom in (2, 3, 4, 6, 8, 16, 32) or top == 1 or after(match, " of") or _is_arithmetic(match)
     ):
@@ -227,7 +228,7 @@ def _pints(match: Match) -> str:
 def _karats(match: Match) -> str | None:
     return (
         f"{number(match[1])} karat"
-        if after(match, r" (?:\w+ )?gold\b") or before(match, r"[Gg]old(?: \w+)? ")
+        if after(match, r" (?:\w+ )?gold\b") or before(match, r"[Gg]old (?:marked|stamped|is) ")
         else None
     )
 
@@ -297,7 +298,7 @@ AMOUNTS = table(
     (r"(?<![\d./])\d\d/\d\d?/\d\d?(?![\d/])", _shares),
     (rf"(?:(\d{{1,3}}) ?)?([{VULGAR}])", _vulgar),
     (rf"(?<=[\d{VULGAR}{RAISED}nd]) ?({UNIT})(?:(?<=[a-z])(?=\. [a-z]){DOT})?", _fractions_unit),
-    (r"(?<![\w.,])(?:\d{1,3}h ?\d\d?m(?:in)?(?: ?\d\d?s)?|\d\d?h[0-5]\d|\d{1,3}m(?:in)? ?\d\d?s)\b", _duration),
+    (r"(?<![\w.,])(?:\d{1,3}h ?\d\d?m(?:in)?(?: ?\d\d?s)?|(?<!at )\dh[0-5]\d|\d{1,3}m(?:in)? ?\d\d?s)\b", _duration),
     (r"\b(\d)['’′] ?(\d\d?)(?:[\"”″]|'')", lambda match: f"{number(match[1])} foot {number(match[2])}"),
     (
         rf"(?P<sign>{SIGN})?(?<![A-Za-z\d,])(?P<amount>{NUMBER})(?: |(?P<hyphen>-)(?=[a-z]{{2}}))?"
@@ -306,7 +307,7 @@ AMOUNTS = table(
         _measure,
     ),
     (rf"(?<![\w,.])({NUMBER})(?:[ -]|(?!st))(t|st|ct|pt){END}{DOT}", _lettered),
-    (rf"(?<![\w,.])({NUMBER}) ?pt{END}{DOT}(?= of\b| [a-z]*(?:milk|cream|water|stock))", _pints),
+    (rf"(?<![\w,.])({NUMBER}) ?pt{END}{DOT}(?= of (?!the)| [a-z]*(?:milk|cream|water|stock))", _pints),
     (r"(?<=°) ([CF])\b" + DOT, lambda match: _LETTERED[match[1]][1].split()[1]),
     (r"(?<![\w,.])(9|1[048]|2[24]) ?[kK]t?\b", _karats),
     (

@@ -66,7 +66,7 @@ _STREET = (
 )
 _LABELLED = (
     r"(?i:\b(?:rooms?|rm|suite|ste|apt|apartment|unit|flight|locker|route|highway|hwy|interstate|bus|train|form|box|port|model|"
-    r"trailer|truck|container|dock|bay|channel|pump|gate|"
+    r"trailer|container|dock|bay|channel|gate|"
     r"engine|locomotive|cabin|berth|lot|stall|ward|squadron|resolution|proposition|building|"
     r"boeing|[rg]tx|geforce|ryzen \d|nokia|porsche|peugeot|fahrenheit)\.?(?: number)?(?: is)? #?)"
     r"|(?i:\b(?:rooms|flights) (?:\d{2,4}(?:,| and| or) )?)"
@@ -145,7 +145,11 @@ def _is_code(match: Match) -> bool:
         return True
     if length > 3 and before(match, _FILED) and not (year and match[0] > "1900") and not match[0].endswith("0"):
         return True
-    if length == 3 and before(match, r"(?i:\b(?:heading|bearing|squawk|runway)) ") and not after(match, " [a-z]+s\\b"):
+    if (
+        length == 3
+        and before(match, r"(?i:\b(?:heading|bearing|squawk|runway)) ")
+        and after(match, r"[.,;!]|$| (?:and|for|at|until|degrees)\b")
+    ):
         return True
     if length < 3:
         return before(match, r"(?i:\b(?:dial|press|star|(?:country|area) code(?: is)?) )") and match[0] != "10"
@@ -161,7 +165,7 @@ def _is_code(match: Match) -> bool:
     on_file = before(match, r"\b(?:I|[Ww]e)(?: have|['’]ve got| got| see| show) ") and not match[0].endswith("00")
     if on_file and length > 3 and not year and earlier(match, _HINTED, sentences=2):
         return True
-    spelling = earlier(match, r"\b[A-Z] (?:as in|for) \w+, ") or earlier(match, r"\b(?:0000|1234)\b")
+    spelling = earlier(match, r"\b[A-Z] (?:as in|for) \w+, ") or earlier(match, r"\b0000\b")
     if length > 2 and (spelling or after(match, rf" (?:as|for) (?:the|your) (?:\w+ )?(?:{_SECRET}|last four)")):
         return True
     if _is_quantity(match) or (year and before(match, _DATED)) or match[0].endswith("000"):
@@ -279,9 +283,12 @@ def _is_status(match: Match) -> bool:
 def _labelled(match: Match) -> str | None:
     house = after(match, rf"[A-D]?(?:{_STREET})") and not before(match, r"(?i:\b(?:in|since|until) )")
     counted = after(match, COUNTED) and before(
-        match, r"\b(?:unit|route|bus|train|form|box|model|port|engine|cabin|lot|stall|ward|building|resolution|A) "
+        match,
+        r"\b(?:unit|route|bus|train|form|box|model|port|engine|cabin|lot|stall|ward|building|resolution|A) "
+        r"|\b(?:trailer|container|dock|bay|channel|gate) (?:is )?",
     )
-    named = before(match, _LABELLED) and not (counted or after(match, rf" ?{UNIT}"))
+    measured = after(match, rf" ?{UNIT}| (?:feet|miles|meters|metres|yards|pounds|tons|[mb]illion|thousand)\b")
+    named = before(match, _LABELLED) and not (counted or measured)
     known = re.fullmatch(r"10(?:40|9[589])|529|7[0-8]7|360|365|101", match[0]) and (
         after(match, r"-[A-Z]| (?:plan|form)")
         or before(match, r"(?:Xbox|Office|Microsoft|\ba|\byour(?: (?:most )?[a-z]+)?) ")

@@ -55,7 +55,9 @@ def _weekdays(match: Match) -> str | None:
 def _short_month(match: Match) -> str | None:
     """With no day or year, only where it can't be a name such as Jan."""
     led = before(match, r"(?i:\b(?:in|since|until|till|through|thru|early|late|mid|next|last|end of|start of))[ -]")
-    led = led or after(match, r"\.? (?:statement|bill|invoice|payment|rent|issue|report|sales|meeting)\b")
+    led = led or (
+        before(match, r"\b(?:the|y?our|my) ") and after(match, r"\.? (?:statement|bill|invoice|payment|rent|issue)\b")
+    )
     listed = before(match, rf"\b(?:{MONTH})\.?(?: ?{DASH} ?| (?:to|and|or) |, |/)") or after(
         match, rf"(?: ?{DASH} ?| (?:to|through|and|or) |, |/)(?:{MONTH})\b"
     )
@@ -152,7 +154,7 @@ def _is_timed(match: Match) -> bool:
     """Whether it is how long something took."""
     return not earlier(match, r"(?i:ratio|split|odds)") and (
         before(match, r"\b(?:in|of|under|took|lasted|lasts) ")
-        or earlier(match, r"\b(?:record|runtime|duration|length|marathon|personal best|ran|clocked)")
+        or earlier(match, r"\b(?:record|runtime|duration|length|marathon|personal best|(?:ran|clocked) (?:a )?$)")
     )
 
 
@@ -160,7 +162,7 @@ def _time(match: Match) -> str | None:
     hour, minute, second = (int(match.groupdict().get(name) or 0) for name in ("hour", "minute", "second"))
     if after(match, r"\.\d") and not match["half"]:  # a race's
         return f"{cardinal(hour)} {pair(minute)}"
-    if not match["half"] and after(match, r" ?(?:min)?(?:/| per | a )(?:mi|mile|km|kilomet)| pace\b"):
+    if not match["half"] and after(match, r" ?(?:min)?(?:/| per )(?:mi|mile|km|kilomet(?:er|re))\b| pace\b"):
         return f"{cardinal(hour)} {pair(minute)}" if minute else f"{cardinal(hour)} minutes"
     timed = (
         _is_timed(match)
@@ -278,10 +280,8 @@ def _year(match: Match) -> str | None:
         and earlier(match, _HISTORY)
     )
     dated = dated or (not counted and after(match, r" (?:to|and|until) 1\d(?!00)\d\d\b") and value % 100 > 0)
-    dated = dated or (not counted and before(match, r"\bBy |\b(?:ca?|[bdrm]|fl)\. ?|\byear (?:is|was) "))
-    dated = dated or (
-        value % 100 > 0 and before(match, r"\b(?:census|survey|charter|treaty|edition|map|[Aa]ct|law|code) of ")
-    )
+    dated = dated or (not counted and before(match, r"\bBy |\b(?:ca?|[bdrm]|fl)\. ?|\bThe year (?:is|was) "))
+    dated = dated or (value % 10 > 0 and before(match, r"\b[Tt]he (?:census|charter|treaty|edition|map|[Aa]ct) of "))
     if value % 100 and not counted:
         dated = dated or _is_when(match)
         dated = dated or before(match, r"[a-z] [A-Z][a-z]+ of |(?i:between|from) 1\d(?!00)\d\d (?:and|to) ")
@@ -358,7 +358,7 @@ DATES = table(
 )
 YEARS = table(
     (
-        rf"{_ALONE}(?:(?:1\d|20|(?:(?<=\b(?:In|By) )|(?<=year )|(?<=year was ))2[1-9])\d\d"
+        rf"{_ALONE}(?:(?:1\d|20|(?:(?<=\b(?:In|By) )|(?<=he year )|(?<=The year was ))2[1-9])\d\d"
         r"|[23]\d{3}(?= BC))(?!\w|[.,]\d)",
         _year,
     )

@@ -58,10 +58,6 @@ NAMES: tuple[tuple[str, Reading], ...] = (  # they take their turn among the cod
     ),
     (r"\b([1-3]\d5)/([3-8][05]) ?(Z?R)(\d\d)\b", _tire),
     (r"\b(\d\d?)W-(\d0)\b", lambda match: f"{number(match[1])} W {number(match[2])}"),  # an oil's grade
-    (
-        r"\b10-(\d\d?)\b",
-        lambda m: f"ten {number(m[1])}" if before(m, r"\b[Aa] ") and after(m, r"[.,!?]| (?:near|at|on|in)\b") else None,
-    ),  # the police's
     (r"\b(A3[1-8]\d)(neo|ceo|XLR|LR)\b", lambda match: f"A {in_pairs(match[1][1:])} {match[2]}"),
     (r"\b802\.11", "eight oh two dot eleven"),
 )

@@ -24,9 +24,11 @@ _SAINTS = {"Dr": ("Doctor", "Drive"), "St": ("Saint", "Street")}
 _HAS_NUMBER = "account|acct\\.?|order|phone|serial|model|policy|tracking|reference|invoice|card|part|ticket|claim"
 _UNDOTTED = "etc|Ave|Blvd|Rd|Ln|Pkwy|Hwy|Bldg|Jr|appt|acct|Qty|qty"
 # Units that are no words, and so need no number.
-_BARE_UNITS = "kWh|km|kg|cm|mg|ml|mL|mph|lbs?|oz|hrs?|yrs?|mins|secs|tsp|[Tt]bsp|Mbps|bbl|sq ft|sqft|sqm|k?m²|m³"
+_BARE_UNITS = "kWh|km|kg|cm|mg|mL|mph|lbs?|oz|hrs|yrs|mins|secs|tsp|[Tt]bsp|Mbps|bbl|sq ft|sqft|sqm|k?m²|m³"
 _CLIPPED = either(CLIPPED).replace("'", "['’]")
-_DOUBTFUL = "AR|CT|DE|HI|ID|IN|LA|MA|MD|ME|MS|MT|OH|OK|OR|PA|SD|VA"  # as states, with no ZIP code
+_DOUBTFUL = (
+    "AL|AR|CA|CO|CT|DE|GA|HI|ID|IN|LA|MA|MD|ME|MI|MO|MS|MT|NE|OH|OK|OR|PA|SC|SD|VA"  # as states, with no ZIP code
+)
 _COMPASS = {"N": "North", "S": "South", "E": "East", "W": "West"}
 _COMPASS |= {"NE": "Northeast", "NW": "Northwest", "SE": "Southeast", "SW": "Southwest"}
 _ROMAN = r"(?=[IVXLC])C{0,3}(?:XC|XL|L?X{0,3})(?:IX|IV|V?I{0,3})(?<=[IVXLC])"
@@ -74,6 +76,7 @@ def _label(match: Match) -> str | None:
     stray = match[1] == "c" and not (
         after(match, r" ?\d{3}| ?[\d.–-]+ (?:[mb]illion|BC|AD|CE)") and before(match, r"[ (]")
     )
+    stray = stray or (match[1] in ("ll", "Pop") and not before(match, r"(?:\b(?:said|read|see|See)|[,;]) |[(\"“]"))
     stray = stray or (match[1] == "chap" and not before(match, r"(?:\b(?:in|see|See|of)|[,.;]) |\("))
     if match[1] in ("ch", "Ch") and earlier(match, r"\b(?:TV|HDMI|[Rr]outer|[Rr]adio|[Tt]une|[Ww]atch)"):
         return "channel"
@@ -83,7 +86,9 @@ def _label(match: Match) -> str | None:
 def _after_count(match: Match) -> str | None:
     if before(match, r"\d(?:st|nd|rd|th) "):
         return AFTER_ORDINALS.get(match[1])
-    if match[1] == "Ma" and not earlier(match, r"(?i:\b(?:about|around|some|ca?\.|at|to|from)) [\d.–-]+ ?$"):
+    if match[1] == "BA" and not earlier(match, r"\d ?BR\b"):
+        return None
+    if match[1] in ("Ma", "Mya") and not earlier(match, r"(?i:\b(?:about|around|some|ca?\.)) [\d.–-]+ ?$"):
         return None
     if match[0] == "c." and before(match, rf"(?<![\d,])\d |[{VULGAR}] ") and after(match, " [a-z]"):  # in a recipe
         return "cups" if before(match, r"(?<!/)[2-9] |\d \d/\d ") else "cup"
@@ -115,7 +120,9 @@ def _roman(match: Match) -> str | None:
         return None if match[0] == "XL" and not before(match, "(?i:chapter|bowl|part|book) ") else cardinal(value)
     if not re.fullmatch("[IVX]+", match[0]):
         return None
-    if before(match, rf"{_RULER}|\b(?:(?:{_RULERS})|[A-Z]\.) [A-Z][a-z]+ "):
+    if before(match, _RULER) or (
+        match[0] in ("II", "III") and before(match, rf"\b(?:(?:{_RULERS})|[A-Z]\.) [A-Z][a-z]+ ")
+    ):
         return f"the {ordinal(value)}"
     # After another name it is a sequel's or a heading's, unless it is the letters of a drip or a blank.
     named = before(match, r"\b(?!The |An |Your |Start|Give)[A-Z][A-Za-z]+ ") and not re.fullmatch(
@@ -130,38 +137,34 @@ def _in_life(match: Match) -> str | None:
 
 def _bare_unit(match: Match) -> str:
     name = UNITS[match[1]]
-    return name.one if before(match, r"(?i:\b(?:per|an?|(?:each|every)(?: \w+)?|one|half|the)) ") else name.many
+    return name.one if before(match, r"(?i:\b(?:per|an?|(?:each|every)(?: \w+)?|one|half)) ") else name.many
 
 
 def _grade(match: Match) -> str | None:
-    """Or a blood group, but not the first half of "A- and B-sides"."""
-    if after(match, r",? (?:and|or|to) \w-\w"):
-        return None
-    blood = match[1] in ("O", "AB") or earlier(match, r"\b(?:blood|donors?)\b")
-    return f"{match[1]} {'negative' if blood else 'minus'}"
+    """Or a blood group."""
+    if earlier(match, r"\b(?:blood|donors?)\b"):
+        return f"{match[1]} negative"
+    graded = before(match, r"(?i:\b(?:an?|got|grade(?: is| was| of)?|rated|to|from)) ") and match[1] in "ABCD"
+    return f"{match[1]} minus" if graded and not after(match, r",? (?:and|or|to) \w-\w") else None
 
 
 def _state(match: Match) -> str | None:
-    town = before(match, r"\b[A-Z][a-z]+,? ")
-    plain = before(match, r"(?:\b(?:in|to|from|of|near|at)|,)(?: [A-Z][a-z.]+){1,3}, ") and not re.match(
-        _DOUBTFUL, match[0]
-    )
-    return (
-        STATES[match[0]]
-        if town and (after(match, r",? \d{5}\b") or (plain and not after(match, r",? [A-Z]{2}\b")))
-        else None
-    )
+    """Between a town and a ZIP code. With no code, only a sign that means nothing else."""
+    zipped = before(match, r"\b[A-Z][a-z]+, ") and after(match, r",? \d{5}\b")
+    town = before(match, r"(?:\b(?:in|to|from|of|near|at)|,)(?: [A-Z][a-z.]+){1,3}, ")
+    plain = town and not re.match(_DOUBTFUL, match[0]) and after(match, r"[.;:?!)]|$|, (?![A-Z]{2}\b)")
+    return STATES[match[0]] if zipped or plain else None
 
 
 def _monsieur(match: Match) -> str | None:
     """Or else it is an initial."""
-    french = after(match, r" (?:de |le |d['’])|.*\b(?:Mme|Mlle|Madame)\b") or earlier(
-        match, r"\b(?:Mme|Mlle|Madame)\b", 2
-    )
+    french = after(match, r" (?:de |le |d['’])|.*\b(?:Mme|Mlle)\b") or earlier(match, r"\b(?:Mme|Mlle)\b", 2)
     return "Monsieur" if french and not before(match, r"\b[A-Z][\w.]* ") else None
 
 
-def _verse(match: Match) -> str:
+def _verse(match: Match) -> str | None:
+    if after(match, r" (?:is|was|works|suits|[ap]\.?m)\b"):  # a name, and then a time
+        return None
     return f"{SCRIPTURE[match[1]]} {cardinal(int(match[2]))}, {cardinal(int(match[3]))}"
 
 
@@ -173,7 +176,8 @@ def _progression(match: Match) -> str:
 def _wind(match: Match) -> str | None:
     """And no one's initials."""
     words = "-".join(_COMPASS[point] for point in (match[1], match[2] + match[3]) if point)
-    return None if after(match, r"\.? [A-Z][a-z]") else words.lower()
+    cued = earlier(match, r"(?i:\b(?:winds?|gale|breeze|course|steer\w*|bearing|heading|sail\w*|miles?)\b)|\d m\. $")
+    return words.lower() if cued and not after(match, r"\.? ?[A-Z]") else None
 
 
 def _letters(match: Match) -> str | None:
@@ -183,7 +187,7 @@ def _letters(match: Match) -> str | None:
 
 def _compass(match: Match) -> str | None:
     street = after(match, r"(?: [A-Z]\w+| \d+\w\w){1,3} (?:St|Ave|Rd|Road|Blvd|Dr|Lane|Ln|Way|Pkwy|Parkway|Ct|Pl|Sq)")
-    led = before(match, r"\b(?:at|to|is|of) \d+ ") and "." in match[0] and after(match, " [A-Z][a-z]")
+    led = before(match, r"\b(?:at|to|is) \d+ ") and "." in match[0] and after(match, " [A-Z][a-z]")
     address = (street and before(match, r"\b(?:\d+|on|at|to|of|down|along|and) ")) or (
         led and not earlier(match, "(?i:force|latitude)")
     )
@@ -195,9 +199,10 @@ WORDS = table(
     (rf"(?:(?<=not )|(?<=are )|(?<=is ))(in|ex)cl\b{DOT}", lambda match: f"{match[1]}cluded"),
     (r"\bHon\. (Sec|Treas)\b" + DOT, lambda m: f"Honorary {'Secretary' if m[1] == 'Sec' else 'Treasurer'}"),
     (rf"\b({either(SCRIPTURE)})\. (\d{{1,3}}):(\d{{1,3}})", _verse),
-    (r"\b([Mm]in|max)\.(?= [$€£]?\d)", lambda m: None if before(m, r"\d ") else f"{m[1]}imum"),
+    (r"\b([Mm]in|max)\.(?= [$€£]?\d)", lambda m: f"{m[1]}imum" if before(m, r"[,(:\n] ?|^") else None),
     (r"\bM(?:CM|DC{1,3})(?:XC|XL|L?X{0,3})(?:IX|IV|V?I{0,3})\b(?<=[A-Z]{5})", lambda m: year(roman(m[0]))),
     (r"\b(?:[ivIV]{1,3}[-–]){2,3}[ivIV]{1,3}\b", _progression),
+    (r"\bCo\.(?= (?:Cork|Kerry|Clare|Galway|Mayo|Dublin|Antrim|Down|Donegal|Wicklow|Meath|Durham)\b)", "County"),
     (r"\b(Co|Bldg)\.(?= [A-H]\b)", lambda match: ENDINGS[match[1]]),
     (r"(?:(?<=\d )|(?<=\d))pp\b", lambda match: "per person" if before(match, r"[$€£][\d,.]+ ?") else None),
     (r"\b[Ee]std?\.(?= (?:1[5-9]|20)\d\d\b(?! [a-z]))", "established"),

@@ -70,7 +70,7 @@ UNITS = _names("""
     Bq: becquerel*: 贝克勒尔; Mb Mbit: megabit*: 兆比特; Gb Gbit: gigabit*: 吉比特; kbit: kilobit*: 千比特
     sts: stitch/stitches: 针; bar: bar: 巴; AU: astronomical unit*: 天文单位; keV: kilo electron volt*: 千电子伏
     THz: terahertz: 太赫兹; TW: terawatt*: 太瓦; μA µA: microamp*: 微安; mH: millihenry/millihenries: 毫亨
-    kgs: kilogram*: 千克; kms: kilometer*: 公里; gals: gallon*: 加仑; qts: quart*: 夸脱; mcL: microliter*: 微升
+    kgs: kilogram*: 千克; kms: kilometer*: 公里; qts: quart*: 夸脱; mcL: microliter*: 微升
     sq_yd sq._yd: square yard*: 平方码; sq._mi: square mile*: 平方英里; m.p.h: mile* per hour: 英里每小时
     pkgs: package*: 包; dwt: pennyweight: 本尼威特; kc: kilocycle*: 千周; fr: franc*: 法郎; gns: guinea*: 几尼
     %: percent: 百分之; ‰: per mille: 千分之; ¢: cent*: 美分
@@ -87,7 +87,7 @@ CURRENCIES = _names("""
 END = r"(?![A-Za-z0-9])"
 NUMBER = r"(?:(?:\d{1,3}(?:,\d{3})++(?!\d)|\d{1,2}(?:,\d\d){1,3},\d{3}(?!\d)|\d++)(?:\.\d++)?|(?<![\w.])\.\d++)"
 SIGN = r"(?:(?<![A-Za-z0-9%°℃)+-])[-−+])"
-UNIT = rf"(?:(?:{either(UNITS)})(?![A-Za-z0-9&]|(?<!s)['’]|['’]\w|\.[a-z]))"
+UNIT = rf"(?:(?:{either(UNITS)})(?![A-Za-z0-9&]|(?<=AU) dollar|(?<!s)['’]|['’]\w|\.[a-z]))"
 CURRENCY = rf"(?:(?<![A-Za-z])(?:{either(CURRENCIES)})(?![A-Za-z]))"
 DASH = "[-–—~～]"
 VULGAR = "¼-¾⅐-⅞"
