@@ -328,6 +328,7 @@ RULES = (
         (rf"(?<=[{HAN}]) ?(?i:vs)\.? ?(?=[{HAN}])", "对"),
         (r"(?<=(?<![A-Za-z])[fF])/(?=\d)", ""),  # a lens's stop
         (r"(?<=GB)/(?=T)", " "),
+        (r"(?<![\d.])((?:1[89]|20)\d0)s(?![A-Za-z])", lambda m: None if m[1] == "1800" else f"{han_digits(m[1])}年代"),
         (r"(?<![\d.])([1-9])\.?([1-9])(?=折)", lambda match: han_digits(match[0])),
         (r"(?<![A-Za-z])N[Oo]\. ?(?=\d{3})", "编号"),
         (r"(?<![\d./])([2-69]|12)/([248])(?=拍)", lambda match: han_number(match[2]) + han_number(match[1])),

@@ -11,7 +11,7 @@ from cosyserve.text.rules import Match, after, before, earlier, table
 COUNTED = (
     " ?(?:[个個只隻条條张張本位名次件台辆輛种種家天周週岁歲倍块塊元角毛米斤克吨升杯瓶碗份双对套把间座篇首部场項项"
     "点點人口头匹棵朵颗粒根支片包箱遍趟句段页步秒万萬亿億千百款门节封盒袋轮类批架艘所笔夜册卷笼勺滴针枚幅栏尺寸]"
-    "|[票声桶罐筒串束捆堆顿餐盘株扇盏顶副剂例宗户圈]|晚(?!会)|发(?=[子炮])|单(?![元号位人])"
+    "|[票声桶罐筒串束捆堆顿餐盘株扇盏顶副剂例宗户圈]|晚(?!会)|下(?=[，。！？就即])|发(?=[子炮])|单(?![元号位人])"
     "|年(?![级級])|小[时時]|分(?![之机店公])|公[里斤]|[厘毫][米升克秒]|[美欧港日]元|英[镑里尺寸]|星期|平方|立方)"
 )
 _MEASURED = (
@@ -77,6 +77,8 @@ def _is_amount(match: Match) -> bool:
 
 def _is_code(match: Match) -> bool:
     code = match[0]
+    if code.endswith("0") and after(match, rf"{DASH}[1-9]\d*[05](?![\d-])") and not earlier(match, _CODES):  # a range
+        return False
     if before(match, "[铀钚铯碘]-?"):
         return True
     if earlier(match, "二进制") and not code.strip("01") and not before(match, "十进制的?"):

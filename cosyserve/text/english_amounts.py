@@ -286,7 +286,8 @@ AMOUNTS = table(
         lambda match: _fraction(None, int(match[1]), int(match[2])),
     ),
     (
-        r"(?<![\d,])(\d{1,3}(?:,\d{3}){0,3}|\d{1,15})(?:(?i:st|nd|rd|th)\b|(?<=[23])(?<!1[23])d(?= of\b))",
+        r"(?<![\d,])(\d{1,3}(?:,\d{3}){0,3}|\d{1,15})"
+        r"(?:(?i:st|nd|rd|th)\b|(?<=[23])(?<!1[23])d(?= of\b)|(?<=the [23]2|the 23)d\b)",
         lambda m: ordinal(int(m[1].replace(",", ""))),
     ),
     (
@@ -299,7 +300,7 @@ AMOUNTS = table(
     (rf"(?:(\d{{1,3}}) ?)?([{VULGAR}])", _vulgar),
     (rf"(?<=[\d{VULGAR}{RAISED}nd]) ?({UNIT})(?:(?<=[a-z])(?=\. [a-z]){DOT})?", _fractions_unit),
     (r"(?<![\w.,])(?:\d{1,3}h ?\d\d?m(?:in)?(?: ?\d\d?s)?|(?<!at )\dh[0-5]\d|\d{1,3}m(?:in)? ?\d\d?s)\b", _duration),
-    (r"\b(\d)['’′] ?(\d\d?)(?:[\"”″]|'')", lambda match: f"{number(match[1])} foot {number(match[2])}"),
+    (r"\b(\d\d?)['’′] ?(\d\d?)(?:[\"”″]|'')", lambda match: f"{number(match[1])} foot {number(match[2])}"),
     (
         rf"(?P<sign>{SIGN})?(?<![A-Za-z\d,])(?P<amount>{NUMBER})(?: |(?P<hyphen>-)(?=[a-z]{{2}}))?"
         rf"(?P<unit>{UNIT})(?:/(?P<per>{UNIT}))?"

@@ -94,6 +94,11 @@ def _keys(match: Match) -> str | None:
     return " ".join({"*": "star", "#": "pound"}.get(key) or digits(key) for key in match[0])
 
 
+def _two_keys(match: Match) -> str | None:
+    """Unless they rise, as a range of keys does."""
+    return digits(match[0]) if match[1] >= match[2] else None
+
+
 def _masked(match: Match) -> str | None:
     if not is_masked(match):
         return None
@@ -251,7 +256,9 @@ def _mixed(match: Match) -> str | None:
     if re.search("[a-z]{3}", code) and not re.search(r"\d[A-Za-z]+\d", code):  # such as guest2024
         named = before(match, NAMED) and re.fullmatch(r"([A-Za-z]+)(\d+)", code)
         return f"{named[1]} {digits(named[2])}" if named else None
-    told = before(match, NAMED) or (earlier(match, _SECRET) and before(match, r"\b(?:is|was|to) ") and len(runs[0]) > 2)
+    told = before(match, NAMED) or (
+        earlier(match, _SECRET) and before(match, r"\b(?:is|was|to|from) ") and len(runs[0]) > 2
+    )
     if not told and re.fullmatch(
         rf"[\d-]+(?:{UNIT}|[KMB]|[AP]M)|\d+(?:x\d+)+[a-z]*|i\d-.*|\d{{4}}-[A-Z]+|[\dhms]+", code
     ):
@@ -327,6 +334,7 @@ CODES = table(
     (r"(?<![^ \"“])[A-Za-z\d]{1,24}+(?:[!@#$%&]{1,3}+[A-Za-z\d]{1,24}+){1,4}", _password),
     (r" \([*#]\)", lambda m: "" if before(m, r"(?i:\b(?:star|pound|hash|asterisk)(?: key| sign)?)") else None),
     (KEYS, _keys),
+    (r"(?:(?<=[Pp]ress )|(?<=[Dd]ial ))(\d)-(\d)(?![\w-])", _two_keys),
     (
         r"(?<![\w.])(?:\+?\d{1,3}[ .-]?(?=\()|\+?\d{1,3}[ .-])?(?:\(\d{3}\)[ .-]?|\d{3}[./-])\d{3}[ .-]?\d{4}(?!-?\d)",
         _groups,
