@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -13,6 +14,16 @@ from tests.support import CPU, ROOMY, SMALL, build_loop, is_idle
 
 def pytest_configure():
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # for the tests that import ONNX Runtime themselves
+
+
+def pytest_collection_finish():
+    """An engine collects garbage when it starts and closes, and each time would walk through all that was imported."""
+    gc.collect()
+    gc.freeze()
+
+
+def pytest_unconfigure():
+    gc.unfreeze()  # or Triton reports its objects as leaked
 
 
 @pytest.fixture(scope="session", autouse=True)
