@@ -44,6 +44,9 @@ def _skips(words: Sequence[Word], sounding: NDArray[np.intp], weights: Weights, 
 def _returns(words: Sequence[Word], sounding: NDArray[np.intp], path: Path) -> Iterator[Found]:
     for first, end in _runs(path < np.maximum.accumulate(path)):
         if end - first >= FEWEST_REPEATED:
+            furthest = path == path[first - 1]  # the word that it went back from, which it may only have begun
+            anew = next((count for count, stays in enumerate(furthest[end:]) if not stays), len(path) - end)
+            end += anew * (2 * int(furthest[:first].sum()) >= anew)  # noqa: PLW2901
             again = words[path[first:end].min() : path[first:end].max() + 1]
             yield Found("repeated", again, int(sounding[first]), int(sounding[end - 1]) + 1)
 

@@ -9,9 +9,11 @@ import numpy as np
 import pytest
 
 from cosyserve import InvalidRequestError, Speech
+from cosyserve.engine import segment
 from cosyserve.engine.heads import HeadFinder
 from cosyserve.engine.segment import ActiveSegment
 from cosyserve.speech import join
+from cosyserve.timing.faults import find_faults
 from tests.serving import events, served, websocket
 from tests.support import is_idle, loop_of, record_calls, wait_until
 
@@ -158,6 +160,14 @@ def force(monkeypatch, tokens, attempts=1):
     monkeypatch.setattr(ActiveSegment, "accept", forced)
 
 
+def attend_as_if_meant(monkeypatch, engine, change):
+    """Gives forced tokens the attention that they had in a clean take. The starter's often won't go back with them."""
+    clean = record_calls(monkeypatch, segment, "find_faults", lambda _, __, attention, ___: list(attention))
+    engine.speak(TEXT, seed=1, timestamps=True)
+    changed = np.array(change(clean[0]))
+    monkeypatch.setattr(segment, "find_faults", lambda words, at, _, cut_off: find_faults(words, at, changed, cut_off))
+
+
 @pytest.mark.parametrize(
     ("kind", "counter", "word", "change"),
     [
@@ -168,6 +178,8 @@ def force(monkeypatch, tokens, attempts=1):
 )
 def test_faults_are_reported_and_counted(engine, timed, counters, monkeypatch, kind, counter, word, change):
     at = [round(25 * word.start) for word in timed.words]
+    if kind == "repeated":
+        attend_as_if_meant(monkeypatch, engine, lambda rows: change(rows, at))
     force(monkeypatch, change(timed.tokens, at))
     before, speech = getattr(counters, counter), engine.speak(TEXT, seed=1, timestamps=True)
     assert {fault.kind for fault in speech.faults} == {kind}

@@ -71,7 +71,7 @@ def test_a_word_that_is_known_late_ends_in_the_chunk_that_brings_it():
         ((0, 1, 2, 3), []),
         ((0, 2, 3), [("skipped", "bravo", 10)]),
         ((0, 1), [("skipped", "gamma delta", 20)]),
-        ((0, 1, 2, 1, 2, 3), [("repeated", "bravo", 30)]),
+        ((0, 1, 2, 1, 2, 3), [("repeated", "bravo gamma", 30)]),
         ((0, 1, 1, 1, 1, 2, 3), [("repeated", "bravo", 20)]),
         ((0, 1, 2, 3, 3, 3, 3), [("run_on", "delta", 40)]),
     ],
