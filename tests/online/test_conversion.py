@@ -10,4 +10,4 @@ pytestmark = pytest.mark.online
 
 def test_conversion_keeps_the_words(engine, whisper):
     errors = [word_error(engine, whisper, *pair, SENTENCES[:4]) for pair in (VOICES, VOICES[::-1])]
-    assert sum(errors) / 2 <= 0.3  # among so few words, one garbled phrase is five points
+    assert sum(errors) / 2 <= 0.15  # among so few words, one garbled phrase is five points
