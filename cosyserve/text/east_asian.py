@@ -6,7 +6,7 @@ import unicodedata
 from cosyserve.text import tags
 from cosyserve.text.addresses import ADDRESS
 from cosyserve.text.keys import KEYS, MASKED, is_masked, pressed
-from cosyserve.text.numerals import is_code
+from cosyserve.text.numerals import DIGIT_NAMES, is_code
 from cosyserve.text.quantities import DASH, NUMBER, SIGN
 from cosyserve.text.rules import Match, Rule, after, before, earlier, either, keep, table
 from cosyserve.text.spelling import MIXED, PHONE, Speller
@@ -175,7 +175,7 @@ class _Reader:
 
 class _Korean(_Reader):
     column, space = 1, " "
-    digit_names = tuple("공일이삼사오육칠팔구")
+    digit_names = DIGIT_NAMES["ko"]
     code = (
         r"(?:번호|코드|전화|[끝뒷]자리|(?:끝|뒤|뒷|마지막) ?\w ?자리|내선|암호|아이디|센터|국번 ?없이|"
         r"PIN|OTP|ID|CV[CV])[은는이가]? ?:? ?[\"'“‘(]?"
@@ -203,7 +203,7 @@ class _Japanese(_Reader):
     """Numbers become kanji, since how they sound depends on what they count."""
 
     column, space = 2, ""
-    digit_names = ("ゼロ", "イチ", "ニー", "サン", "ヨン", "ゴー", "ロク", "ナナ", "ハチ", "キュー")
+    digit_names = DIGIT_NAMES["ja"]
     code = (
         r"(?:番号|コード|パスワード|電話|ダイヤル|ホットライン|末尾|下\w[桁け]た?|末尾\w桁|内線|局番なしの?|〒|PIN|OTP|ID)"
         r"[はが]?[:：、 「]*"

@@ -322,7 +322,7 @@ AMOUNTS = table(
     ),
     (rf"(?:(?<![\w,.])|(?<=\dx))({NUMBER})[ -]?in\b(?!-){DOT}", _inches),
     (rf"(?<=[\d{VULGAR}])(?:[ -]in\.(?= [a-z]|,)|-in\b| in(?=\.$))|(?<=[{VULGAR}])[\"″]", _fractions_inches),
-    (r'(?<=\d/\d)["″]|(?<=\d/\d\d)["″]', lambda match: "inches" if before(match, r"\d[ -]\d/\d+") else "inch"),
+    (r'(?<=\d/\d)["″]|(?<=\d/\d\d)["″]', _fractions_inches),
     (r"(?<=degrees )[FC]\b", lambda match: _LETTERED[match[0]][1].split()[1]),
     (
         r"(?<=°) ?(\d\d?)[′'](?: ?(\d\d?)[″\"])?",

@@ -1,4 +1,4 @@
-"""Strings of digits as English and Chinese words."""
+"""Strings of digits as English and Chinese words, and the names of digits in Japanese and Korean."""
 
 import re
 
@@ -11,6 +11,11 @@ _SCALES = ((10**12, "trillion"), (10**9, "billion"), (10**6, "million"), (1000, 
 _ORDINALS = {"one": "first", "two": "second", "three": "third", "five": "fifth", "eight": "eighth", "nine": "ninth"}
 _HAN_DIGITS = "零一二三四五六七八九"
 _HAN_SCALES = ((10**8, "亿"), (10**4, "万"), (1000, "千"), (100, "百"), (10, "十"))
+# As they are said one by one, in a code.
+DIGIT_NAMES = {
+    "ja": ("ゼロ", "イチ", "ニー", "サン", "ヨン", "ゴー", "ロク", "ナナ", "ハチ", "キュー"),
+    "ko": tuple("공일이삼사오육칠팔구"),
+}
 
 
 def is_code(whole: str) -> bool:

@@ -24,17 +24,13 @@ _OTHERS = {
     "ru": "звёздочка,решётка,плюс,собака,точка,дефис,подчёркивание,слеш,процент,восклицательный знак",
 }
 _NAMES = {"en": _ENGLISH} | {code: dict(zip(_COMMON, row.split(","), strict=True)) for code, row in _OTHERS.items()}
-_DIGITS = {
-    "ja": ("ゼロ", "イチ", "ニー", "サン", "ヨン", "ゴー", "ロク", "ナナ", "ハチ", "キュー"),
-    "ko": tuple("공일이삼사오육칠팔구"),
-}
 
 
 def _digit(sign: str, language: Language) -> str:
     if language in ("en", "zh"):
         return (numerals.digits if language == "en" else numerals.han_digits)(sign)
-    if language in _DIGITS:
-        return _DIGITS[language][int(sign)]
+    if language in numerals.DIGIT_NAMES:
+        return numerals.DIGIT_NAMES[language][int(sign)]
     spell = speller(language) if language != "other" else None
     return spell(int(sign)) if spell else sign
 

@@ -27,7 +27,6 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    import numpy as np
     from tqdm import tqdm
 
     from cosyserve.audio.encode import ENCODERS
@@ -78,7 +77,7 @@ def run(args: argparse.Namespace) -> None:
             cues.write(subtitles.close().encode())
         audio.write(encoder.finish())
         audio.seek(0)
-        audio.write(encoder_type(rate, length).encode(np.zeros(0, np.float32)))  # the header again, with the length
+        audio.write(encoder_type(rate, length).header)  # again, with the length
         bar.update(bar.total - bar.n)
     if args.seed is None:
         logger.info("--seed %s gives this speech again.", chunk.seed)
