@@ -15,6 +15,7 @@ from cosyserve.errors import (
     InvalidLogitsError,
     InvalidRequestError,
     OverloadedError,
+    VoiceExistsError,
     VoiceNotFoundError,
     WeightsMismatchError,
 )
@@ -44,6 +45,7 @@ __all__ = [
     "SpokenSegment",
     "SpokenWord",
     "Take",
+    "VoiceExistsError",
     "VoiceInfo",
     "VoiceNotFoundError",
     "WeightsMismatchError",

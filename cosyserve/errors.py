@@ -17,6 +17,10 @@ class VoiceNotFoundError(InvalidRequestError):
     """No voice has that name."""
 
 
+class VoiceExistsError(InvalidRequestError):
+    """A stored voice has that name, and it wasn't to be replaced."""
+
+
 class ConfigurationError(CosyserveError):
     """A device, dtype or package that was asked for isn't available."""
 

@@ -168,11 +168,17 @@ class BaseEngine(ABC):
         """Not public."""
 
     def add_voice(
-        self, name: str, audio: ClipSource, transcript: str | None = None, consent: str | None = None
+        self,
+        name: str,
+        audio: ClipSource,
+        transcript: str | None = None,
+        consent: str | None = None,
+        *,
+        replace: bool = True,
     ) -> VoiceInfo:
-        """Enrols a clip and stores it for good, in place of any stored voice of that name."""
+        """Enrols a clip and stores it for good. A stored voice of that name is replaced, or is a `VoiceExistsError`."""
         with self.admit(speaks=False) as ticket:
-            return self._add_voice(ticket, name, audio, transcript, consent)
+            return self._add_voice(ticket, name, audio, transcript, consent, replace)
 
     async def aadd_voice(
         self,
@@ -181,16 +187,19 @@ class BaseEngine(ABC):
         transcript: str | None = None,
         consent: str | None = None,
         *,
+        replace: bool = True,
         ticket: Ticket | None = None,
     ) -> VoiceInfo:
         """As `add_voice`; not public. If it is cancelled, it stops at its next stage and stores nothing."""
         with ticket or self.admit(speaks=False) as held:
-            return await held.run(self._preparing, lambda: self._add_voice(held, name, audio, transcript, consent))
+            add = partial(self._add_voice, held, name, audio, transcript, consent, replace)
+            return await held.run(self._preparing, add)
 
     def _add_voice(
-        self, ticket: Ticket, name: str, audio: ClipSource, transcript: str | None, consent: str | None
+        self, ticket: Ticket, name: str, audio: ClipSource, transcript: str | None, consent: str | None, replace: bool
     ) -> VoiceInfo:
-        info = self.frontend.voices.add(name, clip_bytes(audio, "audio"), transcript, consent, ticket.check_wanted)
+        clip = clip_bytes(audio, "audio")
+        info = self.frontend.voices.add(name, clip, transcript, consent, ticket.check_wanted, replace)
         self._voices_stored([info])
         return info
 

@@ -137,19 +137,22 @@ class VoiceLibrary:
         transcript: str | None = None,
         consent: str | None = None,
         check_wanted: CheckWanted = always_wanted,
+        replace: bool = True,
     ) -> VoiceInfo:
-        """Takes the place of a stored voice of that name, but only once the new clip has enrolled."""
+        """With `replace` it takes the place of a stored voice of that name, but only once the new clip has enrolled."""
+        if not isinstance(replace, bool):  # "false" would cost a voice
+            raise InvalidRequestError(f"replace must be True or False, not {replace!r:.80}.", "replace")
         self._enroller.check_available("audio")
         name, transcript = self._names.check_free(name), checked_transcript(transcript, "transcript")
         consent = checked_text(consent, "consent", MAX_CONSENT)
-        self._store.check_room([name])
+        self._store.check_room([name], replace)
         with in_turn(self._enroller.turn, check_wanted):  # so that those that wait aren't held decoded
             clip = reference_clip(data, transcript, "audio")
             prompt = self._enroller.prompt(content := clip.wav(), check_wanted)
         check_wanted()
         seconds = round(clip.seconds, 2)
         info = VoiceInfo(voice_id(name), name, False, transcript, seconds, int(time.time()), clip.warnings)
-        self._store.put([Entry(info, content, consent)])
+        self._store.put([Entry(info, content, consent)], replace)
         write_prompt(prompt_path(info.id, content, self._enroller.identity), prompt)
         return info
 

@@ -16,7 +16,7 @@ from typing import Any
 
 from cosyserve.audio.packages import need
 from cosyserve.blame import rule_out_shortage
-from cosyserve.errors import ConfigurationError, InvalidRequestError, VoiceNotFoundError
+from cosyserve.errors import ConfigurationError, InvalidRequestError, VoiceExistsError, VoiceNotFoundError
 from cosyserve.files import replacing
 from cosyserve.voices.folders import cache_folder, data_folder
 from cosyserve.voices.info import VoiceInfo, folded, reserved_names, voice_id
@@ -100,17 +100,22 @@ class VoiceStore:
                 stamps[path.stem] = path.stat().st_mtime_ns
         return sorted(stamps, key=stamps.__getitem__, reverse=True)
 
-    def check_room(self, names: Sequence[str]) -> None:
+    def check_room(self, names: Sequence[str], replace: bool = True) -> None:
+        """A damaged entry holds its name too: it may be a clip that a later version can read."""
         stored = {path.stem for path in self._paths()}
+        if not replace and (taken := [name for name in names if voice_id(name) in stored]):
+            raise VoiceExistsError(
+                f"There is a voice named {taken[0]!r} already. Choose another name, or replace it.", "name"
+            )
         if (new := set(map(voice_id, names)) - stored) and len(stored) + len(new) > MAX_VOICES:
             raise InvalidRequestError(
                 f"The limit is {MAX_VOICES:,} stored voices, and there are {len(stored):,}. Remove some.", "name"
             )
 
-    def put(self, entries: Sequence[Entry]) -> None:
-        """Each takes the place of any voice of its name."""
+    def put(self, entries: Sequence[Entry], replace: bool = True) -> None:
+        """Each takes the place of any voice of its name. Without `replace`, one such voice refuses them all."""
         with self._writing():
-            self.check_room([entry.info.id for entry in entries])
+            self.check_room([entry.info.name for entry in entries], replace)
             for entry in entries:
                 _write(self._path(entry.info.id), entry)
                 _forget_prompts(entry.info.id)

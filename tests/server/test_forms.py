@@ -55,6 +55,18 @@ def test_a_bad_voice_names_its_field_and_is_not_stored(client, form, clip, param
     assert client.get(VOICES).json() == before
 
 
+def test_with_replace_false_only_a_new_name_is_stored(client):
+    def add(**form):
+        return client.post(VOICES, data={"name": "Once"} | form, files={"audio_sample": CLIP})
+
+    first, again = add(replace="false", transcript="First."), add(replace="false", transcript="Second.")
+    assert (first.status_code, first.headers.get("x-ignored-fields")) == (200, None)
+    assert (again.status_code, again.json()["error"]["code"]) == (409, "voice_exists")
+    assert client.get(f"{VOICES}/Once").json() == first.json()
+    assert add(transcript="Third.").json()["transcript"] == "Third."
+    client.delete(f"{VOICES}/Once").raise_for_status()
+
+
 def test_a_built_in_voice_stays(client):
     assert client.delete(f"{VOICES}/john").status_code == 400
     assert client.get(f"{VOICES}/john").json()["builtin"] is True

@@ -14,7 +14,7 @@ from dataclasses import replace
 
 import pytest
 
-from cosyserve.errors import ConfigurationError, InvalidRequestError, VoiceNotFoundError
+from cosyserve.errors import ConfigurationError, InvalidRequestError, VoiceExistsError, VoiceNotFoundError
 from cosyserve.models.checkpoint import open_checkpoint
 from cosyserve.voices import store as storing
 from cosyserve.voices.folders import data_folder
@@ -150,6 +150,37 @@ def test_a_full_store_refuses_a_new_name_before_reading_its_clip_and_still_repla
         voices.add("c", b"not audio")
     store.put([entry("a", b"new")])
     assert (names(store), store.find("a").content) == (["a", "b"], b"new")
+
+
+def test_without_replace_a_taken_name_is_refused_before_its_clip_is_read_and_again_after(store, voices):
+    store.put([entry("Ada")])
+    with pytest.raises(VoiceExistsError, match="named 'ADA' already"):
+        voices.add("ADA", b"not audio", replace=False)
+    with pytest.raises(VoiceExistsError):  # someone else stores it during the enrolment
+        voices.add("Bo", CLIP, check_wanted=lambda: store.put([entry("bo")]), replace=False)
+    with pytest.raises(InvalidRequestError, match="True or False"):
+        voices.add("Ada", CLIP, replace="false")
+    assert [store.find(name).content for name in ("Ada", "Bo")] == [b"clip", b"clip"]
+
+
+def test_without_replace_one_of_two_processes_gets_a_name(store):
+    code = """
+import time
+from cosyserve.errors import VoiceExistsError
+write, shelf = store._write, store.VoiceStore()
+store._write = lambda *given: time.sleep(0.2) or write(*given)  # between the look and the write
+put(sys.argv[1], b"ready")
+while len(shelf.newest()) < 2:
+    time.sleep(0.002)
+try:
+    shelf.put([store.Entry(VoiceInfo(voice_id("new"), "new", False, None, 1, 1), sys.argv[1].encode())], False)
+except VoiceExistsError:
+    sys.exit(9)
+"""
+    writers = {letter: writer(code, letter) for letter in "ab"}
+    codes = {process.wait(60): letter for letter, process in writers.items()}
+    assert codes.keys() == {0, 9}
+    assert store.find("new").content.decode() == codes[0]
 
 
 def test_a_full_disk_is_named_and_loses_nothing(store, monkeypatch):

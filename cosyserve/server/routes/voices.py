@@ -55,16 +55,17 @@ def routes(engine: BaseEngine) -> APIRouter:
 
     async def add_voice(
         ticket: Admitted,
-        name: Annotated[str, Form(description="A voice of the same name is replaced.", examples=["narrator"])],
+        name: Annotated[str, Form(examples=["narrator"])],
         audio_sample: Annotated[UploadFile, File(description="A few seconds of one speaker.")],
         transcript: Annotated[str | None, Form(description="The clip's exact words.")] = None,
         consent: Annotated[str | None, Form(description="A note of the speaker's consent, stored as it is.")] = None,
         ref_text: Annotated[str | None, Form(description="Another name for `transcript`.")] = None,
+        replace: Annotated[bool, Form(description="If false, a stored voice of that name stays, with a 409.")] = True,
     ) -> Voice:
         """Enrols a voice and stores it."""
-        transcript = transcript or ref_text
+        clip, transcript = await audio_sample.read(), transcript or ref_text
         try:
-            info = await engine.aadd_voice(name, await audio_sample.read(), transcript, consent, ticket=ticket)
+            info = await engine.aadd_voice(name, clip, transcript, consent, replace=replace, ticket=ticket)
         except InvalidRequestError as error:
             error.param = "audio_sample" if error.param == "audio" else error.param
             raise

@@ -44,6 +44,7 @@ class Answer:
 _ANSWERS: dict[type, Answer] = {  # an error takes that of its nearest class
     errors.InvalidRequestError: Answer(400),
     errors.VoiceNotFoundError: Answer(400, "voice_not_found"),
+    errors.VoiceExistsError: Answer(409, "voice_exists"),
     errors.GenerationError: Answer(500),
     errors.InvalidLogitsError: Answer(500, "invalid_logits"),
     errors.InvalidAudioError: Answer(500, "invalid_audio"),
