@@ -3,6 +3,7 @@
 import contextlib
 import json
 import socket
+import ssl
 import threading
 
 import pytest
@@ -28,7 +29,7 @@ def server(cache_home):
 
 @contextlib.contextmanager
 def served(engine, **settings):
-    """An HTTP client of a server on a thread."""
+    """An HTTP client of a server on a thread. It checks no certificate, since loading the roots is slow."""
     import httpx  # late, as below: conftest imports this module, also on a GPU box with no server packages
 
     from cosyserve.server.run import create_server
@@ -40,21 +41,27 @@ def served(engine, **settings):
         thread.start()
         try:
             wait_until(lambda: server.started)
-            url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-            with httpx.Client(base_url=url, timeout=120, trust_env=False, verify=False) as client:  # no TLS to set up
+            url = f"{'https' if settings.ssl_certfile else 'http'}://127.0.0.1:{listener.getsockname()[1]}"
+            with httpx.Client(base_url=url, timeout=120, trust_env=False, verify=False) as client:
                 yield client
         finally:
             server.should_exit = True
             thread.join()
 
 
-def narrow_connection(client):
-    """With a small buffer, so that the server soon finds out when it isn't read."""
+def _trusting():
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    return context
+
+
+def narrow_connection(client, tls=True):
+    """With a small buffer, so that the server soon finds out when it isn't read. With TLS if the server has it."""
     connection = socket.socket()
     connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 14)
     connection.settimeout(60)
     connection.connect(("127.0.0.1", client.base_url.port))
-    return connection
+    return _trusting().wrap_socket(connection) if tls and client.base_url.scheme == "https" else connection
 
 
 def raw_request(client, path, headers, body=b""):
@@ -72,7 +79,12 @@ def status_of(connection):
 def websocket(client, query="", **options):
     from websockets.sync.client import connect
 
-    return connect(f"ws://127.0.0.1:{client.base_url.port}/v1/speak?{query}", proxy=None, max_size=None, **options)
+    scheme = client.base_url.scheme.replace("http", "ws")
+    if scheme == "wss":
+        options.setdefault("ssl", _trusting())
+    return connect(
+        f"{scheme}://127.0.0.1:{client.base_url.port}/v1/speak?{query}", proxy=None, max_size=None, **options
+    )
 
 
 def events(lines):

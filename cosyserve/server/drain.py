@@ -48,7 +48,7 @@ class DrainingServer(BoundedServer):
         return max(sum(scope["type"] == "http" for scope in self._scopes.values()), speaking)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        await self.stop_listening(sockets)
+        await self._acceptor.close()
         self._engine.winding_down = True
         if count := self._under_way():
             logger.info("Letting %d requests finish, for up to %g s.", count, self._seconds)

@@ -48,6 +48,8 @@ class ServerSettings:
     max_connections: int | None = option(
         None, "open at once, with WebSockets (half of ulimit -n, and at most 10000)", integer(1), metavar="N"
     )
+    ssl_certfile: str | None = option(None, "serve https and wss with this certificate chain, in PEM", metavar="FILE")
+    ssl_keyfile: str | None = option(None, "its private key, unless that is in the same file", metavar="FILE")
 
     def __post_init__(self) -> None:
         check_options(self, name_flags=True)
@@ -55,3 +57,5 @@ class ServerSettings:
             raise ConfigurationError("--open-admin asks for no key. Leave it out, or unset the admin key.")
         if self.private_listings and self.api_key is None:
             raise ConfigurationError("--private-listings needs --api-key.")
+        if self.ssl_keyfile is not None and self.ssl_certfile is None:
+            raise ConfigurationError("--ssl-keyfile needs --ssl-certfile.")

@@ -14,6 +14,7 @@ from cosyserve.errors import ConfigurationError
 from cosyserve.flags import add_option_flags, option_values
 from cosyserve.options import LOAD, EngineOptions
 from cosyserve.server.settings import ServerSettings
+from cosyserve.server.tls import tls_context
 
 if TYPE_CHECKING:
     from cosyserve.cluster.replicas import Replicas
@@ -80,6 +81,7 @@ def _start(args: argparse.Namespace) -> "Engine | Replicas":
 
 def run(args: argparse.Namespace) -> None:
     settings = ServerSettings(**option_values(ServerSettings, args))
+    scheme = "https" if tls_context(settings) else "http"  # a bad file is reported before the model loads
     with _bind(args.host, args.port) as listener:
         warn_if_exposed(listener.getsockname()[0], settings)
         with _start(args) as engine:
@@ -89,7 +91,6 @@ def run(args: argparse.Namespace) -> None:
             signal.signal(signal.SIGTERM, server.handle_exit)  # uvicorn raises it again, and the engine must yet close
             listener.listen()
             host = f"[{args.host}]" if ":" in args.host else args.host
-            logger.info(
-                "Ready at http://%s:%d with the voices %s.", host, listener.getsockname()[1], ", ".join(engine.voices)
-            )
+            url = f"{scheme}://{host}:{listener.getsockname()[1]}"
+            logger.info("Ready at %s with the voices %s.", url, ", ".join(engine.voices))
             server.run([listener])
