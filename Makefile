@@ -39,7 +39,7 @@ OLDEST_TESTS := tests/server --ignore tests/server/test_page.py tests/audio test
 test-oldest: | $(VENV)-oldest/bin/python
 	$(VENV)-oldest/bin/python tests/lower_bounds.py > $(VENV)-oldest/bounds.txt
 	$(VENV)-oldest/bin/python -m pip install --no-compile -c $(VENV)-oldest/bounds.txt -e '.[notebook,onnx,ray]' \
-		httpx hypothesis openai pytest pytest-timeout soundfile
+		elevenlabs httpx hypothesis openai pytest pytest-timeout soundfile trustme wyoming
 	OMP_NUM_THREADS=1 $(VENV)-oldest/bin/python -m pytest --timeout 900 $(or $(ARGS),$(OLDEST_TESTS))
 	@# The score extra comes last, since transformers needs newer Hugging Face packages than the product does.
 	$(VENV)-oldest/bin/python tests/lower_bounds.py score > $(VENV)-oldest/bounds.txt

@@ -20,10 +20,12 @@ from cosyserve.engine.admission import Ticket
 from cosyserve.engine.interface import BaseEngine
 from cosyserve.errors import CosyserveError, EngineUnavailableError, InvalidRequestError, OverloadedError
 from cosyserve.server import limits
+from cosyserve.server.characters import Character, Speller
 from cosyserve.server.encoding import EncodedChunk, encoded
 from cosyserve.server.record import Record
 from cosyserve.server.settings import ServerSettings
 from cosyserve.server.timings import timings
+from cosyserve.speech import Speech
 from cosyserve.text.skipped import SKIPPED
 
 logger = logging.getLogger(__name__)
@@ -59,6 +61,14 @@ class Timed:
 
 
 @dataclass(frozen=True)
+class Spelled:
+    """Comes for every chunk, ahead of its audio, if it was asked for. Times count from the turn's start."""
+
+    chunk: Speech
+    characters: list[Character]  # those that it has brought the turn's text on by
+
+
+@dataclass(frozen=True)
 class Notice:
     """Something that the client should know. The conversation goes on."""
 
@@ -75,7 +85,7 @@ class Ended:
 
 
 Command = str | Control | Notice  # a string is text to speak; a notice, of a message that made no sense, is sent back
-Event = EncodedChunk | Timed | Flushed | Cleared | Notice | Ended
+Event = EncodedChunk | Timed | Spelled | Flushed | Cleared | Notice | Ended
 
 
 @dataclass(eq=False)
@@ -89,12 +99,15 @@ class _Turn:
     heard: bool = False  # some of its audio is made
     seed: int | None = None
 
-    async def text(self) -> AsyncIterator[str]:
+    async def text(self, speller: Speller | None = None) -> AsyncIterator[str]:
         """From its start, each time."""
         for index in itertools.count():
             if index == len(self.taken):
                 self.taken.append(await self.fragments.get())
-            if (fragment := self.taken[index]) is None:
+            fragment = self.taken[index]
+            if speller:
+                speller.write(fragment or "", last=fragment is None)
+            if fragment is None:
                 return
             yield fragment
 
@@ -145,6 +158,7 @@ class Conversation:
         send: Callable[[Event], Awaitable[None]],
         voice: str | None = None,
         audio_format: str = "pcm",
+        spelled: bool = False,
         **options: Any,
     ) -> None:
         """`options` are those of `engine.astream`."""
@@ -152,11 +166,18 @@ class Conversation:
         self._send = lambda event: limits.unless_stalled(send(event), settings.stall_timeout)
         self._encoder_type = ENCODERS[audio_format]
         self._options: dict[str, Any] = {"sample_rate": self._encoder_type.usual_rate} | options
+        self._options |= {"timestamps": True} if spelled else {}
+        self._spelled = spelled
         self._turns, self._closed, self._heard = _Turns(), False, asyncio.Event()
         self._speaking: _Turn | None = None
         self._flushes, self._clears = itertools.count(), itertools.count()
         # JavaScript cuts strings by UTF-16 unit, so a fragment may end in half a character.
         self._halves = codecs.getincrementaldecoder("utf-16-le")()
+
+    @property
+    def silent(self) -> bool:
+        """Whether it has no text that is yet to be heard."""
+        return not self._turns.characters
 
     async def check(self) -> None:
         """Raises what a turn would, for a bad option or a full queue, while the connection can still be refused."""
@@ -273,7 +294,8 @@ class Conversation:
         return None
 
     async def _speak_admitted(self, turn: _Turn, ticket: Ticket) -> None:
-        chunks = self._engine.astream(turn.text(), self._voice, ticket=ticket, **self._options)
+        speller = Speller() if self._spelled else None
+        chunks = self._engine.astream(turn.text(speller), self._voice, ticket=ticket, **self._options)
         encoder = self._encoder_type(self._options["sample_rate"])
         self._speaking = turn
         try:
@@ -284,6 +306,8 @@ class Conversation:
                         await self._send(Notice("skipped_text", f"{SKIPPED} Left out: {' '.join(audio.chunk.skipped)}"))
                     if timed := timings(audio.chunk):
                         await self._send(Timed(timed))
+                    if speller:
+                        await self._send(Spelled(audio.chunk, speller.spell(audio.chunk)))
                     if audio.data:
                         self._record.count(audio.chunk)
                         await self._send(audio)

@@ -8,6 +8,9 @@ import contextlib
 from collections.abc import AsyncGenerator
 from dataclasses import dataclass, replace
 
+import numpy as np
+
+from cosyserve.audio.clips import Samples
 from cosyserve.audio.encode import Encoder, WavEncoder
 from cosyserve.engine.interface import Chunks
 from cosyserve.speech import Speech
@@ -38,8 +41,29 @@ async def encoded(chunks: Chunks, encoder: Encoder) -> AsyncGenerator[EncodedChu
         lead = int(LEAD_SECONDS * first.sample_rate)  # on its way while the rest is encoded
         head = replace(first, samples=first.samples[:lead], tokens=[], finish_reason=None, segments=[])
         yield await asyncio.to_thread(encode, head)
-        yield await asyncio.to_thread(
-            encode, replace(first, samples=first.samples[lead:], skipped=[], words=[], marks=[], faults=[])
-        )
+        tail = replace(first, samples=first.samples[lead:], offset=first.offset + len(head.samples))
+        yield await asyncio.to_thread(encode, replace(tail, skipped=[], words=[], marks=[], faults=[]))
         async for chunk in chunks:
             yield await asyncio.to_thread(encode, chunk)
+
+
+class Track:
+    """Several turns as one stream of a format, with one header and no gaps but its own."""
+
+    def __init__(self, encoder: Encoder, rate: int) -> None:
+        self._encoder, self._rate, self._samples = encoder, rate, 0
+
+    def start_of(self, chunk: Speech) -> float:
+        """When the turn of the chunk that is added next began, in seconds."""
+        return (self._samples - chunk.offset) / self._rate
+
+    async def add(self, samples: Samples) -> bytes:
+        self._samples += len(samples)
+        return await asyncio.to_thread(self._encoder.encode, samples)
+
+    async def pause(self) -> bytes:
+        """It parts two turns, and brings out the sound that a codec holds back."""
+        return await self.add(np.zeros(int(LEAD_SECONDS * self._rate), np.float32))
+
+    async def finish(self) -> bytes:
+        return await asyncio.to_thread(self._encoder.finish) if self._samples else b""

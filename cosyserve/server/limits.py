@@ -12,6 +12,8 @@ MAX_MESSAGE_BYTES = 4 << 20  # the longest text, with every character escaped
 MAX_JSON_MARKS = 250_000  # the longest text may be nothing else
 MAX_WAITING_CHARACTERS = 200_000  # in one conversation
 MAX_WAITING_TURNS = 10_000
+MAX_CONVERSATIONS = 16  # at once on one connection
+MAX_KEYLESS_SOCKETS = 32  # that have yet to send their key in a message, which is read whole
 
 
 class HungUpError(Exception):
