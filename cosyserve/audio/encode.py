@@ -81,7 +81,7 @@ class _CodecEncoder(Encoder):
     muxer: ClassVar[str | None] = None
     bit_rate: ClassVar[int] = 0
 
-    def __init__(self, rate: int, samples: int | None = None) -> None:
+    def __init__(self, rate: int, samples: int | None = None, bit_rate: int | None = None) -> None:
         self._av = av = need("av", f"Encoding {self.media_type}")
         self._rate, self._taken, self._sink, self._container = rate, 0, _Sink(), None
         if self.muxer:
@@ -96,7 +96,7 @@ class _CodecEncoder(Encoder):
             context.sample_rate = self._coded_rate(rate)
         context.layout, context.thread_count = "mono", 1
         context.format = "fltp" if self.codec in ("aac", "libmp3lame") else "s16"
-        context.bit_rate = min(self.bit_rate, 4 * rate)
+        context.bit_rate = bit_rate or min(self.bit_rate, 4 * rate)
 
     def prepare(self) -> None:
         if self._container is None:  # a muxer opens its codec itself, with flags of its own

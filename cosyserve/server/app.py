@@ -14,13 +14,13 @@ from starlette.types import Receive, Scope, Send
 from cosyserve.engine.interface import BaseEngine
 from cosyserve.errors import CosyserveError
 from cosyserve.server.access import check_origin
-from cosyserve.server.protocols import cosyvoice, deepgram, openai, sglang
+from cosyserve.server.protocols import cosyvoice, deepgram, elevenlabs, openai, realtime, sglang
 from cosyserve.server.routes import conversion, metrics, page, rollouts, status, voices
 from cosyserve.server.settings import ServerSettings
 from cosyserve.server.web.errors import ErrorBody, Refusal, handle_error
 from cosyserve.server.web.layers import BodyLimit, Check, Linger, Recorder, Unavailable, key_check
 
-PROTOCOLS = (openai, deepgram, cosyvoice)
+PROTOCOLS = (openai, realtime, deepgram, elevenlabs, cosyvoice)
 ERRORS: dict[int | str, dict[str, Any]] = {"4XX": {"model": ErrorBody}, "5XX": {"model": ErrorBody}}
 EXPOSED_HEADERS = ("x-request-id", "retry-after", "x-should-retry", "x-seed", "x-skipped-text", "x-ignored-fields")
 
@@ -41,6 +41,8 @@ def create_app(engine: BaseEngine, settings: ServerSettings) -> FastAPI:
         admin_router,
     ]
     finders = [protocol.find_key for protocol in PROTOCOLS if hasattr(protocol, "find_key")]
+    sockets = [route for router in routers for route in router.routes if isinstance(route, WebSocketRoute)]
+    late_key = [route for route in sockets if route.path in elevenlabs.SOCKETS]
     cors: dict[str, Any] = {"allow_methods": ["*"], "allow_headers": ["*"], "expose_headers": EXPOSED_HEADERS}
     layers = [  # outermost first; inside them, a route that makes work is admitted by web/admission.py
         Middleware(Recorder, settings),
@@ -48,7 +50,7 @@ def create_app(engine: BaseEngine, settings: ServerSettings) -> FastAPI:
         Middleware(Check, lambda asking: check_origin(settings, asking.headers, asking.scope["type"] == "websocket")),
         Middleware(CORSMiddleware, allow_origins=settings.allow_origins, **cors),  # a preflight carries no key
         Middleware(Unavailable),
-        Middleware(Check, key_check(settings, admin_router.routes, finders)),
+        Middleware(Check, key_check(settings, admin_router.routes, finders, late_key)),
         Middleware(BodyLimit, settings, [route for router in routers for route in router.routes]),
     ]
     app = FastAPI(title="cosyserve", redoc_url=None, middleware=layers, responses=ERRORS)
@@ -57,8 +59,7 @@ def create_app(engine: BaseEngine, settings: ServerSettings) -> FastAPI:
         app.add_exception_handler(kind, handle_error)
     for router in routers:
         app.include_router(router)
-    sockets = [route.path for router in routers for route in router.routes if isinstance(route, WebSocketRoute)]
-    app.router.default = partial(_not_found, sockets)
+    app.router.default = partial(_not_found, [route.path for route in sockets])
     if settings.api_key or settings.admin_key:  # gives /docs its Authorize button
         schema = app.openapi()
         schema["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}

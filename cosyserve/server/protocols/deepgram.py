@@ -1,38 +1,30 @@
 """Deepgram's /v1/speak: the WebSocket, and the POST that its clients use for a whole text."""
 
-import contextlib
-import json
-import logging
 import uuid
-from collections.abc import AsyncIterator
 from functools import partial
 from typing import Annotated, Any, Literal
 from urllib.parse import quote
 
-from anyio import to_thread
 from fastapi import APIRouter, Query, Request, Response, WebSocket
-from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, Field
 from starlette.requests import HTTPConnection
 
 from cosyserve.audio.encode import ENCODERS, IN_WAV, Encoder
 from cosyserve.engine.interface import BaseEngine
-from cosyserve.errors import CosyserveError, InvalidRequestError, VoiceNotFoundError
+from cosyserve.errors import CosyserveError, InvalidRequestError
 from cosyserve.server.conversation import Cleared, Command, Control, Conversation, Ended, Event, Flushed, Notice, Timed
 from cosyserve.server.encoding import EncodedChunk
-from cosyserve.server.limits import MAX_JSON_MARKS, json_marks
 from cosyserve.server.settings import ServerSettings
 from cosyserve.server.web.admission import Admitted, AdmittedRoute
 from cosyserve.server.web.errors import close_with, describe, error_response
 from cosyserve.server.web.layers import authorization, record_of
-from cosyserve.server.web.schemas import SpeechFields
+from cosyserve.server.web.schemas import SpeechFields, voice_or_default
+from cosyserve.server.web.sockets import messages
 from cosyserve.server.web.streaming import AudioResponse, audio_answer
 from cosyserve.text.lexicon import parse_lexicon
-from cosyserve.voices.info import MAX_SPELLING
-
-logger = logging.getLogger(__name__)
 
 FIELDS = {"voice": "model"}
+STOCK_VOICE = "aura-.*"
 CONTAINERS = dict.fromkeys(("linear16", "mulaw", "alaw"), ("wav", "none")) | {"opus": ("ogg",)}
 CONTROLS = {"Flush": Control.FLUSH, "Clear": Control.CLEAR, "Close": Control.CLOSE}
 USAGE = 'A message must be JSON text: {"type": "Speak", "text": "..."}, or of type Flush, Clear or Close.'
@@ -53,13 +45,7 @@ class SpeakQuery(SpeechFields):
         return super().options(audio_format) | ({"lexicon": parse_lexicon(self.lexicon)} if self.lexicon else {})
 
     async def voice(self, engine: BaseEngine) -> str | None:
-        if self.model and len(self.model) <= MAX_SPELLING and self.model.startswith("aura-"):  # the clients' defaults
-            try:
-                await to_thread.run_sync(engine.get_voice, self.model)
-            except VoiceNotFoundError:
-                logger.warning("The default voice stands in for %.40r. Choose another with --voice-alias.", self.model)
-                return None
-        return self.model or None
+        return await voice_or_default(engine, self.model, STOCK_VOICE)
 
 
 class SocketQuery(SpeakQuery):
@@ -102,21 +88,13 @@ def _model_uuid(engine: BaseEngine) -> str:
     return str(uuid.uuid5(uuid.NAMESPACE_URL, engine.model))
 
 
-def _command(text: str) -> Command:
-    if json_marks(text.encode()) > MAX_JSON_MARKS:
-        return Notice("invalid_message", f"A message may have {MAX_JSON_MARKS:,} commas and opening brackets at most.")
-    with contextlib.suppress(ValueError, RecursionError):
-        match json.loads(text):
-            case {"type": "Speak", "text": str(fragment)}:
-                return fragment
-            case {"type": str(kind)} if kind in CONTROLS:
-                return CONTROLS[kind]
-    return Notice("invalid_message", USAGE)
-
-
-async def _commands(socket: WebSocket) -> AsyncIterator[Command]:
-    while (message := await socket.receive())["type"] != "websocket.disconnect":
-        yield _command(message.get("text") or "")
+def _command(message: Any) -> Command:
+    match message:
+        case {"type": "Speak", "text": str(fragment)}:
+            return fragment
+        case {"type": str(kind)} if kind in CONTROLS:
+            return CONTROLS[kind]
+    return message if isinstance(message, Notice) else Notice("invalid_message", USAGE)
 
 
 async def _send(socket: WebSocket, event: Event) -> None:
@@ -164,12 +142,12 @@ def routes(engine: BaseEngine, settings: ServerSettings) -> APIRouter:
                 engine, settings, record, send, voice, query.audio_format, text_mode=query.text_mode, **options
             )
             await conversation.check()
-        except (CosyserveError, RequestValidationError) as error:
+        except CosyserveError as error:
             await socket.send_denial_response(error_response(error, FIELDS))
             return
         await socket.accept("token" if "token" in socket.scope["subprotocols"] else None)
         model = {"model_name": engine.model, "model_version": "", "model_uuid": _model_uuid(engine)}
         await socket.send_json({"type": "Metadata", "request_id": record.id, **model})
-        await conversation.run(_commands(socket))
+        await conversation.run(_command(message) async for message in messages(socket))
 
     return router

@@ -1,16 +1,14 @@
 """Stored voices. The routes that are plain functions read the disk, so FastAPI runs them on its threads."""
 
-import contextlib
-from collections.abc import Iterator
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, File, Form, UploadFile
 from pydantic import BaseModel, ConfigDict, Field
 
 from cosyserve.engine.interface import BaseEngine
-from cosyserve.errors import InvalidRequestError, VoiceNotFoundError
+from cosyserve.errors import InvalidRequestError
 from cosyserve.server.web.admission import Admitted, EnrolmentRoute
-from cosyserve.server.web.errors import Refusal
+from cosyserve.server.web.errors import or_404
 
 
 class ListedVoice(BaseModel):
@@ -42,14 +40,6 @@ class DeletedVoice(BaseModel):
     deleted: Literal[True] = True
 
 
-@contextlib.contextmanager
-def _or_404() -> Iterator[None]:
-    try:
-        yield
-    except VoiceNotFoundError as error:
-        raise Refusal(404, str(error), "voice_not_found") from error
-
-
 def routes(engine: BaseEngine) -> APIRouter:
     router = APIRouter(prefix="/v1/audio/voices", tags=["voices"])
 
@@ -79,12 +69,12 @@ def routes(engine: BaseEngine) -> APIRouter:
 
     @router.get("/{voice_id:path}")
     def get_voice(voice_id: str) -> Voice:
-        with _or_404():
+        with or_404():
             return Voice.model_validate(engine.get_voice(voice_id))
 
     @router.delete("/{voice_id:path}")
     def delete_voice(voice_id: str) -> DeletedVoice:
-        with _or_404():
+        with or_404():
             engine.remove_voice(voice_id)
         return DeletedVoice(id=voice_id)
 

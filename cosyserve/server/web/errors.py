@@ -1,8 +1,9 @@
 """Errors as HTTP answers, in OpenAI's shape, and as a WebSocket's close."""
 
+import contextlib
 import logging
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from http import HTTPStatus
 
@@ -61,6 +62,7 @@ _ANSWERS: dict[type, Answer] = {  # an error takes that of its nearest class
 _CLOSE_CODES = {  # by HTTP status
     200: status.WS_1000_NORMAL_CLOSURE,
     400: status.WS_1008_POLICY_VIOLATION,
+    401: status.WS_1008_POLICY_VIOLATION,
     429: status.WS_1013_TRY_AGAIN_LATER,
     503: status.WS_1013_TRY_AGAIN_LATER,
 }
@@ -74,6 +76,15 @@ class Refusal(HTTPException):
     ) -> None:
         super().__init__(status, message, headers)
         self.code = code
+
+
+@contextlib.contextmanager
+def or_404() -> Iterator[None]:
+    """For a voice that is named in the path."""
+    try:
+        yield
+    except errors.VoiceNotFoundError as error:
+        raise Refusal(404, str(error), "voice_not_found") from error
 
 
 def as_resource_error(error: Exception) -> ResourceError | None:

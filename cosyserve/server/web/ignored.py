@@ -1,18 +1,37 @@
 """Tells a client which of its fields had no effect. They are accepted, since other servers' clients send them."""
 
-from collections.abc import Callable, Coroutine, Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
+from itertools import chain, islice
+from typing import Any, get_args
 from urllib.parse import quote
 
 from fastapi import Request, Response, params
 from fastapi.routing import APIRoute
+from pydantic.fields import FieldInfo
 
+MAX_NAMED, MAX_NAME = 50, 40
 IGNORED_IN_HEADER = 500  # characters; proxies refuse an answer whose headers pass a few kilobytes
 
 
-def _names(fields: Sequence[Any]) -> set[str]:
+def _unknown(sent: Mapping[str, Any], known: Mapping[str, FieldInfo]) -> Iterator[str]:
+    for name, value in sent.items():
+        if name not in known:
+            yield name[:MAX_NAME]
+        elif isinstance(value, dict):
+            for kind in (known[name].annotation, *get_args(known[name].annotation)):
+                if fields := getattr(kind, "model_fields", None):
+                    yield from (f"{name}.{inner}" for inner in _unknown(value, fields))
+
+
+def ignored(sent: Mapping[str, Any], known: Mapping[str, FieldInfo]) -> list[str]:
+    """The first few that a model's fields lack. One inside another is `outer.inner`."""
+    return list(islice(_unknown(sent, known), MAX_NAMED))
+
+
+def _fields(parameters: Sequence[Any]) -> dict[str, FieldInfo]:
     """Of FastAPI's parameters, each of which is a value or a model of several."""
-    return {name for one in fields for name in getattr(one.field_info.annotation, "model_fields", [one.alias])}
+    models = (getattr(one.field_info.annotation, "model_fields", {one.alias: one.field_info}) for one in parameters)
+    return dict(chain.from_iterable(fields.items() for fields in models))
 
 
 class TellingRoute(APIRoute):
@@ -21,18 +40,16 @@ class TellingRoute(APIRoute):
 
         async def telling(request: Request) -> Response:
             response = await handler(request)
-            known = _names(self.dependant.query_params)
-            ignored = [name for name in request.query_params if name not in known]
-            known = _names(self.dependant.body_params)
-            ignored += [name for name in await self._sent(request) if name not in known]
-            if ignored:
-                listed = ", ".join(quote(name[:40], safe="", errors="replace") for name in ignored[:50])
+            names = ignored(request.query_params, _fields(self.dependant.query_params))
+            names += ignored(await self._sent(request), _fields(self.dependant.body_params))
+            if names:
+                listed = ", ".join(quote(name, safe="", errors="replace") for name in names)
                 response.headers["x-ignored-fields"] = listed[:IGNORED_IN_HEADER].rstrip(", ")
             return response
 
         return telling
 
-    async def _sent(self, request: Request) -> Iterable[str]:
+    async def _sent(self, request: Request) -> Mapping[str, Any]:
         """The request keeps the body that the handler parsed."""
         is_form = self.body_field and isinstance(self.body_field.field_info, params.Form)
         return await request.form() if is_form else await request.json()

@@ -169,10 +169,20 @@ def authorization(connection: HTTPConnection, scheme: str) -> str:
     return key.strip() if given.lower() == scheme else ""
 
 
+def key_due(connection: HTTPConnection) -> bool:
+    return "cosyserve.key_due" in connection.scope
+
+
 def key_check(
-    settings: ServerSettings, admin_routes: Sequence[BaseRoute], finders: Sequence[Callable[[HTTPConnection], str]]
+    settings: ServerSettings,
+    admin_routes: Sequence[BaseRoute],
+    finders: Sequence[Callable[[HTTPConnection], str]],
+    late_key_routes: Sequence[BaseRoute],
 ) -> Callable[[HTTPConnection], None]:
-    """A key may be sent as a bearer token or in any protocol's own way, to any route."""
+    """A key may be sent as a bearer token or in any protocol's own way, to any route.
+
+    A handshake with no key gets through to `late_key_routes`, which must then take one from a message: see `key_due`.
+    """
     open_paths = OPEN_PATHS if settings.private_listings else OPEN_PATHS + LISTINGS
 
     def check(connection: HTTPConnection) -> None:
@@ -180,6 +190,9 @@ def key_check(
         if scope.get("method") in ("GET", "HEAD") and (path in open_paths or path.startswith(OPEN_FOLDER)):
             return
         given = authorization(connection, "bearer") or next(filter(None, (find(connection) for find in finders)), "")
+        if settings.api_key and not given and any(route.matches(scope)[0] == Match.FULL for route in late_key_routes):
+            scope["cosyserve.key_due"] = True
+            return
         check_key(settings, given, any(route.matches(scope)[0] != Match.NONE for route in admin_routes))
 
     return check

@@ -1,18 +1,34 @@
 """The fields of a speech request that every protocol takes, and the JSON body that speech and rollouts share."""
 
 import base64
+import logging
 import re
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeVar
 
+from anyio import to_thread
 from fastapi import WebSocket
-from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, ConfigDict, Field, SkipValidation, ValidationError
 
 from cosyserve.audio.encode import ENCODERS
-from cosyserve.errors import InvalidRequestError
+from cosyserve.engine.interface import BaseEngine
+from cosyserve.errors import InvalidRequestError, VoiceNotFoundError
+from cosyserve.voices.info import MAX_SPELLING
 
+logger = logging.getLogger(__name__)
+
+Model = TypeVar("Model", bound=BaseModel)
 AudioFormat = Literal["mp3", "opus", "aac", "flac", "wav", "pcm", "mulaw", "alaw"]
 RATES = "From 8000 to 48000. By default 24000, or 8000 for mulaw and alaw."
+
+
+def validated(model: type[Model], values: dict[str, Any]) -> Model:
+    """For what comes on a WebSocket. The error names the field at fault, as `outer.inner` if it is inside another."""
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        first = error.errors()[0]
+        param = ".".join(map(str, first["loc"]))
+        raise InvalidRequestError(f"{param}: {first['msg']}.", param) from None
 
 
 class SpeechFields(BaseModel):
@@ -35,10 +51,7 @@ class SpeechFields(BaseModel):
     @classmethod
     def from_query(cls, socket: WebSocket) -> Self:
         """FastAPI would answer a WebSocket's bad query with a bare 403."""
-        try:
-            return cls.model_validate(dict(socket.query_params))
-        except ValidationError as error:
-            raise RequestValidationError([bad | {"loc": ("query", *bad["loc"])} for bad in error.errors()]) from error
+        return validated(cls, dict(socket.query_params))
 
     def options(self, audio_format: str) -> dict[str, Any]:
         return engine_options(audio_format, **{name: getattr(self, name) for name in SpeechFields.model_fields})
@@ -48,6 +61,17 @@ def engine_options(audio_format: str, **options: Any) -> dict[str, Any]:
     """Without the nulls and empty strings that clients send for blank settings, and with the format's usual rate."""
     usual = {"sample_rate": ENCODERS[audio_format].usual_rate}
     return usual | {name: value for name, value in options.items() if value not in (None, "")}
+
+
+async def voice_or_default(engine: BaseEngine, name: str | None, stock: str) -> str | None:
+    """`stock` matches another product's own voices, which its clients ask for unless they are told otherwise."""
+    if name and len(name) <= MAX_SPELLING and re.fullmatch(stock, name):
+        try:
+            await to_thread.run_sync(engine.get_voice, name)
+        except VoiceNotFoundError:
+            logger.warning("The default voice stands in for %.40r. Choose another with --voice-alias.", name)
+            return None
+    return name or None
 
 
 class VoiceReference(BaseModel):

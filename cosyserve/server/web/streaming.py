@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Any
 from urllib.parse import quote
 
@@ -23,6 +23,9 @@ logger = logging.getLogger(__name__)
 
 SKIPPED_IN_HEADER = 100  # characters; proxies refuse an answer whose headers pass a few kilobytes
 IN_MEMORY_BYTES = 4 << 20  # of a whole file; a longer one waits on the disk
+BLOCK_BYTES = 3 << 14  # in threes, so that blocks in base64 can be joined
+
+EncoderKind = Callable[[int], Encoder]  # takes the sample rate
 
 
 def speech_headers(first: Speech) -> dict[str, str]:
@@ -34,7 +37,7 @@ def speech_headers(first: Speech) -> dict[str, str]:
 class AudioResponse(Response):
     """A protocol that wraps the audio in messages of its own overrides `media_type`, `wrap` and `last_words`."""
 
-    def __init__(self, chunks: Chunks, kind: type[Encoder], rate: int, fields: Mapping[str, str] | None = None) -> None:
+    def __init__(self, chunks: Chunks, kind: EncoderKind, rate: int, fields: Mapping[str, str] | None = None) -> None:
         """`fields` gives the route's own names for the engine's arguments, for errors."""
         super().__init__()
         del self.headers["content-length"]
@@ -84,18 +87,31 @@ class WholeResponse(AudioResponse):
                         first = audio.chunk if first is None else first
                         samples += len(audio.chunk.samples)
                         record_of(scope).count(audio.chunk)
-                        await file.write(audio.data)
+                        await file.write(self.wrap(audio))
             except CosyserveError as error:
                 await error_response(error, self._fields)(scope, receive, send)
                 return
             assert first is not None
-            await self._start(send, first, {"content-length": str(await file.tell())})
-            data = type(self._encoder)(first.sample_rate, samples).header
-            await file.seek(len(data))
-            while following := await file.read(1 << 16):
+            size = await file.tell()
+            await file.seek(0)
+            await file.write(type(self._encoder)(first.sample_rate, samples).header)
+            await file.seek(0)
+            size, blocks = self.framed(size, _blocks(file))
+            await self._start(send, first, {"content-length": str(size)})
+            data = await anext(blocks, b"")
+            async for following in blocks:
                 await send({"type": "http.response.body", "body": data, "more_body": True})
                 data = following
             await send({"type": "http.response.body", "body": data})
+
+    def framed(self, size: int, blocks: AsyncIterator[bytes]) -> tuple[int, AsyncIterator[bytes]]:
+        """The body's length and its parts, from the file's. A protocol that sends more than the file overrides it."""
+        return size, blocks
+
+
+async def _blocks(file: anyio.AsyncFile[bytes]) -> AsyncIterator[bytes]:
+    while block := await file.read(BLOCK_BYTES):
+        yield block
 
 
 def audio_answer(*formats: str, others: Mapping[str, Any] | None = None) -> dict[int | str, dict[str, Any]]:
