@@ -52,7 +52,7 @@ def _read(flag: str, path: str) -> bytes:
 
 
 class TlsTransport:
-    """asyncio's, but it holds little unsent data, and closes without waiting for the client."""
+    """asyncio's, but it holds little unsent data, misses no hang-up, and closes without waiting for the client."""
 
     def __init__(self, transport: asyncio.Transport, connection: socket.socket) -> None:
         self._transport, self._connection = transport, connection
@@ -61,6 +61,14 @@ class TlsTransport:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._transport, name)
+
+    def write(self, data: bytes) -> None:
+        """If the client leaves while reading is paused, asyncio tells nobody, and drops each write with a warning."""
+        if not self._transport.is_closing() and not self._transport.is_reading():
+            with contextlib.suppress(OSError):  # nothing has come
+                if not self._connection.recv(1, socket.MSG_PEEK):
+                    self._transport.abort()
+        self._transport.write(data)
 
     def close(self) -> None:
         """asyncio would wait 30 s for the client's own goodbye, and then drop what is unsent.

@@ -91,6 +91,19 @@ def test_https_and_wss_speak_and_a_hang_up_stops_the_work(engine, certificate, f
         wait_until(lambda: is_idle(loop) and caplog.text.count("outcome=hung_up") == 2)
 
 
+def test_a_hang_up_behind_a_pipelined_request_stops_the_work(engine, certificate, caplog):
+    body = json.dumps({"input": LONG, "response_format": "pcm"}).encode()
+    headers = {"Content-Type": "application/json", "Content-Length": len(body)}
+    with served(engine, **certificate.settings) as client, raw_request(client, SPEECH, headers, body) as leaving:
+        leaving.recv(1)
+        leaving.sendall(HEALTH)  # for which the server pauses its reading
+        socket.socket.shutdown(leaving, socket.SHUT_WR)
+        with contextlib.suppress(OSError):
+            while "outcome=" not in caplog.text and leaving.recv(1 << 16):
+                pass
+        wait_until(lambda: "outcome=hung_up" in caplog.text and is_idle(loop_of(engine)))
+
+
 def test_unfinished_handshakes_are_counted_and_hold_nobody_up(engine, certificate, monkeypatch):
     with served(engine, max_connections=3, header_timeout=600, **certificate.settings) as client:
         with narrow_connection(client, tls=False), narrow_connection(client, tls=False) as begun:
