@@ -28,7 +28,7 @@ def server(cache_home):
 
 
 @contextlib.contextmanager
-def served(engine, **settings):
+def served(engine, wyoming_listener=None, **settings):
     """An HTTP client of a server on a thread. It checks no certificate, since loading the roots is slow."""
     import httpx  # late, as below: conftest imports this module, also on a GPU box with no server packages
 
@@ -36,7 +36,7 @@ def served(engine, **settings):
 
     settings = ServerSettings(**settings)
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        server = create_server(engine, listener, settings)
+        server = create_server(engine, listener, settings, wyoming_listener)
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()
         try:

@@ -54,6 +54,7 @@ class BoundedServer(uvicorn.Server):
     def __init__(self, config: uvicorn.Config, settings: ServerSettings) -> None:
         super().__init__(config)
         self._header_seconds, self._tls = settings.header_timeout, tls_context(settings)
+        self.other_ports: list[Port] = []  # for protocols that aren't HTTP
         bound = connection_bound(settings.max_connections)
         self._acceptor = Acceptor(bound, self.server_state.connections, settings.header_timeout)
 
@@ -61,8 +62,10 @@ class BoundedServer(uvicorn.Server):
         await super().startup([])
         state = {"config": self.config, "server_state": self.server_state, "app_state": self.lifespan.state}
         protocol = partial(TimedProtocol, self._header_seconds, **state)
-        for listener in sockets or ():
-            self._acceptor.open(Port(listener, protocol, raw_response, self._tls), self.config.backlog)
+        for port in [
+            Port(listener, protocol, raw_response, self._tls) for listener in sockets or ()
+        ] + self.other_ports:
+            self._acceptor.open(port, self.config.backlog)
 
 
 class Acceptor:

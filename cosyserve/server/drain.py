@@ -13,13 +13,13 @@ from cosyserve.engine.interface import BaseEngine
 from cosyserve.errors import EngineUnavailableError
 from cosyserve.server.connections import BoundedServer
 from cosyserve.server.settings import ServerSettings
+from cosyserve.server.streams import LAST_WORDS_SECONDS, StreamConnection
 from cosyserve.server.web.errors import error_response
 from cosyserve.server.web.layers import record_of
 
 logger = logging.getLogger(__name__)
 
 QUIET_SECONDS = 0.3  # with nothing under way; a WebSocket's next turn begins sooner than this
-LAST_WORDS_SECONDS = 1  # for a client that is broken off in mid-upload to read its answer
 
 
 class DrainingServer(BoundedServer):
@@ -66,8 +66,11 @@ class DrainingServer(BoundedServer):
     async def _break_off(self) -> None:
         """What has no answer yet gets a 503. An open WebSocket is left to uvicorn, which closes it with 1012."""
         logger.warning("Breaking off %d requests that didn't finish in time.", self._under_way())
-        self.config.timeout_graceful_shutdown = 0
+        self.config.timeout_graceful_shutdown = 1  # at 0, uvicorn 0.35 logs an error though nothing is left
         for task, scope in self._scopes.items():
             if scope["type"] == "http" or record_of(scope).status is None:
                 task.cancel()
+        for connection in list[object](self.server_state.connections):
+            if isinstance(connection, StreamConnection):
+                connection.shutdown()
         await asyncio.sleep(LAST_WORDS_SECONDS)

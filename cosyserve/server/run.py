@@ -2,6 +2,7 @@
 
 import logging
 import socket
+from functools import partial
 
 import uvicorn
 
@@ -9,16 +10,21 @@ from cosyserve.audio.encode import ENCODERS
 from cosyserve.engine.interface import BaseEngine
 from cosyserve.models.config import SAMPLE_RATE
 from cosyserve.server.app import create_app
+from cosyserve.server.connections import Port
 from cosyserve.server.drain import DrainingServer
 from cosyserve.server.limits import MAX_MESSAGE_BYTES
+from cosyserve.server.protocols import wyoming
 from cosyserve.server.settings import ServerSettings
+from cosyserve.server.streams import StreamConnection
 
 logger = logging.getLogger(__name__)
 
 UNSENT_BYTES = 64 << 10
 
 
-def create_server(engine: BaseEngine, listener: socket.socket, settings: ServerSettings) -> uvicorn.Server:
+def create_server(
+    engine: BaseEngine, listener: socket.socket, settings: ServerSettings, wyoming_listener: socket.socket | None = None
+) -> uvicorn.Server:
     """To be run with `[listener]`."""
     _tune(listener, settings.stall_timeout)
     for encoder in ENCODERS.values():  # loads the codecs, so that no request has to
@@ -34,7 +40,13 @@ def create_server(engine: BaseEngine, listener: socket.socket, settings: ServerS
         ws_per_message_deflate=False,  # audio hardly shrinks, and the event loop would pay
         ws_ping_timeout=None,  # a connection in LiveKit's pool answers no pings
     )
-    return DrainingServer(config, engine, settings)
+    server = DrainingServer(config, engine, settings)
+    if wyoming_listener:
+        _tune(wyoming_listener, settings.stall_timeout)
+        handler = partial(wyoming.serve, engine, settings)
+        protocol = partial(StreamConnection, handler, server.server_state, settings.header_timeout)
+        server.other_ports.append(Port(wyoming_listener, protocol, wyoming.error_event))
+    return server
 
 
 def _tune(listener: socket.socket, stall_timeout: float) -> None:

@@ -1,6 +1,7 @@
 """Serve speech over HTTP and WebSocket."""
 
 import argparse
+import contextlib
 import importlib.util
 import ipaddress
 import logging
@@ -26,6 +27,9 @@ logger = logging.getLogger(__name__)
 def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--host", default="127.0.0.1", help="the address to listen on (%(default)s)")
     parser.add_argument("--port", type=int, default=8000, help="%(default)s by default; 0 takes a free one")
+    parser.add_argument(
+        "--wyoming-port", type=int, metavar="PORT", help="also serve Home Assistant here, with no key and no TLS"
+    )
     add_option_flags(parser, "access", ServerSettings)
     add_option_flags(parser, "load", EngineOptions, LOAD)
     parser.set_defaults(max_queue=64, step_timeout=180)
@@ -44,7 +48,16 @@ def warn_if_exposed(address: str, settings: ServerSettings) -> None:
         logger.warning("With --open-admin, anyone who can reach %s can stop the engine or change its weights.", address)
 
 
-def _bind(host: str, port: int) -> socket.socket:
+def warn_of_wyoming(address: str, settings: ServerSettings) -> None:
+    if settings.api_key or not ipaddress.ip_address(address).is_loopback:
+        logger.warning(
+            "Anyone who can reach %s can make speech and list the voices on --wyoming-port. "
+            "Wyoming has no keys and no TLS: --api-key and --ssl-certfile don't cover it.",
+            address,
+        )
+
+
+def _bind(host: str, port: int, flag: str = "--port") -> socket.socket:
     """Before the model loads, so that a taken port is reported at once. Nothing is accepted until it is warm."""
     listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET, socket.SOCK_STREAM, socket.IPPROTO_TCP)
     try:
@@ -52,7 +65,7 @@ def _bind(host: str, port: int) -> socket.socket:
         listener.bind((host, port))
     except (OSError, OverflowError) as error:
         listener.close()
-        raise ConfigurationError(f"Can't listen on {host}:{port} ({error}). Try another --host or --port.") from error
+        raise ConfigurationError(f"Can't listen on {host}:{port} ({error}). Try another --host or {flag}.") from error
     return listener
 
 
@@ -82,15 +95,24 @@ def _start(args: argparse.Namespace) -> "Engine | Replicas":
 def run(args: argparse.Namespace) -> None:
     settings = ServerSettings(**option_values(ServerSettings, args))
     scheme = "https" if tls_context(settings) else "http"  # a bad file is reported before the model loads
-    with _bind(args.host, args.port) as listener:
+    if args.port and args.port == args.wyoming_port:  # both would bind, and one fail only once it listens
+        raise ConfigurationError("--wyoming-port must differ from --port.")
+    with contextlib.ExitStack() as stack:
+        listener, wyoming = stack.enter_context(_bind(args.host, args.port)), None
         warn_if_exposed(listener.getsockname()[0], settings)
-        with _start(args) as engine:
-            from cosyserve.server.run import create_server
+        if args.wyoming_port is not None:
+            wyoming = stack.enter_context(_bind(args.host, args.wyoming_port, "--wyoming-port"))
+            warn_of_wyoming(wyoming.getsockname()[0], settings)
+        engine = stack.enter_context(_start(args))
+        from cosyserve.server.run import create_server
 
-            server = create_server(engine, listener, settings)
-            signal.signal(signal.SIGTERM, server.handle_exit)  # uvicorn raises it again, and the engine must yet close
-            listener.listen()
-            host = f"[{args.host}]" if ":" in args.host else args.host
-            url = f"{scheme}://{host}:{listener.getsockname()[1]}"
-            logger.info("Ready at %s with the voices %s.", url, ", ".join(engine.voices))
-            server.run([listener])
+        server = create_server(engine, listener, settings, wyoming)
+        signal.signal(signal.SIGTERM, server.handle_exit)  # uvicorn raises it again, and the engine must yet close
+        host = f"[{args.host}]" if ":" in args.host else args.host
+        if wyoming:
+            wyoming.listen()
+            logger.info("Wyoming is at tcp://%s:%d.", host, wyoming.getsockname()[1])
+        listener.listen()
+        url = f"{scheme}://{host}:{listener.getsockname()[1]}"
+        logger.info("Ready at %s with the voices %s.", url, ", ".join(engine.voices))
+        server.run([listener])
