@@ -91,6 +91,7 @@ def test_conversion(client, engine):
         ("zero_shot", {"prompt_text": "Some words."}, None, {"ref_text": "Some words."}),
         ("cross_lingual", {"tts_text": f"{SYSTEM}<|endofprompt|>Hi."}, None, {}),
         ("cross_lingual", {"tts_text": "<|en|>Hi."}, None, {}),
+        ("instruct", {"spk_id": "john", "instruct_text": "Be slow."}, "john", {"instructions": "Be slow."}),
         ("instruct2", {"instruct_text": f"{SYSTEM} Be slow.<|endofprompt|>"}, None, {"instructions": "Be slow."}),
     ],
 )
@@ -115,6 +116,7 @@ def test_cosyvoices_routes(client, engine, monkeypatch, method, route, form, voi
         ("sft", {"spk_id": "nobody"}, CLIP, "spk_id"),
         ("sft", {"spk_id": "john", "tts_text": ""}, CLIP, "tts_text"),
         ("cross_lingual", {}, b"some text", "prompt_wav"),
+        ("instruct", {"spk_id": "john", "instruct_text": "Whisper."}, CLIP, "instruct_text"),
         ("instruct2", {"instruct_text": "Whisper."}, CLIP, "instruct_text"),
     ],
     ids=lambda value: "clip" if value is CLIP else str(value)[:20],

@@ -23,6 +23,7 @@ FIELDS = {
 }
 
 Text = Annotated[str, Form(description="The text to speak.", examples=["Hello there."])]
+Speaker = Annotated[str, Form(examples=["john"])]
 Clip = Annotated[UploadFile, File(description="The clip to clone.")]
 
 
@@ -38,9 +39,7 @@ def routes(engine: BaseEngine, _settings: ServerSettings) -> APIRouter:
             engine.astream(text, voice, ticket=ticket, **options), ENCODERS["pcm"], options["sample_rate"], FIELDS
         )
 
-    async def inference_sft(
-        ticket: Admitted, tts_text: Text, spk_id: Annotated[str, Form(examples=["john"])]
-    ) -> Response:
+    async def inference_sft(ticket: Admitted, tts_text: Text, spk_id: Speaker) -> Response:
         """Speaks in a built-in or stored voice."""
         return answer(ticket, tts_text, spk_id)
 
@@ -54,13 +53,19 @@ def routes(engine: BaseEngine, _settings: ServerSettings) -> APIRouter:
         """Clones a clip without its words."""
         return answer(ticket, tts_text, ref_audio=await prompt_wav.read())
 
+    async def inference_instruct(
+        ticket: Admitted, tts_text: Text, spk_id: Speaker, instruct_text: Annotated[str, Form()]
+    ) -> Response:
+        """Speaks in a built-in or stored voice and follows an instruction."""
+        return answer(ticket, tts_text, spk_id, instruct_text)
+
     async def inference_instruct2(
         ticket: Admitted, tts_text: Text, instruct_text: Annotated[str, Form()], prompt_wav: Clip
     ) -> Response:
         """Clones a clip and follows an instruction."""
         return answer(ticket, tts_text, instruction=instruct_text, ref_audio=await prompt_wav.read())
 
-    for route in (inference_sft, inference_zero_shot, inference_cross_lingual, inference_instruct2):
+    for route in (inference_sft, inference_zero_shot, inference_cross_lingual, inference_instruct, inference_instruct2):
         router.post(f"/{route.__name__}", responses=audio_answer("pcm"))(route)
         router.get(f"/{route.__name__}", include_in_schema=False)(route)  # with a body, which OpenAPI can't describe
     return router
