@@ -44,12 +44,16 @@ def test_the_notebook_runs_shows_each_thing_once_and_stores_no_voice(tmp_path, m
         for name, outputs in shown.items()
     }
     players = {name: len(found) for name, found in sounds.items() if found}
-    assert players == {"speak": 1, "compare": 2, "clone": 1, "stream": 1, "sampling": 4}
+    assert players == {"speak": 1, "words": 1, "compare": 2, "clone": 1, "stream": 1, "sampling": 2}
+    assert notebook.cells[1].id == "speak"  # the first screen has sound
     assert all(len(set(sounds[name])) > 1 for name in ("compare", "sampling"))
     plots = {name: count for name, outputs in shown.items() if (count := sum("image/png" in data for data in outputs))}
-    assert plots == {"plot": 1, "compare": 2, "stream": 1}
+    assert plots == {"plot": 1, "stream": 1}
     assert all(np.frombuffer(wav[44:], "<i2").std() > 300 for found in sounds.values() for wav in found)
-    assert (tmp_path / "hello.wav").read_bytes() == sounds["speak"][0]
+    assert (tmp_path / "order.wav").read_bytes() == sounds["words"][0]
+    (timed,) = (cell for cell in notebook.cells if cell.id == "words")
+    printed = "".join(output.get("text", "") for output in timed.outputs)
+    assert " ".join(re.findall(r"\d s  (.+)", printed)) == "It costs $3.50 today. Shall I order it?"
     assert not [path for path in (tmp_path / "data").rglob("*") if path.is_file()]
 
 
