@@ -7,7 +7,8 @@ COPY pyproject.toml hatch_build.py README.md LICENSE /src/
 COPY cosyserve /src/cosyserve
 VOLUME /data
 EXPOSE 8000
-HEALTHCHECK --start-period=10m CMD ["python", "-c", "from urllib.request import urlopen; urlopen('http://127.0.0.1:8000/health')"]
+# It asks over https if the container's command names a certificate, which need not be for this address.
+HEALTHCHECK --start-period=10m CMD ["python", "-c", "import ssl, urllib.request as web; s = 's' * (b'--ssl-' in open('/proc/1/cmdline', 'rb').read()); web.urlopen(f'http{s}://127.0.0.1:8000/health', context=ssl._create_unverified_context())"]
 ENTRYPOINT ["cosyserve", "serve", "--host", "0.0.0.0"]
 
 # torch's wheels bring CUDA's libraries. Triton compiles its launchers with gcc.
