@@ -19,6 +19,9 @@ class Model(BaseModel):
     created: int = Field(description="When the server started, in Unix time.")
     owned_by: str = "cosyserve"
     modes: list[str] = Field(description="Which of `instructions` and `token_text` it has.")
+    languages: list[str] | None = Field(description="The only ones that it speaks; null if it names no such limit.")
+    clones: bool = Field(description="Whether it can take on the voice of a stranger's clip.")
+    notice: str = Field(description="What the model says of itself. It may be empty.")
 
 
 class ModelList(BaseModel):
@@ -34,7 +37,15 @@ def routes(engine: BaseEngine) -> APIRouter:
     router, started = APIRouter(tags=["status"]), int(time.time())
 
     def loaded() -> Model:
-        return Model(id=engine.model, created=started, modes=sorted(engine.modes))
+        checkpoint = engine.frontend.checkpoint
+        return Model(
+            id=engine.model,
+            created=started,
+            modes=sorted(engine.modes),
+            languages=list(checkpoint.config.languages) or None,
+            clones=checkpoint.config.clones and not checkpoint.seeded,
+            notice=checkpoint.config.notice,
+        )
 
     @router.get("/health", responses={503: {"model": Health}})
     async def health(response: Response) -> Health:
