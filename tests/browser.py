@@ -28,6 +28,7 @@ const { start, stop } = AudioBufferSourceNode.prototype;
 AudioBufferSourceNode.prototype.start = function (when) {
   const samples = this.buffer.getChannelData(0);
   tap.started.push({ when, samples });
+  tap.context = this.context;
   tap.sounding.add(this);
   this.addEventListener("ended", () => tap.sounding.delete(this));
   start.call(this, when);

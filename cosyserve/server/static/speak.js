@@ -1,38 +1,61 @@
 // The card that speaks.
 
+import { clones } from "./model.js";
 import { Player, RATE } from "./player.js";
 import { Waveform } from "./waveform.js";
+import { Words } from "./words.js";
 
 const $ = (id) => document.getElementById(id);
+const SKIPPED_IN_HEADER = 100; // characters; the server sends no more
 
 function request() {
   const [speed, seed] = [$("speed").valueAsNumber, $("seed").valueAsNumber];
+  if (!$("text").value.trim()) throw new Error("Type some text first.");
   return {
     input: $("text").value,
     voice: $("voice").value || undefined,
     speed: speed === 1 ? undefined : speed,
     seed: Number.isNaN(seed) ? undefined : seed,
-    instructions: $("instructions").value.trim() || undefined,
+    instructions: (!$("manner").hidden && $("instructions").value.trim()) || undefined,
   };
 }
 
-function tell(seed, skipped) {
-  const left = skipped && `This model can't speak all of the text. It left out: ${skipped}`;
-  $("told").textContent = [seed && `The seed was ${seed}.`, left].filter(Boolean).join(" ");
+/** What the take lacks of what was asked for. */
+function shortfall(skipped, voice) {
+  const more = [...skipped].length >= SKIPPED_IN_HEADER ? "…" : "";
+  return [
+    voice?.dataset.stored && !clones() && `This model can't clone, so this is its own voice, not “${voice.text}”.`,
+    skipped && `This model can't speak all of the text. It left out: ${skipped}${more}`,
+  ].filter(Boolean).join(" ");
 }
 
-export function setUpSpeaking(api, attempt) {
+function save(blob, name) {
+  const href = URL.createObjectURL(blob);
+  Object.assign(document.createElement("a"), { href, download: name }).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+}
+
+/** `refresh` reads the server's voices again. */
+export function setUpSpeaking(api, attempt, refresh) {
   const waveform = new Waveform($("waveform"));
-  const player = new Player(() => show(stream ? "Waiting for more audio…" : "Done."));
+  const words = new Words($("words"));
+  const player = new Player(() => show(stream ? "Waiting for more audio…" : ending()));
   let stream = null; // the AbortController of the request under way
-  let fileName = null; // null unless there is sound worth keeping
+  let take = {}; // `seed` and `skipped`; `fileName` once there is sound worth keeping; `subtitles` once it is whole
   let timer;
+
+  function ending() {
+    if (take.skipped) return "Some text was not spoken.";
+    return words.count ? "Done." : "There were no words to speak.";
+  }
 
   function show(status) {
     if ($("status").textContent !== status) $("status").textContent = status;
     const focused = document.activeElement;
     $("stop").disabled = !stream && !player.playing;
-    $("replay").disabled = $("download").disabled = !fileName;
+    $("replay").disabled = $("download").disabled = !take.fileName;
+    $("subtitles").disabled = !take.subtitles;
+    $("keep-seed").disabled = !take.seed;
     if (focused.disabled) $("speak").focus({ preventScroll: true });
     draw();
   }
@@ -40,24 +63,43 @@ export function setUpSpeaking(api, attempt) {
   function draw() {
     clearTimeout(timer);
     waveform.draw(player.position);
-    if (player.playing) timer = setTimeout(draw, 50);
+    words.light(player.playing ? player.position / RATE : null);
+    if (player.playing) timer = setTimeout(draw, 40);
+  }
+
+  function hideCurl() {
+    $("command").hidden = true;
+    $("copied").textContent = "";
   }
 
   async function speak() {
     stream?.abort();
     const { signal } = (stream = new AbortController());
-    const began = performance.now();
-    fileName = null;
+    const [began, [voice]] = [performance.now(), $("voice").selectedOptions];
+    let subtitles = "";
+    take = {};
     player.clear();
     waveform.clear();
-    for (const id of ["first-audio", "length", "made-in"]) $(id).textContent = "–";
-    tell();
+    words.begin("");
+    hideCurl();
+    for (const id of ["first-audio", "length", "made-in", "take-seed"]) $(id).textContent = "–";
+    $("told").textContent = "";
     show("Waiting for the first audio…");
     try {
-      for await (const samples of api.speech(request(), signal, tell)) {
+      const asked = request();
+      for await (const part of api.speech(asked, signal)) {
+        if ("seed" in part) {
+          take = part;
+          words.begin(asked.input);
+          $("take-seed").textContent = take.seed ?? "–";
+          $("told").textContent = shortfall(take.skipped, voice);
+        }
+        if (part.words) words.push(part.words);
+        subtitles += part.subtitles ?? "";
+        if (!part.samples) continue;
         if (!player.length) $("first-audio").textContent = `${Math.round(performance.now() - began)} ms`;
-        player.push(samples);
-        waveform.push(samples);
+        player.push(part.samples);
+        waveform.push(part.samples);
         $("length").textContent = `${(player.length / RATE).toFixed(1)} s`;
         show("Playing…");
       }
@@ -66,28 +108,42 @@ export function setUpSpeaking(api, attempt) {
       stream = null;
       player.stop();
       show("");
+      if (error.code === "voice_not_found") refresh();
       throw error;
     }
     stream = null;
-    fileName = "speech.wav";
+    Object.assign(take, { fileName: "speech.wav", subtitles });
     $("made-in").textContent = `${((performance.now() - began) / 1000).toFixed(1)} s`;
-    show(player.playing ? "Playing…" : "Done.");
+    show(player.playing ? "Playing…" : ending());
+  }
+
+  async function copy() {
+    $("curl").textContent = api.curl(request());
+    $("curl-key").hidden = !api.needsKey;
+    $("command").hidden = false;
+    try {
+      await navigator.clipboard.writeText($("curl").textContent);
+      $("copied").textContent = "Copied.";
+    } catch {
+      getSelection().selectAllChildren($("curl")); // a page on plain HTTP has no clipboard
+      $("copied").textContent = "The command is selected below: copy it from there.";
+    }
   }
 
   $("speak-form").onsubmit = (event) => {
     event.preventDefault();
-    attempt($("speak-error"), speak);
+    attempt($("speak-error"), speak, { speaks: true });
   };
   $("speak-form").onkeydown = (event) => {
     if (event.key !== "Enter" || !(event.ctrlKey || event.metaKey)) return;
     event.preventDefault();
     $("speak-form").requestSubmit();
   };
-  $("speak-form").oninput = () => ($("curl").hidden = true); // it no longer is this request
+  $("speak-form").oninput = hideCurl; // it no longer is this request
   document.addEventListener("keydown", (event) => event.key === "Escape" && !event.isComposing && $("stop").click());
 
   $("stop").onclick = () => {
-    if (stream && player.length) fileName = "speech-stopped.wav";
+    if (stream && player.length) take.fileName = "speech-stopped.wav";
     stream?.abort();
     stream = null;
     player.stop();
@@ -99,22 +155,13 @@ export function setUpSpeaking(api, attempt) {
     show("Playing…");
   };
 
-  $("download").onclick = () => {
-    const href = URL.createObjectURL(player.wav());
-    Object.assign(document.createElement("a"), { href, download: fileName }).click();
-    setTimeout(() => URL.revokeObjectURL(href), 60_000);
+  $("keep-seed").onclick = () => {
+    $("seed").value = take.seed;
+    $("seed").dispatchEvent(new Event("input", { bubbles: true }));
+    $("seed").focus();
   };
 
-  $("copy").onclick = async () => {
-    if (!$("speak-form").reportValidity()) return;
-    $("curl").textContent = api.curl(request());
-    $("curl").hidden = false;
-    try {
-      await navigator.clipboard.writeText($("curl").textContent);
-      show("Copied.");
-    } catch {
-      getSelection().selectAllChildren($("curl")); // a page on plain HTTP has no clipboard
-      show("The command is selected below: copy it from there.");
-    }
-  };
+  $("download").onclick = () => save(player.wav(), take.fileName);
+  $("subtitles").onclick = () => save(new Blob([take.subtitles], { type: "application/x-subrip" }), "speech.srt");
+  $("copy").onclick = () => $("speak-form").reportValidity() && attempt($("speak-error"), copy);
 }
