@@ -108,5 +108,7 @@ class ModelConfig:
     vocoder: VocoderConfig = field(default_factory=VocoderConfig)
     sampling: SamplingDefaults = field(default_factory=SamplingDefaults)
     rules: SpeechRules = field(default_factory=SpeechRules)
-    notice: str = ""  # logged at start-up
+    notice: str = ""  # logged at start-up, and shown on the page
     succeeds: tuple[str, ...] = ()  # fingerprints of earlier models, whose imported voices it can speak in
+    languages: tuple[str, ...] = ()  # the only ones that it speaks, as codes; none if it names no such limit
+    clones: bool = True  # whether it takes on a voice that it wasn't trained on

@@ -169,5 +169,6 @@ def read_config(folder: Path) -> ModelConfig:
     if len(mix) != 2 or min(mix) < 1:
         raise CheckpointError(f"{settings.path}: llm.mix_ratio is {list(mix)}, and must be two counts of at least 1.")
     lm = replace(lm, group_ids=mix[0], group_tokens=mix[1])
-    succeeds = tuple(filter(None, ours("succeeds", ("",))))
-    return ModelConfig(lm, flow, vocoder, sampling, rules, ours("notice", ""), succeeds)
+    succeeds, languages = (tuple(filter(None, ours(name, ("",)))) for name in ("succeeds", "languages"))
+    notice, clones = ours("notice", ""), ours("clones", ModelConfig.clones)
+    return ModelConfig(lm, flow, vocoder, sampling, rules, notice, succeeds, languages, clones)

@@ -15,7 +15,7 @@ from cosyserve.engine.interface import BaseEngine
 from cosyserve.errors import CosyserveError
 from cosyserve.server.access import check_origin
 from cosyserve.server.protocols import cosyvoice, deepgram, elevenlabs, openai, realtime, sglang
-from cosyserve.server.routes import conversion, metrics, page, rollouts, status, voices
+from cosyserve.server.routes import conversion, docs, metrics, page, rollouts, status, voices
 from cosyserve.server.settings import ServerSettings
 from cosyserve.server.web.errors import ErrorBody, Refusal, handle_error
 from cosyserve.server.web.layers import BodyLimit, Check, Linger, Recorder, Unavailable, key_check
@@ -38,6 +38,7 @@ def create_app(engine: BaseEngine, settings: ServerSettings) -> FastAPI:
         *(protocol.routes(engine, settings) for protocol in PROTOCOLS),
         *(ours.routes(engine) for ours in (conversion, rollouts, voices, status, metrics)),
         page.routes(),
+        docs.routes(),
         admin_router,
     ]
     finders = [protocol.find_key for protocol in PROTOCOLS if hasattr(protocol, "find_key")]
@@ -53,7 +54,7 @@ def create_app(engine: BaseEngine, settings: ServerSettings) -> FastAPI:
         Middleware(Check, key_check(settings, admin_router.routes, finders, late_key)),
         Middleware(BodyLimit, settings, [route for router in routers for route in router.routes]),
     ]
-    app = FastAPI(title="cosyserve", redoc_url=None, middleware=layers, responses=ERRORS)
+    app = FastAPI(title="cosyserve", docs_url=None, redoc_url=None, middleware=layers, responses=ERRORS)
     app.state.engine = engine
     for kind in (CosyserveError, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, handle_error)

@@ -9,7 +9,7 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from cosyserve.speech import SpokenSegment, SpokenWord
+from cosyserve.speech import Speech, SpokenSegment, SpokenWord
 from cosyserve.text.boundaries import pack
 from cosyserve.text.characters import CLOSERS, HAN, KANA, STOPS
 
@@ -52,6 +52,15 @@ class Subtitles:
         self.header = "WEBVTT\n\n" if self._vtt else ""
         self._held: SpokenSegment | None = None  # a short one, which the next may go on from
         self._words: list[SpokenWord] = []
+        self._early: list[SpokenWord] = []  # those of a segment that hasn't ended
+
+    def feed(self, chunk: Speech) -> str:
+        """The part of the file that a stream's next chunk completes. The first part has the header."""
+        self._early += chunk.words
+        cues, self.header = self.header, ""
+        for segment in chunk.segments:
+            cues, self._early = cues + self.add(segment, self._early), []
+        return cues + (self.close() if chunk.finish_reason else "")
 
     def add(self, segment: SpokenSegment, words: Sequence[SpokenWord]) -> str:
         """Of `words`, it uses those that begin in the segment. Parts of a sentence with no pause between are joined."""

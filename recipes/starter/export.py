@@ -84,6 +84,8 @@ def settings(config: ModelConfig) -> dict[str, Any]:
             "format": FORMAT,
             "notice": config.notice,
             "succeeds": config.succeeds,
+            "languages": config.languages,
+            "clones": config.clones,
             "flow_steps": flow.steps,
             "flow_noise_scale": flow.noise_scale,
             "continuous_phase": vocoder.continuous_phase,

@@ -46,4 +46,6 @@ def starter_config() -> ModelConfig:
         ),
         NOTICE,
         RELEASED,
+        languages=("en",),
+        clones=False,
     )

@@ -30,6 +30,8 @@ cosyserve:
     For real quality, other languages and cloning, use --model cosyvoice3.'
   succeeds: [593626774fe255453d57da712db8a6287c3a93186d5cc280ff6b427e142e5108, b3d2209efc64be6d9012b90227cad803db68dc56398d53059ba5e876f6983dfc,
     3a6df6683d023fc95a2a064476fd5a7904d65e9bd378256003e09bbfbacf3eeb]
+  languages: [en]
+  clones: false
   flow_steps: 2
   flow_noise_scale: 0.0
   continuous_phase: false

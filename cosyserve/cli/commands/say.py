@@ -55,26 +55,21 @@ def run(args: argparse.Namespace) -> None:
         stack.enter_context(contextlib.closing(chunks))
         if subtitles:
             cues = stack.enter_context(replacing(args.subtitles))
-            cues.write(subtitles.header.encode())
         audio = stack.enter_context(replacing(args.output))
         layout = "{l_bar}{bar}| {elapsed}<{remaining}"
         bar = stack.enter_context(tqdm(total=_letters(text) or 1, bar_format=layout, disable=None))
-        length, words = 0, []
+        length = 0
         for chunk in chunks:
             audio.write(encoder.encode(chunk.samples))
             length += len(chunk.samples)
-            words += chunk.words
+            if subtitles:
+                cues.write(subtitles.feed(chunk).encode())
             for segment in chunk.segments:
                 bar.update(min(_letters(segment.text), bar.total - bar.n))
-                if subtitles:
-                    cues.write(subtitles.add(segment, words).encode())
-                words = []
             for fault in chunk.faults:
                 logger.warning("The speech has a fault at %.1f s (%s): %.80r.", fault.start, fault.kind, fault.text)
             if chunk.finish_reason == "length":
                 logger.warning("The model ran into its limit in a segment, so words may be missing. Try another seed.")
-        if subtitles:
-            cues.write(subtitles.close().encode())
         audio.write(encoder.finish())
         audio.seek(0)
         audio.write(encoder_type(rate, length).header)  # again, with the length

@@ -16,16 +16,20 @@ from cosyserve.server.web.admission import Admitted, AdmittedRoute
 from cosyserve.server.web.errors import describe
 from cosyserve.server.web.schemas import SpeechBody
 from cosyserve.server.web.streaming import AudioResponse, WholeResponse, audio_answer
+from cosyserve.text.subtitles import Subtitles
 
 
 class EventResponse(AudioResponse):
     media_type = "text/event-stream"
+    subtitles: Subtitles | None = None
     _text_tokens = _speech_tokens = 0
 
     def wrap(self, audio: EncodedChunk) -> bytes:
         self._text_tokens += sum(segment.text_tokens for segment in audio.chunk.segments)
         self._speech_tokens += len(audio.chunk.tokens)
         events = _event("speech.words", **timed) if (timed := timings(audio.chunk)) else b""
+        if self.subtitles and (cues := self.subtitles.feed(audio.chunk)):
+            events += _event("speech.subtitles", text=cues)
         events += _delta(audio.data) if audio.data else b""
         return events + _done(self._text_tokens, self._speech_tokens) if audio.chunk.finish_reason else events
 
@@ -57,9 +61,14 @@ def routes(engine: BaseEngine, _settings: ServerSettings) -> APIRouter:
         kind = EventResponse if body.stream_format == "sse" else kind
         if body.timestamps and kind is not EventResponse:
             raise InvalidRequestError('Word times are sent as events, so set stream_format to "sse".', "timestamps")
+        if body.subtitle_format and not body.timestamps:
+            raise InvalidRequestError("Subtitles are cut at the words' times, so set timestamps.", "subtitle_format")
         audio_format = body.response_format or "mp3"
         options = body.options(audio_format)
         chunks = engine.astream(body.input, body.voice_name, ticket=ticket, **options)
-        return kind(chunks, ENCODERS[audio_format], options["sample_rate"], body.own_names)
+        response = kind(chunks, ENCODERS[audio_format], options["sample_rate"], body.own_names)
+        if body.subtitle_format and isinstance(response, EventResponse):
+            response.subtitles = Subtitles(body.subtitle_format)
+        return response
 
     return router

@@ -103,6 +103,7 @@ class SpeechBody(SpeechFields):
     stream_format: Literal["audio", "sse"] | None = Field(None, description="audio by default.")
     stream: SkipValidation[bool | None] = Field(None, description="false sends a whole file, with its true length.")
     timestamps: bool | None = Field(None, description="Sends word times as events; needs `stream_format` sse.")
+    subtitle_format: Literal["srt", "vtt"] | None = Field(None, description="Sends subtitles too; needs `timestamps`.")
     ref_audio: str | None = Field(None, description="A clip to clone in place of `voice`: base64 or a data URL.")
     ref_text: str | None = Field(None, description="The words of `ref_audio`.")
     references: list[ClipReference] | None = Field(None, description="One clip, in place of `ref_audio`.")
