@@ -62,6 +62,7 @@ def test_with_replace_false_only_a_new_name_is_stored(client):
     first, again = add(replace="false", transcript="First."), add(replace="false", transcript="Second.")
     assert (first.status_code, first.headers.get("x-ignored-fields")) == (200, None)
     assert (again.status_code, again.json()["error"]["code"]) == (409, "voice_exists")
+    assert again.headers["x-should-retry"] == "false"  # or OpenAI's SDK uploads the clip twice more
     assert client.get(f"{VOICES}/Once").json() == first.json()
     assert add(transcript="Third.").json()["transcript"] == "Third."
     client.delete(f"{VOICES}/Once").raise_for_status()

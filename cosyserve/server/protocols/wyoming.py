@@ -103,9 +103,9 @@ async def _read(reader: asyncio.StreamReader, seconds: float, first: bool) -> tu
 
 
 def _languages(engine: BaseEngine) -> list[str]:
-    """A model with an alphabet of its own is the starter's kind. With no dictionary, kanji would be read as Chinese."""
-    if engine.frontend.checkpoint.config.rules.alphabet:
-        return ["en"]
+    """The model's own list, or else CosyVoice3's. With no dictionary, kanji would be read as Chinese."""
+    if named := engine.frontend.checkpoint.config.languages:
+        return list(named)
     left_out = ("other",) if importlib.util.find_spec("pyopenjtalk") else ("other", "ja")
     return [code for code in get_args(Language) if code not in left_out]
 

@@ -21,7 +21,7 @@ from cosyserve.server.access import ForeignOriginError, WrongKeyError
 
 logger = logging.getLogger(__name__)
 
-NO_RETRY = {"x-should-retry": "false"}  # OpenAI's SDKs retry every 5xx unless they are told not to
+NO_RETRY = {"x-should-retry": "false"}  # OpenAI's SDKs retry every 409 and 5xx unless they are told not to
 
 
 class Problem(BaseModel):
@@ -45,7 +45,7 @@ class Answer:
 _ANSWERS: dict[type, Answer] = {  # an error takes that of its nearest class
     errors.InvalidRequestError: Answer(400),
     errors.VoiceNotFoundError: Answer(400, "voice_not_found"),
-    errors.VoiceExistsError: Answer(409, "voice_exists"),
+    errors.VoiceExistsError: Answer(409, "voice_exists", NO_RETRY),
     errors.GenerationError: Answer(500),
     errors.InvalidLogitsError: Answer(500, "invalid_logits"),
     errors.InvalidAudioError: Answer(500, "invalid_audio"),
