@@ -22,7 +22,10 @@ from cosyserve.server.web.layers import BodyLimit, Check, Linger, Recorder, Unav
 
 PROTOCOLS = (openai, realtime, deepgram, elevenlabs, cosyvoice)
 ERRORS: dict[int | str, dict[str, Any]] = {"4XX": {"model": ErrorBody}, "5XX": {"model": ErrorBody}}
-EXPOSED_HEADERS = ("x-request-id", "retry-after", "x-should-retry", "x-seed", "x-skipped-text", "x-ignored-fields")
+EXPOSED_HEADERS = (
+    *("x-request-id", "retry-after", "x-should-retry"),
+    *("x-seed", "x-skipped-text", "x-ignored-fields", "x-finish-reason"),
+)
 
 
 async def _not_found(sockets: list[str], scope: Scope, _receive: Receive, _send: Send) -> None:

@@ -34,6 +34,7 @@ LOOK_SECONDS = 0.2  # between looks at whether the engine is draining; a turn th
 GRACE_LOOKS = 10  # after which it ends though its text is still coming
 TRIES = 3  # for a turn that meets a drain before any of its audio
 LAST_WAIT_SECONDS = 5  # for an open turn's next text, once the server is shutting down and no later turn can follow
+CUT_SHORT = "The model ran into its limit of tokens, so some of the text may be cut off or garbled."
 
 
 class Control(enum.Enum):
@@ -170,6 +171,7 @@ class Conversation:
         self._spelled = spelled
         self._turns, self._closed, self._heard = _Turns(), False, asyncio.Event()
         self._speaking: _Turn | None = None
+        self._after: asyncio.Task[None] | None = None
         self._flushes, self._clears = itertools.count(), itertools.count()
         # JavaScript cuts strings by UTF-16 unit, so a fragment may end in half a character.
         self._halves = codecs.getincrementaldecoder("utf-16-le")()
@@ -185,8 +187,12 @@ class Conversation:
         async with contextlib.aclosing(self._engine.astream(turn.text(), self._voice, **self._options)) as chunks:
             await anext(chunks)
 
-    async def run(self, commands: AsyncIterable[Command]) -> None:
-        """Returns once `Ended` is sent. The end of `commands` is a hang-up, and raises HungUpError."""
+    async def run(self, commands: AsyncIterable[Command], after: asyncio.Task[None] | None = None) -> None:
+        """Returns once `Ended` is sent. The end of `commands` is a hang-up, and raises HungUpError.
+
+        It listens at once, but speaks only when the task `after` has ended.
+        """
+        self._after = after
         try:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self._end_forgotten_turns())
@@ -262,6 +268,8 @@ class Conversation:
         await self._send(Notice(code, f"{cause}, so what is pending is spoken."))
 
     async def _speak_turns(self) -> None:
+        if self._after:
+            await asyncio.wait([self._after])
         while turn := await self._next_turn():
             if turn.characters:
                 await self._speak(turn)
@@ -304,6 +312,8 @@ class Conversation:
                     turn.heard, turn.seed = True, audio.chunk.seed
                     if audio.chunk.skipped:
                         await self._send(Notice("skipped_text", f"{SKIPPED} Left out: {' '.join(audio.chunk.skipped)}"))
+                    if audio.chunk.finish_reason == "length":
+                        await self._send(Notice("token_limit", CUT_SHORT))
                     if timed := timings(audio.chunk):
                         await self._send(Timed(timed))
                     if speller:

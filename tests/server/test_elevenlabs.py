@@ -102,6 +102,13 @@ def test_output_format_gives_its_codec_rate_and_bit_rate(sdk, engine, name):
             assert file.getnframes() == len(samples)
 
 
+def test_livekits_name_for_the_default_format(sdk):
+    short, full = (
+        sdk.text_to_speech.convert("john", text="Yes.", seed=1, output_format=f"mp3_44100{end}") for end in ("", "_128")
+    )
+    assert b"".join(short) == b"".join(full)
+
+
 def test_timestamps_spell_the_text_as_it_was_sent(sdk, engine):
     speech = engine.speak(MARKED, "john", seed=1, timestamps=True)
     whole = sdk.text_to_speech.convert_with_timestamps("john", text=MARKED, **PCM)
@@ -134,7 +141,8 @@ def test_settings_with_no_effect_are_named_and_their_voices_mean_the_default(cli
     ("voice", "how", "param"),
     [
         ("nobodyofthatlongname", {}, "voice_id"),
-        ("john", {"output_format": "mp3_44100"}, "output_format"),
+        ("john", {"output_format": "mp3_16000"}, "output_format"),
+        ("john", {"request_options": {"additional_body_parameters": {"sample_rate": 8000}}}, "sample_rate"),
         ("john", {"voice_settings": VoiceSettings(speed=0)}, "speed"),
     ],
 )
@@ -152,7 +160,12 @@ def test_voices_are_added_listed_and_deleted_and_never_replaced(sdk, client):
             sdk.voices.ivc.create(name="eleven", files=[CLIP])
         assert caught.value.body["error"]["code"] == "voice_exists"
         assert {"john", "Eleven"} <= {voice.name for voice in sdk.voices.get_all().voices}
-        assert [voice.voice_id for voice in sdk.voices.search(search="ELEV").voices] == [added.voice_id]
+        for how in ({"search": "ELEV"}, {"voice_ids": [added.voice_id, "gone"]}, {"voice_type": "non-community"}):
+            assert [voice.voice_id for voice in sdk.voices.search(**how).voices] == [added.voice_id]
+        assert sdk.voices.search(voice_type="community").voices == []
+        with pytest.raises(ApiError, match="voice_type must be"):
+            sdk.voices.search(voice_type="mine")
+        assert sdk.voices.with_raw_response.search(collection_id="x").headers["x-ignored-fields"] == "collection_id"
         for how in ({"category": "premade"}, {"voice_type": "default"}):
             assert [voice.name for voice in sdk.voices.search(**how).voices] == ["ljspeech", "john"]
         assert sdk.voices.get(added.voice_id).category == "cloned"
@@ -162,7 +175,9 @@ def test_voices_are_added_listed_and_deleted_and_never_replaced(sdk, client):
     assert client.get(f"/v1/voices/{added.voice_id}", headers={"xi-api-key": KEY}).status_code == 404
 
 
-def test_each_sdk_gets_its_own_list_of_models(sdk, client):
+def test_each_sdk_gets_its_own_list_of_models(sdk, client, engine):
+    with served(engine) as keyless:
+        assert ElevenLabs(base_url=str(keyless.base_url), api_key=None).models.list()[0].model_id == "starter"
     assert [model.model_id for model in sdk.models.list()] == ["starter"]
     assert client.get("/v1/models", headers={"authorization": f"Bearer {KEY}"}).json()["data"][0]["id"] == "starter"
 
@@ -239,7 +254,8 @@ def test_speak_interrupt_and_speak_again(client, engine, before):
         send(link, {"text": "Yes.", "flush": True}, {"close_context": True}, context_id="next")
         heard = until_final(link, 2)
         wait_until(lambda: is_idle(loop_of(engine)))
-    assert [one["contextId"] for one in heard if one["isFinal"]] == ["long", "next"]
+    assert [one["contextId"] for one in heard if one.get("isFinal")] == ["long", "next"]
+    assert [(one["contextId"], one["warning"]) for one in heard if "warning" in one] == [("long", "interrupted")]
     assert audio_of(heard, "next") == said(engine, "Yes.") + PAUSE
 
 
@@ -252,7 +268,30 @@ def test_a_context_doesnt_wait_for_another_and_a_hang_up_stops_all(client, engin
     wait_until(lambda: is_idle(loop_of(engine)))
 
 
-def test_a_name_that_is_used_again_follows_its_first_use(client, engine):
+def test_settings_may_come_alone_and_text_with_the_close_but_not_after_it(client, engine):
+    with socket(client) as link:
+        send(link, {"voice_settings": {"speed": 2}}, {"text": TEXT, "close_context": True})
+        send(link, {"close_socket": True}, "Too late.")
+        heard, _ = until_closed(link)
+    assert audio_of(heard, "default") == said(engine, TEXT, speed=2) + PAUSE
+    assert [one["warning"] for one in heard if "warning" in one] == ["closed"]
+
+
+def test_a_name_that_waits_for_its_first_use_holds_up_nothing(client, engine):
+    with socket(client) as link:
+        for name, text in (("long", LONG * 20), ("long", "Zebra."), ("next", "Yes.")):
+            send(link, {"text": text, "flush": True}, {"close_context": True}, context_id=name)
+        heard = until_final(link)
+        assert heard[-1]["contextId"] == "next"
+        send(link, {"close_context": True}, context_id="long")
+        heard += until_final(link, 2)
+        wait_until(lambda: is_idle(loop_of(engine)))
+    assert not any("Z" in one["alignment"]["chars"] for one in heard if one.get("alignment"))
+
+
+@pytest.mark.parametrize("limit", [1, 16])
+def test_a_name_that_is_used_again_follows_its_first_use(client, engine, monkeypatch, limit):
+    monkeypatch.setattr(limits, "MAX_CONVERSATIONS", limit)
     with socket(client) as link:
         for text in (TEXT, "Yes."):
             send(link, {"text": text, "flush": True}, {"close_context": True})
@@ -329,6 +368,12 @@ def test_sockets_with_no_key_or_no_text_are_bounded(engine, monkeypatch):
             with socket(client) as idle:
                 assert until_closed(idle) == ([], 1000)
             assert until_closed(waiting)[1] == 1008
+        with socket(client, "stream-input") as link:  # it ends with its one file
+            send(link, " ")
+            until_final(link)
+            with contextlib.suppress(ConnectionClosed):
+                send(link, "Yes.", "")
+            assert until_closed(link) == ([], 1000)
         with socket(client, key=None) as link:  # its place is free again
             send(link, {"close_socket": True, "xi-api-key": KEY})
             assert until_closed(link) == ([], 1000)

@@ -12,8 +12,9 @@ import soundfile
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
+from cosyserve.engine.segment import ActiveSegment
 from cosyserve.server.web import streaming
-from tests.serving import CLIP, LONG, TEXT, events, raw_request, served
+from tests.serving import CLIP, LONG, TEXT, events, raw_request, served, websocket
 from tests.support import is_idle, loop_of, wait_until
 
 ROUTE = "/v1/audio/speech"
@@ -92,6 +93,26 @@ def test_stream_false_leaves_events_and_errors_as_they_are(client):
     answer = client.post(ROUTE, json=BODY | {"stream": False, "stream_format": "sse"})
     assert events(answer.iter_lines())[-1]["type"] == "speech.audio.done"
     assert client.post(ROUTE, json=BODY | {"stream": False, "voice": "nobody"}).status_code == 400
+
+
+@pytest.mark.parametrize("reason", ["stop", "length"])
+def test_speech_that_met_the_limit_of_tokens_says_so(client, monkeypatch, reason):
+    monkeypatch.setattr(ActiveSegment, "finish_reason", reason)
+    body = BODY | {"input": "Yes."}
+    assert client.post(ROUTE, json=body | {"stream": False}).headers["x-finish-reason"] == reason
+    assert events(client.post(ROUTE, json=body | {"stream_format": "sse"}).iter_lines())[-1]["finish_reason"] == reason
+    with websocket(client) as socket:
+        for message in ({"type": "Speak", "text": "Yes."}, {"type": "Close"}):
+            socket.send(json.dumps(message))
+        codes = [json.loads(message).get("code") for message in socket if isinstance(message, str)]
+    assert codes[1:] == (["token_limit"] if reason == "length" else [])
+
+
+@pytest.mark.parametrize("path", ["speak", "realtime", "text-to-speech/john/stream-input"])
+def test_a_handshake_names_what_had_no_effect(client, path):
+    url = f"ws://127.0.0.1:{client.base_url.port}/v1/{path}?seed=1"
+    with connect(url, proxy=None) as plain, connect(f"{url}&mood=calm", proxy=None) as odd:
+        assert [one.response.headers.get("x-ignored-fields") for one in (plain, odd)] == [None, "mood"]
 
 
 def test_a_hang_up_stops_a_whole_file(client, engine):

@@ -154,6 +154,15 @@ def test_a_bad_event_is_named_and_changes_nothing(link, engine, monkeypatch):
         ({"type": "session.update", "session": {"audio": {"output": {"voice": "nobody"}}}}, "no voice 'nobody'"),
         ({"type": "session.update", "session": {"audio": {"output": {"voice": "john", "speed": 0}}}}, "speed"),
         ({"type": "session.update", "session": {"audio": {"output": {"format": {"rate": 5}}}}}, "sample_rate"),
+        *(
+            ({"type": "response.create", "response": {"audio": {"output": output}}}, named)
+            for output, named in [
+                ({"voice": "nobody"}, "no voice 'nobody'"),
+                ({"speed": 9}, "speed"),
+                ({"speed": float("nan")}, "finite"),
+                ({"format": {"type": "audio/pcmu", "rate": 1 << 31}}, "sample_rate"),
+            ]
+        ),
         ({"type": "response.cancel"}, "No such response"),
         ({"type": ["sing"]}, "An event is"),
     ]:
@@ -165,7 +174,9 @@ def test_a_bad_event_is_named_and_changes_nothing(link, engine, monkeypatch):
     assert audio_of(say(link)) == pcm_of(engine.stream("Yes.", seed=1))
 
 
-def test_a_response_that_fails_says_so_and_the_session_goes_on(link, engine, monkeypatch):
+def test_a_response_that_fails_says_so_and_the_session_goes_on(link, engine, monkeypatch, caplog):
+    caplog.set_level("INFO")
+
     def full(*_):
         raise OverloadedError("The queue is full.", 1)
 
@@ -175,7 +186,16 @@ def test_a_response_that_fails_says_so_and_the_session_goes_on(link, engine, mon
         heard = say(link, TEXT)
     assert [one.error.code for one in heard if one.type == "error"] == ["overloaded"]
     assert (heard[-1].response.status, heard[-1].response.status_details.error.code) == ("failed", "overloaded")
+    assert "failed: overloaded." in caplog.text
     assert audio_of(say(link, "Yes.")) == pcm_of(engine.stream("Yes.", "john", seed=1))
+
+
+def test_the_query_may_name_the_voice_and_a_clean_close_is_logged_as_one(sdk, engine, caplog):
+    caplog.set_level("INFO")
+    how = {"extra_query": {"seed": "1", "voice": "john"}, "websocket_connection_options": {"proxy": None}}
+    with sdk.realtime.connect(model="any", **how) as link:
+        assert audio_of(say(link, "Yes.")) == pcm_of(engine.stream("Yes.", "john", seed=1))
+    wait_until(lambda: "outcome=complete" in caplog.text)
 
 
 def test_text_that_cant_be_spoken_is_a_warning(link):

@@ -17,6 +17,7 @@ from cosyserve.server.encoding import EncodedChunk
 from cosyserve.server.settings import ServerSettings
 from cosyserve.server.web.admission import Admitted, AdmittedRoute
 from cosyserve.server.web.errors import close_with, describe, error_response
+from cosyserve.server.web.ignored import accept
 from cosyserve.server.web.layers import authorization, record_of
 from cosyserve.server.web.schemas import SpeechFields, voice_or_default
 from cosyserve.server.web.sockets import messages
@@ -145,7 +146,7 @@ def routes(engine: BaseEngine, settings: ServerSettings) -> APIRouter:
         except CosyserveError as error:
             await socket.send_denial_response(error_response(error, FIELDS))
             return
-        await socket.accept("token" if "token" in socket.scope["subprotocols"] else None)
+        await accept(socket, SocketQuery, "token")
         model = {"model_name": engine.model, "model_version": "", "model_uuid": _model_uuid(engine)}
         await socket.send_json({"type": "Metadata", "request_id": record.id, **model})
         await conversation.run(_command(message) async for message in messages(socket))

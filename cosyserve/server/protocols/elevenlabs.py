@@ -32,6 +32,7 @@ from cosyserve.server.encoding import EncodedChunk, Track
 from cosyserve.server.settings import ServerSettings
 from cosyserve.server.web.admission import Admitted, AdmittedRoute, EnrolmentRoute
 from cosyserve.server.web.errors import Refusal, close_with, describe, error_response, or_404
+from cosyserve.server.web.ignored import TellingRoute, accept
 from cosyserve.server.web.layers import key_due, record_of
 from cosyserve.server.web.schemas import SpeechFields, validated, voice_or_default
 from cosyserve.server.web.sockets import messages, send_message
@@ -51,6 +52,13 @@ FORMATS = re.compile(
 PIECE_BYTES = 32 << 10  # of audio in one message; aiohttp refuses a line of over 128 kB
 MAX_CONTEXT_ID = 256
 USAGE = 'A message must be a JSON object, such as {"text": "Hello there. "}.'
+INTERRUPTED = "The context was closed with no flush, or for a second time, so the rest of its text is not spoken."
+TOO_LATE = "Text that comes after the socket's closing message is not spoken."
+VOICE_TYPES = {  # whether the voices of each are built in
+    "default": (True,),
+    "community": (),
+    **dict.fromkeys(("personal", "workspace", "saved", "non-default", "non-community"), (False,)),
+}
 
 
 def find_key(connection: HTTPConnection) -> str:
@@ -62,10 +70,11 @@ class Output(BaseModel):
 
     def encoder(self) -> tuple[EncoderKind, int]:
         """And the sample rate."""
-        if not FORMATS.fullmatch(self.output_format):
+        name = "mp3_44100_128" if self.output_format == "mp3_44100" else self.output_format  # as LiveKit may name it
+        if not FORMATS.fullmatch(name):
             choices = "mp3_44100_128, pcm_24000, wav_44100, opus_48000_64 or ulaw_8000"
             raise InvalidRequestError(f"output_format must be one of ElevenLabs', such as {choices}.", "output_format")
-        codec, rate, *kilobits = self.output_format.split("_")
+        codec, rate, *kilobits = name.split("_")
         if kilobits:
             return partial(Mp3Encoder if codec == "mp3" else OpusEncoder, bit_rate=1000 * int(kilobits[0])), int(rate)
         return ENCODERS["mulaw" if codec == "ulaw" else codec], int(rate)
@@ -81,6 +90,8 @@ class Reading(SpeechFields):
     apply_text_normalization: Literal["auto", "on", "off"] | None = Field(None, description="off is `normalize` false.")
 
     def engine_options(self, rate: int, settings: VoiceSettings | None) -> dict[str, Any]:
+        if self.sample_rate not in (None, rate):
+            raise InvalidRequestError("The rate is part of output_format, such as pcm_16000.", "sample_rate")
         theirs = {
             "language": self.language_code or None,
             "normalize": False if self.apply_text_normalization == "off" else None,
@@ -182,11 +193,14 @@ class _Context:
                 await self._audio(await self._track.pause())
             case Cleared():
                 self._cleared = True
+                await self.send(Notice("interrupted", INTERRUPTED))
             case Notice(code, message):
                 await send_message(self._socket, {"warning": code, "description": message, **self._named})
             case Ended(error=None):
                 await self._audio(b"" if self._cleared else await self._track.finish())
                 await send_message(self._socket, {"audio": None, "isFinal": True, **self._named})
+                if event.reason and not self._named:  # it was idle, and later sound would begin a second file
+                    self._group.end(event)
             case Ended():  # pipecat would not notice that one context had failed, but it does notice a close
                 self._group.end(event)
 
@@ -241,10 +255,14 @@ class _Session:
             raise InvalidRequestError(sent.message if isinstance(sent, Notice) else USAGE)
         message, group = validated(Message, sent), self._group
         name = (self._multi and message.context_id) or "default"
-        if message.text and not group.closing:
-            await self._write(name, message.text, message.voice_settings)
+        text = message.text or ""
+        if group.closing and text.strip():
+            await send_message(self._socket, {"warning": "closed", "description": TOO_LATE})
+        elif not group.closing and (text or message.voice_settings):
+            await self._write(name, text, message.voice_settings)
         ends = message.close_socket or (message.text == "" and not self._multi)
-        if (message.flush or ends) and group.is_open(name) and (context := self._contexts[name]).unflushed:
+        flushes = message.flush or (message.close_context and text.strip())  # nobody sends text to have it dropped
+        if (flushes or ends) and group.is_open(name) and (context := self._contexts[name]).unflushed:
             await self._write(name, "" if context.spaced else " ")  # or pipecat never learns of the last word
             if not ends:
                 await group.tell(name, Control.FLUSH)
@@ -262,7 +280,7 @@ class _Session:
             self._contexts[name], conversation = self._begin(name, settings)
             self._group.add(name, conversation)
         context = self._contexts[name]
-        if text.strip() or (text and context.unflushed):  # a lone space opens a context, or keeps it alive
+        if text.strip() or (text and context.unflushed):  # a lone space only opens a context
             if self._query.auto_mode and not text[-1].isspace():  # whole sentences, which pipecat sends with no space
                 text += " "
             context.unflushed, context.spaced = True, text.endswith(" ")
@@ -296,7 +314,7 @@ def _socket_routes(router: APIRouter, engine: BaseEngine, settings: ServerSettin
                 if keyless.locked():
                     raise WrongKeyError("Too many sockets have yet to send a key. Send it in the header xi-api-key.")
                 async with keyless:
-                    await socket.accept()
+                    await accept(socket, SocketQuery)
                     accepted = True
                     first.append(await _first_with_key(sent, settings))
             await session.check()
@@ -306,7 +324,7 @@ def _socket_routes(router: APIRouter, engine: BaseEngine, settings: ServerSettin
             record_of(socket.scope).outcome, ended = "failed", Ended(str(error), error)
         else:
             if not accepted:
-                await socket.accept()
+                await accept(socket, SocketQuery)
             ended = await session.run(sent, *first)
         if ended.error:
             _, problem = describe(ended.error)
@@ -326,7 +344,9 @@ class _TheirRoute(APIRoute):
     """For a path at which OpenAI's clients expect another answer."""
 
     def matches(self, scope: Scope) -> tuple[Match, Scope]:
-        return super().matches(scope) if "xi-api-key" in Headers(scope=scope) else (Match.NONE, {})
+        headers = Headers(scope=scope)
+        theirs = "xi-api-key" in headers or headers.get("user-agent", "").startswith("elevenlabs/")
+        return super().matches(scope) if theirs else (Match.NONE, {})
 
 
 def _voice_routes(router: APIRouter, engine: BaseEngine) -> None:
@@ -351,10 +371,18 @@ def _voice_routes(router: APIRouter, engine: BaseEngine) -> None:
             logger.warning("%s", warnings[-1])
         return {"voice_id": info.id, "requires_verification": False, "warnings": warnings}
 
-    def list_voices(search: str = "", category: str | None = None, voice_type: str | None = None) -> dict[str, Any]:
+    def list_voices(
+        search: str = "",
+        category: str | None = None,
+        voice_type: str | None = None,
+        voice_ids: Annotated[list[str] | None, Query()] = None,
+    ) -> dict[str, Any]:
         """All on one page."""
-        builtin = {"default": True, "personal": False, "non-default": False}.get(voice_type or "")
-        voices = [_voice(info) for info in engine.list_voices() if builtin in (None, info.builtin)]
+        if voice_type and voice_type not in VOICE_TYPES:
+            raise InvalidRequestError(f"voice_type must be one of {', '.join(VOICE_TYPES)}.", "voice_type")
+        builtin = VOICE_TYPES.get(voice_type or "", (True, False))
+        voices = [_voice(info) for info in engine.list_voices() if info.builtin in builtin]
+        voices = [one for one in voices if not voice_ids or one["voice_id"] in voice_ids]
         voices = [one for one in voices if search.casefold() in one["name"].casefold()]
         voices = [one for one in voices if category in (None, one["category"])]
         return {"voices": voices, "has_more": False, "total_count": len(voices)}
@@ -372,8 +400,8 @@ def _voice_routes(router: APIRouter, engine: BaseEngine) -> None:
         return [{"model_id": engine.model, "name": engine.model, "can_do_text_to_speech": True}]
 
     router.add_api_route("/v1/voices/add", add_voice, methods=["POST"], route_class_override=EnrolmentRoute)
-    router.add_api_route("/v1/voices", list_voices)
-    router.add_api_route("/v2/voices", list_voices)
+    for path in ("/v1/voices", "/v2/voices"):
+        router.add_api_route(path, list_voices, route_class_override=TellingRoute)
     router.add_api_route("/v1/voices/{voice_id}", get_voice)
     router.add_api_route("/v1/voices/{voice_id}", delete_voice, methods=["DELETE"])
     router.add_api_route("/v1/models", list_models, route_class_override=_TheirRoute, include_in_schema=False)

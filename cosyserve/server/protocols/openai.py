@@ -31,7 +31,8 @@ class EventResponse(AudioResponse):
         if self.subtitles and (cues := self.subtitles.feed(audio.chunk)):
             events += _event("speech.subtitles", text=cues)
         events += _delta(audio.data) if audio.data else b""
-        return events + _done(self._text_tokens, self._speech_tokens) if audio.chunk.finish_reason else events
+        reason = audio.chunk.finish_reason
+        return events + _done(self._text_tokens, self._speech_tokens, reason) if reason else events
 
     def last_words(self, error: CosyserveError) -> bytes:
         return _event("error", error=describe(error)[1].model_dump())
@@ -45,14 +46,14 @@ def _delta(data: bytes) -> bytes:
     return _event("speech.audio.delta", audio=base64.b64encode(data).decode())
 
 
-def _done(text_tokens: int, speech_tokens: int) -> bytes:
+def _done(text_tokens: int, speech_tokens: int, reason: str) -> bytes:
     usage = {"input_tokens": text_tokens, "output_tokens": speech_tokens, "total_tokens": text_tokens + speech_tokens}
-    return _event("speech.audio.done", usage=usage)
+    return _event("speech.audio.done", usage=usage, finish_reason=reason)
 
 
 def routes(engine: BaseEngine, _settings: ServerSettings) -> APIRouter:
     router = APIRouter(tags=["speech"], default_response_class=Response, route_class=AdmittedRoute)
-    events = {"schema": {"type": "string"}, "example": (_delta(bytes(3)) + _done(3, 25)).decode()}
+    events = {"schema": {"type": "string"}, "example": (_delta(bytes(3)) + _done(3, 25, "stop")).decode()}
 
     @router.post("/v1/audio/speech", responses=audio_answer(others={EventResponse.media_type: events}))
     async def speech(ticket: Admitted, body: SpeechBody) -> Response:

@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import logging
 import secrets
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -11,6 +12,7 @@ from pydantic import BaseModel, Field
 from starlette.requests import HTTPConnection
 
 from cosyserve.audio.encode import ENCODERS
+from cosyserve.audio.shape import checked_rate
 from cosyserve.engine.interface import BaseEngine
 from cosyserve.errors import CosyserveError, EngineUnavailableError, InvalidRequestError, OverloadedError
 from cosyserve.server import limits
@@ -19,10 +21,12 @@ from cosyserve.server.conversations import Conversations
 from cosyserve.server.encoding import EncodedChunk
 from cosyserve.server.settings import ServerSettings
 from cosyserve.server.web.errors import close_with, describe, error_response
-from cosyserve.server.web.ignored import ignored
+from cosyserve.server.web.ignored import accept, ignored
 from cosyserve.server.web.layers import record_of
 from cosyserve.server.web.schemas import SpeechFields, VoiceReference, validated
 from cosyserve.server.web.sockets import messages, send_message
+
+logger = logging.getLogger(__name__)
 
 KEY_PROTOCOL = "openai-insecure-api-key."
 FORMATS = {"audio/pcm": "pcm", "audio/pcmu": "mulaw", "audio/pcma": "alaw"}
@@ -38,6 +42,11 @@ def find_key(connection: HTTPConnection) -> str:
     return next((name.removeprefix(KEY_PROTOCOL) for name in offered if name.startswith(KEY_PROTOCOL)), "")
 
 
+class SocketQuery(SpeechFields):
+    model: str | None = None  # any value means the loaded model
+    voice: str | None = None
+
+
 class Format(BaseModel):
     type: Literal["audio/pcm", "audio/pcmu", "audio/pcma"] = "audio/pcm"
     rate: int | None = None
@@ -46,7 +55,7 @@ class Format(BaseModel):
 class Output(BaseModel):
     voice: str | VoiceReference | None = None
     format: Format | None = None
-    speed: float | None = None
+    speed: float | None = Field(default=None, allow_inf_nan=False)
 
 
 class Audio(BaseModel):
@@ -111,7 +120,7 @@ class _Sound:
         if output.voice is not None:
             sound = replace(sound, voice=output.voice if isinstance(output.voice, str) else output.voice.id)
         if given := output.format:
-            rate = ENCODERS[FORMATS[given.type]].usual_rate if given.rate is None else given.rate
+            rate = ENCODERS[FORMATS[given.type]].usual_rate if given.rate is None else checked_rate(given.rate)
             sound = replace(sound, format=given.type, rate=rate)
         return sound if output.speed is None else replace(sound, speed=output.speed)
 
@@ -179,6 +188,8 @@ class _Response:
             case Ended(error=error):
                 if error:  # both, for clients that look at only one
                     problem = describe(error)[1].model_dump()
+                    request = record_of(self._socket.scope).id  # whose own line comes only at the session's end
+                    logger.info("A response of %s failed: %s.", request, problem["code"] or problem["type"])
                     self._cut_short = {"type": "failed", "error": problem}
                     await _emit(self._socket, "error", error=problem)
                 await self._end()
@@ -213,8 +224,10 @@ class _Response:
 class _Session:
     def __init__(self, engine: BaseEngine, settings: ServerSettings, socket: WebSocket) -> None:
         self._engine, self._settings, self._socket = engine, settings, socket
-        self._record, self._options = record_of(socket.scope), SpeechFields.from_query(socket).options("pcm")
-        self._sound = _Sound(engine.voices[0], self._options.pop("sample_rate"), self._options.pop("speed", 1.0))
+        query = SocketQuery.from_query(socket)
+        self._record, self._options = record_of(socket.scope), query.options("pcm")
+        voice = query.voice or engine.voices[0]
+        self._sound = _Sound(voice, self._options.pop("sample_rate"), self._options.pop("speed", 1.0))
         self._group, self._id = Conversations(settings, self._record), _new_id("sess")
         self._items: list[Item] = []  # since the last response; no others are kept
         self._last_item: str | None = None  # before those
@@ -276,12 +289,15 @@ class _Session:
             case _:
                 raise InvalidRequestError(USAGE, "type")
 
-    async def _update(self, changes: SessionChanges, unused: list[str]) -> None:
+    async def _changed(self, changes: Changes) -> _Sound:
         if (sound := self._sound.changed(changes)) != self._sound:
             # A busy engine is no reason to speak in the old voice. The next response checks the new one.
             with contextlib.suppress(OverloadedError, EngineUnavailableError):
                 await self.check(sound)
-        self._sound = sound
+        return sound
+
+    async def _update(self, changes: SessionChanges, unused: list[str]) -> None:
+        self._sound = await self._changed(changes)
         await _emit(self._socket, "session.updated", session=self._shown(), ignored_fields=unused)
 
     async def _add(self, item: Item | None, after: str | None) -> None:
@@ -304,7 +320,7 @@ class _Session:
         text = "\n".join(part.text for item in items if item.role in ("user", "assistant") for part in item.content)
         if not text.strip():
             raise _RefusedError(NO_TEXT, "no_text")
-        sound = self._sound.changed(asked)
+        sound = await self._changed(asked)
         fields = {"conversation_id": None if aside else self._id, "metadata": asked.metadata, "ignored_fields": unused}
         previous = self._items[-1].id if self._items else self._last_item
         response = _Response(self._socket, fields | {"audio": sound.shown()}, previous)
@@ -342,7 +358,7 @@ def routes(engine: BaseEngine, settings: ServerSettings) -> APIRouter:
         except CosyserveError as error:
             await socket.send_denial_response(error_response(error))
             return
-        await socket.accept("realtime" if "realtime" in socket.scope["subprotocols"] else None)
+        await accept(socket, SocketQuery, "realtime")
         ended = await session.run()
         await close_with(socket, ended.reason, ended.error)
 

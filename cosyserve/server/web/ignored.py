@@ -5,10 +5,12 @@ from itertools import chain, islice
 from typing import Any, get_args
 from urllib.parse import quote
 
-from fastapi import Request, Response, params
+from fastapi import Request, Response, WebSocket, params
 from fastapi.routing import APIRoute
+from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
+HEADER = "x-ignored-fields"
 MAX_NAMED, MAX_NAME = 50, 40
 IGNORED_IN_HEADER = 500  # characters; proxies refuse an answer whose headers pass a few kilobytes
 
@@ -28,6 +30,17 @@ def ignored(sent: Mapping[str, Any], known: Mapping[str, FieldInfo]) -> list[str
     return list(islice(_unknown(sent, known), MAX_NAMED))
 
 
+def _listed(names: list[str]) -> str:
+    return ", ".join(quote(name, safe="", errors="replace") for name in names)[:IGNORED_IN_HEADER].rstrip(", ")
+
+
+async def accept(socket: WebSocket, query: type[BaseModel], subprotocol: str | None = None) -> None:
+    """With the same header as an HTTP route's, and the subprotocol if the client has offered it."""
+    names = ignored(socket.query_params, query.model_fields)
+    headers = [(HEADER.encode(), _listed(names).encode())] if names else []
+    await socket.accept(subprotocol if subprotocol in socket.scope["subprotocols"] else None, headers)
+
+
 def _fields(parameters: Sequence[Any]) -> dict[str, FieldInfo]:
     """Of FastAPI's parameters, each of which is a value or a model of several."""
     models = (getattr(one.field_info.annotation, "model_fields", {one.alias: one.field_info}) for one in parameters)
@@ -43,13 +56,14 @@ class TellingRoute(APIRoute):
             names = ignored(request.query_params, _fields(self.dependant.query_params))
             names += ignored(await self._sent(request), _fields(self.dependant.body_params))
             if names:
-                listed = ", ".join(quote(name, safe="", errors="replace") for name in names)
-                response.headers["x-ignored-fields"] = listed[:IGNORED_IN_HEADER].rstrip(", ")
+                response.headers[HEADER] = _listed(names)
             return response
 
         return telling
 
     async def _sent(self, request: Request) -> Mapping[str, Any]:
         """The request keeps the body that the handler parsed."""
-        is_form = self.body_field and isinstance(self.body_field.field_info, params.Form)
+        if not self.body_field:
+            return {}
+        is_form = isinstance(self.body_field.field_info, params.Form)
         return await request.form() if is_form else await request.json()

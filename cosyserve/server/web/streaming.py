@@ -97,7 +97,8 @@ class WholeResponse(AudioResponse):
             await file.write(type(self._encoder)(first.sample_rate, samples).header)
             await file.seek(0)
             size, blocks = self.framed(size, _blocks(file))
-            await self._start(send, first, {"content-length": str(size)})
+            headers = {"content-length": str(size), "x-finish-reason": str(audio.chunk.finish_reason)}
+            await self._start(send, first, headers)
             data = await anext(blocks, b"")
             async for following in blocks:
                 await send({"type": "http.response.body", "body": data, "more_body": True})
