@@ -22,7 +22,7 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/lint-imports
 
 test-online: $(VENV)/.installed-dev
-	$(PYTEST) -m online
+	$(PYTEST) -m 'online and not heavy'
 
 test-heavy: $(VENV)/.installed-dev  # full-size models and long runs
 	$(BIN)/python -m pytest -m heavy -s --ignore tests/clients --ignore tests/server/test_soak.py $(ARGS)

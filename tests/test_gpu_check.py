@@ -32,6 +32,7 @@ def results(folder):
     return {line["check"]: line for line in lines if "outcome" in line}
 
 
+@pytest.mark.heavy
 def test_a_hang_or_a_crash_loses_no_other_check(tmp_path, monkeypatch, capfd):
     (tmp_path / "test_trouble.py").write_text(TROUBLE)
     (tmp_path / "test_broken.py").write_text("import no_such_module")

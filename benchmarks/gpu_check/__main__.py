@@ -16,7 +16,7 @@ from benchmarks.gpu_check.journal import FAILED, NOT_RUN, PASSED, Journal, Run
 ROOT = Path(__file__).parent.parent.parent
 ENGINE_NEEDS = ("torch", "numpy", "safetensors", "tokenizers", "yaml")
 PYTEST = ("-m", "pytest", "-qs", "--tb=short", "-pno:cacheprovider", "-pno:faulthandler")
-SLOW_INTERPRETED = "not exact_distribution and not heavy"  # minutes; `make test` or `make test-heavy` runs them
+SLOW_INTERPRETED = "not heavy"  # those take minutes; `make test-heavy` runs them
 
 
 @dataclass(frozen=True)

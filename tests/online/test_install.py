@@ -26,7 +26,7 @@ from tests.text.vocabulary import TRICKY, train_bpe
 pytestmark = pytest.mark.online
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.heavy)])
 def test_an_installed_copy_speaks(tmp_path, source):
     def python(*arguments):
         environment = os.environ | {"PYTHONPATH": str(site), "XDG_CACHE_HOME": str(tmp_path / "cache")}

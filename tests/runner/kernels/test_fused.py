@@ -120,6 +120,7 @@ def test_the_vocoders_convolutions(platform, agree, randn, layer, width, per_fra
         agree("conv_extend", conv, joined, x, history, advance, alpha, rounded=3e-3)
 
 
+@pytest.mark.heavy
 def test_a_request_through_them_equals_torchs(platform, fused, small, monkeypatch):
     """On a GPU, test_served and the trial at start-up show this, at full size."""
     if platform.is_gpu:

@@ -11,7 +11,7 @@ class TestKernel(SamplerChecks):
     def sampler(self, platform):
         return kernels_for(platform).sample, platform.device
 
-    @pytest.fixture
+    @pytest.fixture(params=[pytest.param("many", marks=pytest.mark.heavy)])  # the test below is the quick proof
     def draws(self, platform):
         return 20000 if platform.is_gpu else 500
 

@@ -65,8 +65,10 @@ def test_lm_attention_over_scattered_blocks_with_nan_past_the_ends(platform, agr
     agree(attend)
 
 
-@pytest.mark.parametrize("int8", [False, True], ids=["", "int8"])
-@pytest.mark.parametrize("frames", [50, 22])
+@pytest.mark.parametrize(
+    ("frames", "int8"),
+    [(50, False), (22, True), *(pytest.param(*case, marks=pytest.mark.heavy) for case in [(22, False), (50, True)])],
+)
 def test_flow_context_over_shared_and_own_pages(platform, dtype, agree, randn, frames, int8):
     parts = [[4, 1, 0], [4, 2, 2], [3, 3, 3]], [2, 1, 0], [frames, 6, frames]
     batch = FlowBatch(*(torch.tensor(part, device=platform.device) for part in parts))
