@@ -20,6 +20,7 @@ from cosyserve.server.web.layers import record_of
 logger = logging.getLogger(__name__)
 
 QUIET_SECONDS = 0.3  # with nothing under way; a WebSocket's next turn begins sooner than this
+CLOSING_SECONDS = 10  # at least, for connections to close in after a drain that ended in time
 
 
 class DrainingServer(BoundedServer):
@@ -43,9 +44,10 @@ class DrainingServer(BoundedServer):
             del self._scopes[task]
 
     def _under_way(self) -> int:
-        """The engine knows of a WebSocket's turn, but not of an admin call or of audio that is still being sent."""
+        """The engine knows of a WebSocket's or Wyoming's speech until it is made, and a transport until it is sent."""
         speaking = sum(stats.requests for stats in self._engine.stats())
-        return max(sum(scope["type"] == "http" for scope in self._scopes.values()), speaking)
+        sending = sum(bool(one.transport.get_write_buffer_size()) for one in self.server_state.connections)
+        return max(sum(scope["type"] == "http" for scope in self._scopes.values()), speaking, sending)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         await self._acceptor.close()
@@ -53,13 +55,15 @@ class DrainingServer(BoundedServer):
         if count := self._under_way():
             logger.info("Letting %d requests finish, for up to %g s.", count, self._seconds)
         began = busy = time.monotonic()
-        while self.server_state.tasks and not self.force_exit and time.monotonic() < busy + QUIET_SECONDS:
+        while (count or self.server_state.tasks) and not self.force_exit and time.monotonic() < busy + QUIET_SECONDS:
             await asyncio.sleep(0.02)
-            if self._under_way():
+            if count := self._under_way():
                 busy = time.monotonic()
                 if busy > began + self._seconds:
                     await self._break_off()
                     break
+        else:  # a TLS transport doesn't count what it has passed on to the plain one below, but closing sends that
+            self.config.timeout_graceful_shutdown = max(CLOSING_SECONDS, int(began + self._seconds - time.monotonic()))
         await super().shutdown(sockets)
         self._engine.winding_down = False  # it may outlive its server
 

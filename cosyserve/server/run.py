@@ -35,7 +35,6 @@ def create_server(
         log_config=None,
         log_level="warning",  # its lines for requests and WebSockets hold the query string
         access_log=False,
-        timeout_graceful_shutdown=10,
         ws_max_size=MAX_MESSAGE_BYTES,
         ws_per_message_deflate=False,  # audio hardly shrinks, and the event loop would pay
         ws_ping_timeout=None,  # a connection in LiveKit's pool answers no pings

@@ -22,6 +22,7 @@ class StreamConnection(asyncio.StreamReaderProtocol):
         self._ending = False
 
     def _begin(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self.transport = writer.transport  # as uvicorn's own have it
         self._connections.add(self)
         self._serving = asyncio.create_task(self._serve(reader, writer))
         self._state.tasks.add(self._serving)

@@ -4,6 +4,8 @@ import contextlib
 import json
 import socket
 import ssl
+import time
+from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPResponse
 from pathlib import Path
 
@@ -15,9 +17,10 @@ from websockets.exceptions import ConnectionClosed
 
 from benchmarks.server import server_process
 from cosyserve.cli.main import main
-from cosyserve.server import connections
+from cosyserve.server import connections, drain
 from cosyserve.server.conversation import Conversation
 from cosyserve.server.encoding import EncodedChunk
+from cosyserve.server.web import streaming
 from tests.server.test_deepgram import hear, hear_something, say
 from tests.server.test_resources import HEALTH, SPEECH, answer_on
 from tests.serving import FLAGS, LONG, narrow_connection, pcm_of, raw_request, served, websocket
@@ -167,6 +170,46 @@ def test_a_close_sends_all_and_does_not_wait_for_the_client(engine, certificate,
         stack.enter_context(narrow_connection(client, tls=False))
         stack.enter_context(pooled := narrow_connection(client)).sendall(HEALTH)
         assert answer_on(pooled) == (200, None)  # uvicorn logs an error if the exit has to wait for these
+
+
+@contextlib.contextmanager
+def left_unread(stack):
+    """Ends the server in `stack`, and lets its client read only once a drain that didn't wait would be over."""
+    with ThreadPoolExecutor() as pool:
+        ending = pool.submit(stack.pop_all().close)
+        time.sleep(3 * drain.QUIET_SECONDS)
+        yield
+        ending.result()
+
+
+@pytest.mark.parametrize("tls", [False, True], ids=["ws", "wss"])
+def test_the_drain_waits_for_a_turn_that_is_made_but_unsent(engine, certificate, monkeypatch, tls):
+    async def made(self, _):
+        for _ in range(32):
+            await self._send(EncodedChunk(None, bytes(1 << 16)))
+
+    monkeypatch.setattr(Conversation, "_speak", made)
+    with contextlib.ExitStack() as stack:
+        client = stack.enter_context(served(engine, **(certificate.settings if tls else {})))
+        with websocket(client, sock=narrow_connection(client, tls=False), max_queue=1) as slow:
+            say(slow, "Hi.", then="Flush")
+            hear_something(slow)
+            with left_unread(stack):
+                assert len(hear(slow, "Flushed")[0]) == 31 << 16
+
+
+def test_the_drain_waits_for_the_end_of_an_answer_that_is_encrypted_but_unsent(engine, certificate, monkeypatch):
+    slowly = {"sample_rate": 48000, "speed": 0.25, "seed": 1}
+    body = json.dumps({"input": "Yes, please.", "response_format": "pcm", "stream": False, **slowly}).encode()
+    headers = {"Content-Type": "application/json", "Content-Length": len(body)}
+    monkeypatch.setattr(drain, "CLOSING_SECONDS", 0.01)
+    monkeypatch.setattr(streaming, "BLOCK_BYTES", 3 << 20)
+    with contextlib.ExitStack() as stack:
+        client = stack.enter_context(served(engine, **certificate.settings))
+        with raw_request(client, SPEECH, headers, body) as slow, HTTPResponse(slow) as response:
+            response.begin()
+            with left_unread(stack):
+                assert len(response.read()) == int(response.headers["content-length"])
 
 
 @pytest.mark.heavy

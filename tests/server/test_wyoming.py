@@ -5,6 +5,8 @@ import contextlib
 import importlib.util
 import json
 import socket
+import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import pytest
@@ -16,7 +18,7 @@ from wyoming.tts import SynthesizeChunk, SynthesizeStart, SynthesizeStop
 from cosyserve.cli.commands.serve import warn_of_wyoming
 from cosyserve.cli.main import main
 from cosyserve.errors import GenerationError, OverloadedError
-from cosyserve.server import limits
+from cosyserve.server import drain, limits
 from cosyserve.server.conversation import Conversation
 from cosyserve.server.encoding import EncodedChunk
 from cosyserve.server.protocols import wyoming
@@ -247,7 +249,12 @@ def test_silence_and_stalls_are_timed_out(engine, monkeypatch, caplog):
     [("Yes, it is. Come in.", 120, "audio-stop"), (LONG, 0.01, "error")],
     ids=["in time", "too late"],
 )
-def test_the_drain_lets_speech_finish_or_says_that_it_did_not(engine, caplog, text, seconds, end):
+def test_the_drain_lets_speech_finish_or_says_that_it_did_not(engine, monkeypatch, caplog, text, seconds, end):
+    async def slowly(self, turn, speak=Conversation._speak):
+        with engine.admit():
+            await speak(self, turn)
+            await asyncio.sleep(3 * drain.QUIET_SECONDS)
+
     async def talk():
         with contextlib.ExitStack() as stack:
             port, _ = stack.enter_context(both(engine, drain_timeout=seconds))
@@ -260,9 +267,29 @@ def test_the_drain_lets_speech_finish_or_says_that_it_did_not(engine, caplog, te
                 assert (await hear(wordless))[2]["code"] == "engine_unavailable"
             await ending
 
+    monkeypatch.setattr(Conversation, "_speak", slowly)
     asyncio.run(talk())
-    assert "ERROR" not in caplog.text
+    assert "ERROR" not in caplog.text and ("Breaking off" in caplog.text) == (end == "error")
     wait_until(lambda: is_idle(loop_of(engine)))
+
+
+def test_the_drain_waits_for_audio_that_is_made_but_unsent(engine, monkeypatch, caplog):
+    async def made(self, _):
+        for _ in range(256):
+            await self._send(EncodedChunk(None, bytes(1 << 16)))
+
+    monkeypatch.setattr(Conversation, "_speak", made)
+    with ThreadPoolExecutor() as pool, contextlib.ExitStack() as stack:
+        port, _ = stack.enter_context(both(engine))
+        with raw(port, line(data={"text": "Hi."})) as slow, raw(port, PING) as idle:
+            assert [read_event(file).type for file in (slow, idle)] == ["audio-start", "pong"]
+            ending = pool.submit(stack.pop_all().close)
+            time.sleep(3 * drain.QUIET_SECONDS)
+            kinds = [event.type for event in iter(partial(read_event, slow), None)]
+            assert kinds == ["audio-chunk"] * 256 + ["audio-stop", "error"]
+            assert last_words(idle)["code"] == "engine_unavailable"
+        ending.result()
+    assert "ERROR" not in caplog.text and "Breaking off" not in caplog.text
 
 
 @pytest.mark.parametrize(
