@@ -8,29 +8,37 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from cosyserve.errors import ConfigurationError
+from cosyserve.files import expanded
 from cosyserve.server.settings import ServerSettings
 
 MAX_PEM_BYTES = 1 << 20
 UNSENT_BYTES = 16 << 10  # more than the end of a handshake, which is unsent before there is a protocol to pause
 MISMATCHES = ("KEY_VALUES_MISMATCH", "KEY_TYPE_MISMATCH", "NO_CERTIFICATE_ASSIGNED")  # OpenSSL's reasons
+PEM = (
+    "PEM is plain ASCII text in a regular file, with -----BEGIN CERTIFICATE----- (for a key, -----BEGIN PRIVATE "
+    "KEY----- or the like) at the start of a line. Other forms (DER, .pfx, .p7b, UTF-16) need converting."
+)
 
 
 def tls_context(settings: ServerSettings) -> ssl.SSLContext | None:
     """None if no certificate is given. OpenSSL's own errors name neither the file nor what is wrong with it."""
-    if (certificate := settings.ssl_certfile) is None:
+    if settings.ssl_certfile is None:
         return None
-    key = certificate if settings.ssl_keyfile is None else settings.ssl_keyfile
+    certificate = expanded(settings.ssl_certfile)
+    key = certificate if settings.ssl_keyfile is None else expanded(settings.ssl_keyfile)
 
     def no_prompt() -> NoReturn:
         raise ConfigurationError(f"The key in {key} has a passphrase. `openssl pkey` makes a copy with none.")
 
-    if b"CERTIFICATE-----" not in (found := _read("--ssl-certfile", certificate)):
-        remedy = "Are the two files swapped?" if b"PRIVATE KEY-----" in found else "`openssl x509` converts DER."
+    in_certificate, in_key = _read("--ssl-certfile", certificate), _read("--ssl-keyfile", key)
+    if b"CERTIFICATE-----" not in in_certificate:
+        swapped = b"PRIVATE KEY-----" in in_certificate and b"CERTIFICATE-----" in in_key
+        remedy = "Are the two files swapped?" if swapped else PEM
         raise ConfigurationError(f"--ssl-certfile {certificate} holds no certificate in PEM form. {remedy}")
-    if b"PRIVATE KEY-----" not in _read("--ssl-keyfile", key):
+    if b"PRIVATE KEY-----" not in in_key:
         if settings.ssl_keyfile is None:
             raise ConfigurationError(f"--ssl-certfile {certificate} holds no private key. Add --ssl-keyfile.")
-        raise ConfigurationError(f"--ssl-keyfile {key} holds no private key in PEM form. `openssl pkey` converts DER.")
+        raise ConfigurationError(f"--ssl-keyfile {key} holds no private key in PEM form. {PEM}")
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     try:
         context.load_cert_chain(certificate, key, no_prompt)
@@ -39,13 +47,15 @@ def tls_context(settings: ServerSettings) -> ssl.SSLContext | None:
             raise ConfigurationError(
                 f"The key in {key} is not that of the first certificate in {certificate}."
             ) from None
-        raise ConfigurationError(f"{certificate} or {key} is damaged, or too weak for OpenSSL: {error}") from error
+        raise ConfigurationError(f"OpenSSL can't use {certificate} or {key}: {error}. {PEM}") from error
     return context
 
 
-def _read(flag: str, path: str) -> bytes:
+def _read(flag: str, path: Path) -> bytes:
     try:
-        with Path(path).open("rb") as file:
+        if path.is_fifo():  # it can be read only once, and OpenSSL reads it again
+            raise ConfigurationError(f"{flag} {path} is a pipe. {PEM}")
+        with path.open("rb") as file:
             return file.read(MAX_PEM_BYTES)
     except OSError as error:
         raise ConfigurationError(f"Can't read {flag} {path}: {error.strerror}.") from error

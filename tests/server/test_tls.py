@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import socket
 import ssl
 import time
@@ -27,6 +28,8 @@ from tests.serving import FLAGS, LONG, narrow_connection, pcm_of, raw_request, s
 from tests.support import is_idle, loop_of, wait_until
 from tests.tls import make_certificate
 
+PEM = "PEM is plain ASCII text in a regular file"
+
 
 @pytest.fixture(scope="module")
 def certificate(tmp_path_factory):
@@ -50,6 +53,9 @@ def files(certificate):
     (folder / "cert.der").write_bytes(ssl.PEM_cert_to_DER_cert(pem))
     (folder / "both.pem").write_text(key + pem)
     (folder / "cut.pem").write_text(pem[:200] + pem[300:])
+    (folder / "wide.pem").write_text(pem, "utf-16")
+    (folder / "joined.pem").write_text(pem.strip() + key)
+    os.mkfifo(folder / "pipe")
     trustme.CA().private_key_pem.write_to_path(folder / "other.pem")
     trustme.CA(key_type=trustme.KeyType.RSA).private_key_pem.write_to_path(folder / "rsa.pem")
     return folder
@@ -63,17 +69,23 @@ def files(certificate):
         ("", None, "Can't read --ssl-certfile"),  # an empty variable must not turn TLS off
         ("key.pem", "cert.pem", "swapped"),
         ("cert.der", "key.pem", "cert.der holds no certificate in PEM form"),
-        ("cert.pem", "cert.der", "cert.der holds no private key in PEM form"),
+        ("cert.pem", "cert.der", f"cert.der holds no private key in PEM form. {PEM}"),
         ("cert.pem", None, "Add --ssl-keyfile"),
         (None, "key.pem", "needs --ssl-certfile"),
         ("cert.pem", "other.pem", "other.pem is not that of"),
         ("cert.pem", "rsa.pem", "rsa.pem is not that of"),
         ("cert.pem", "locked.pem", "has a passphrase"),
-        ("cut.pem", "key.pem", "damaged"),
+        ("cut.pem", "key.pem", "OpenSSL can't use cut.pem or key.pem"),
+        ("wide.pem", "key.pem", f"wide.pem holds no certificate in PEM form. {PEM}"),
+        ("key.pem", "key.pem", f"key.pem holds no certificate in PEM form. {PEM}"),
+        ("joined.pem", None, PEM),
+        ("pipe", None, f"pipe is a pipe. {PEM}"),
+        ("~/cert.pem", "~/other.pem", "other.pem is not that of"),
     ],
 )
 def test_a_bad_file_is_named_before_the_model_loads(files, monkeypatch, capsys, certfile, keyfile, complaint):
     monkeypatch.chdir(files)
+    monkeypatch.setenv("HOME", str(files))
     flags = [f"--ssl-{kind}file={path}" for kind, path in (("cert", certfile), ("key", keyfile)) if path is not None]
     assert main(["serve", "--model", "nothing", "--port", "0", *flags]) == 1
     assert complaint in capsys.readouterr().err
