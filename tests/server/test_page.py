@@ -27,6 +27,7 @@ from tests.support import DATA, wait_until
 LONG = " ".join((DATA / "sentences.txt").read_text().splitlines() * 2)
 TRANSCRIPT = "The morning light came slowly over the harbor, and the boats went out."
 MARKUP = "<img src=x onerror=alert(1)> & <b>Ada"
+PHONE = {"width": 375, "height": 667}
 MODEL = {"id": MARKUP, "modes": ["instructions"], "languages": None, "clones": True, "notice": ""}
 
 
@@ -330,23 +331,31 @@ def test_a_401_asks_for_the_key_in_sight_on_a_phone_and_its_button_then_speaks(b
 
 def test_what_was_refused_for_want_of_a_key_is_not_done_later(blank, keyed):
     kept, sent = store(keyed, "Kept"), []
+    blank.set_viewport_size(PHONE)
     page = visit(blank, str(keyed.base_url))
     page.on("dialog", lambda dialog: dialog.accept())
     button(page, "Speak").click()
     expect(page.locator("#key-error")).to_be_visible()
     add_voice(page, "Unwanted")
     expect(page.locator("#voice-error")).to_contain_text("The voice was not added.")
+    expect(page.locator("#key-error")).to_contain_text("The voice was not added.")
     button(page, "Delete Kept").click()
     expect(page.locator("#voice-error")).to_contain_text("“Kept” was not deleted.")
     expect(page.locator("#use-key")).to_have_text("Use this key")
+    page.keyboard.type("wrong\n")
+    expect(page.locator("#key-error")).to_have_text("The server refused that API key. “Kept” was not deleted.")
+    expect(page.locator("#key-error")).to_be_in_viewport(ratio=0.99)
 
     page.on("request", lambda request: request.method == "GET" or sent.append(request.method))
     with page.expect_response("**/voices"):
         page.keyboard.type("sesame\n")
-    expect(page.locator("#voice-error")).to_be_empty()
+    expect(page.locator("#voice-error")).to_have_text("“Kept” was not deleted. Press Delete again.")
+    expect(page.locator("#voice-error")).to_be_in_viewport(ratio=0.99)
+    expect(page.locator("#voice-error")).to_be_focused()
     assert (sent, kept in voices(keyed)) == ([], True)
     button(page, "Delete Kept").click()
     expect(page.locator("#voice-status")).to_have_text("Deleted “Kept”.")
+    expect(page.locator("#voice-error")).to_be_empty()
     assert (sent, kept in voices(keyed)) == (["DELETE"], False)
 
 
@@ -380,13 +389,24 @@ def test_it_keeps_up_with_other_peoples_voices_and_replaces_one_only_if_told_to(
     expect(page.locator("#voice-status")).to_have_text("“Bo” had already been deleted.")
     expect(page.locator("#added")).to_be_hidden()
 
+    with page.expect_response("**/voices"):
+        page.locator("#voice").focus()
+    for name, reopen in (("Cy", page.locator("#voice").click), ("Di", lambda: page.keyboard.press("Space"))):
+        store(client, name)
+        reopen()
+        expect(page.locator("#voice")).to_contain_text(name)
+        page.keyboard.press("Escape")
+
 
 def test_words_light_up_in_time_and_the_seed_and_subtitles_are_the_takes(page, client):
     text = '<speak>🙂🙂 Good <break time="300ms"/>🙂 morning, <sub alias="doctor">Dr</sub> Smith.</speak>'
     page.get_by_label("Text").fill(text)
     page.get_by_label("Speed").fill("0.8")
+    page.set_viewport_size(PHONE)
     with page.expect_request("**/speech") as first:
         button(page, "Speak").click()
+    for part in ("#words", "#stop"):
+        expect(page.locator(part)).to_be_in_viewport(ratio=0.99)
     name, samples = downloaded(page)
     with page.expect_download() as download:
         button(page, "Subtitles").click()
@@ -408,6 +428,15 @@ def test_words_light_up_in_time_and_the_seed_and_subtitles_are_the_takes(page, c
     button(page, "Stop").click()
     expect(page.locator("#words mark")).to_have_count(0)
 
+    page.route("**/speech", lambda route: route.fulfill(status=429), times=1)
+    for refused, complaint in ((" ", "Type some text first."), ("Hello.", "status 429")):
+        page.get_by_label("Text").fill(refused)
+        button(page, "Speak").click()
+        expect(page.locator("#speak-error")).to_contain_text(complaint)
+        assert page.locator("#words").text_content() == text
+        assert np.array_equal(downloaded(page)[1], samples)
+
+    page.get_by_label("Text").fill(text)
     button(page, "Keep seed").click()
     with page.expect_request("**/speech") as second:
         button(page, "Speak").click()
@@ -435,6 +464,25 @@ def test_a_model_with_no_limits_is_offered_whole_a_long_text_is_followed_and_a_f
     writes.put(event("error", error={"message": "The LM gave NaN."}))
     writes.put(None)
     expect(page.locator("#speak-error")).to_have_text("The audio broke off before its end. The LM gave NaN.")
+
+
+def test_faults_are_named_and_go_with_their_take(blank, scripted):
+    url, writes = scripted
+    page = visit(blank, url)
+    page.set_viewport_size(PHONE)
+    faults = [{"kind": kind, "text": "<b>no"} for kind in ("skipped", "repeated", "run_on")]
+    named = "skipped “<b>no”; repeated “<b>no”; ran on after “<b>no”; skipped “<b>no”; repeated “<b>no”; 1 more"
+    for found, status, told in (
+        (faults, "Not spoken as written.", f"The model lost its place: {named}. Another seed may do better."),
+        ([], "Done.", ""),
+    ):
+        button(page, "Speak").click()
+        words = event("speech.words", words=[{"start": 0, "end": 0}], faults=found)
+        writes.put(words * 2 + delta(bytes(480)) + event("speech.audio.done"))
+        writes.put(None)
+        expect(page.locator("#status")).to_have_text(status)
+        expect(page.locator("#told")).to_have_text(told)
+        expect(page.locator("#words")).to_be_in_viewport(ratio=0.99)
 
 
 def test_the_docs_are_drawn_with_no_key_and_from_this_server_alone(blank, keyed):

@@ -32,7 +32,7 @@ export class Api {
   #key = "";
   #names = new Map(); // of every voice that was ever listed, by id
 
-  /** Yields `{ seed, skipped }`, then each `{ samples }`, `{ words }` and `{ subtitles }`. Throws if it breaks off. */
+  /** Yields `{ seed, skipped }`, then each `{ samples }`, `{ words, faults }` and `{ subtitles }`, or throws. */
   async *speech(request, signal) {
     const body = JSON.stringify({ ...request, ...EVENTS });
     const headers = { "Content-Type": "application/json" };
@@ -44,7 +44,7 @@ export class Api {
     for await (const event of eventsOf(response)) {
       signal.throwIfAborted();
       if (event.type === "speech.audio.delta") yield { samples: samplesOf(event.audio) };
-      if (event.type === "speech.words") yield { words: event.words };
+      if (event.type === "speech.words") yield { words: event.words, faults: event.faults };
       if (event.type === "speech.subtitles") yield { subtitles: event.text };
       if (event.type === "error") throw new Error(`${BROKEN} ${this.#inWords(event.error)}`);
       whole = event.type === "speech.audio.done";

@@ -5,15 +5,17 @@ const $ = (id) => document.getElementById(id);
 /** `onAccepted` is told whether to speak. */
 export function setUpKey(api, onAccepted) {
   let speaks = false;
+  let undone = ""; // what the refusal kept from happening
 
   function offerSpeech(wanted) {
     speaks = wanted;
     $("use-key").textContent = speaks ? "Use this key and speak" : "Use this key";
   }
 
-  function ask(message, thenSpeak) {
+  function ask(message, thenSpeak, notDone) {
     offerSpeech(thenSpeak);
-    $("key-error").textContent = message;
+    undone = notDone;
+    $("key-error").textContent = `${message} ${undone}`.trim();
     $("key-form").hidden = false;
     $("key").focus({ preventScroll: true });
     $("key").select();
@@ -25,7 +27,7 @@ export function setUpKey(api, onAccepted) {
     try {
       await api.useKey($("key").value.trim());
     } catch (error) {
-      return ask(error.message, speaks);
+      return ask(error.message, speaks, undone);
     }
     const wanted = speaks;
     offerSpeech(false);

@@ -29,12 +29,16 @@ export class Player {
   }
 
   /** Call it from a click or a key press: browsers allow sound only then. */
-  clear() {
+  wake() {
     // At the stream's own rate the chunks join exactly, and are resampled only afterwards.
     this.#context ??= new AudioContext({ sampleRate: RATE });
+    this.#context.resume();
+  }
+
+  clear() {
     this.chunks = [];
     this.length = 0;
-    this.replay();
+    this.stop();
   }
 
   push(samples) {
@@ -45,7 +49,7 @@ export class Player {
 
   replay() {
     this.stop();
-    this.#context.resume();
+    this.wake();
     this.#schedule();
   }
 

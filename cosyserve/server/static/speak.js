@@ -7,6 +7,8 @@ import { Words } from "./words.js";
 
 const $ = (id) => document.getElementById(id);
 const SKIPPED_IN_HEADER = 100; // characters; the server sends no more
+const FAULTS = { skipped: "skipped", repeated: "repeated", run_on: "ran on after" };
+const FAULTS_SHOWN = 5;
 
 function request() {
   const [speed, seed] = [$("speed").valueAsNumber, $("seed").valueAsNumber];
@@ -21,11 +23,14 @@ function request() {
 }
 
 /** What the take lacks of what was asked for. */
-function shortfall(skipped, voice) {
+function shortfall({ skipped, faults }, voice) {
   const more = [...skipped].length >= SKIPPED_IN_HEADER ? "…" : "";
+  const places = faults.slice(0, FAULTS_SHOWN).map(({ kind, text }) => `${FAULTS[kind]} “${text}”`);
+  if (faults.length > FAULTS_SHOWN) places.push(`${faults.length - FAULTS_SHOWN} more`);
   return [
     voice?.dataset.stored && !clones() && `This model can't clone, so this is its own voice, not “${voice.text}”.`,
     skipped && `This model can't speak all of the text. It left out: ${skipped}${more}`,
+    faults.length && `The model lost its place: ${places.join("; ")}. Another seed may do better.`,
   ].filter(Boolean).join(" ");
 }
 
@@ -41,11 +46,12 @@ export function setUpSpeaking(api, attempt, refresh) {
   const words = new Words($("words"));
   const player = new Player(() => show(stream ? "Waiting for more audio…" : ending()));
   let stream = null; // the AbortController of the request under way
-  let take = {}; // `seed` and `skipped`; `fileName` once there is sound worth keeping; `subtitles` once it is whole
+  let take = {}; // as `begin` makes it; `fileName` once there is sound worth keeping; `subtitles` once it is whole
   let timer;
 
   function ending() {
     if (take.skipped) return "Some text was not spoken.";
+    if (take.faults?.length) return "Not spoken as written.";
     return words.count ? "Done." : "There were no words to speak.";
   }
 
@@ -53,8 +59,8 @@ export function setUpSpeaking(api, attempt, refresh) {
     if ($("status").textContent !== status) $("status").textContent = status;
     const focused = document.activeElement;
     $("stop").disabled = !stream && !player.playing;
-    $("replay").disabled = $("download").disabled = !take.fileName;
-    $("subtitles").disabled = !take.subtitles;
+    $("replay").disabled = $("download").disabled = !!stream || !take.fileName;
+    $("subtitles").disabled = !!stream || !take.subtitles;
     $("keep-seed").disabled = !take.seed;
     if (focused.disabled) $("speak").focus({ preventScroll: true });
     draw();
@@ -72,28 +78,39 @@ export function setUpSpeaking(api, attempt, refresh) {
     $("copied").textContent = "";
   }
 
+  /** Only once the server has taken the request, so that a refusal leaves the last take. */
+  function begin({ seed, skipped }, text, voice) {
+    take = { stream, seed, skipped, faults: [] };
+    player.clear();
+    waveform.clear();
+    words.begin(text);
+    for (const id of ["first-audio", "length", "made-in"]) $(id).textContent = "–";
+    $("take-seed").textContent = seed ?? "–";
+    $("told").textContent = shortfall(take, voice);
+    show("Waiting for the first audio…");
+    $("words").scrollIntoView({ block: "nearest" });
+  }
+
+  function addFaults(faults, voice) {
+    const { top, bottom } = $("words").getBoundingClientRect();
+    take.faults.push(...faults);
+    $("told").textContent = shortfall(take, voice); // which pushes the words down
+    if (top >= 0 && bottom <= innerHeight) $("words").scrollIntoView({ block: "nearest" });
+  }
+
   async function speak() {
-    stream?.abort();
+    const asked = request();
+    $("stop").click();
+    player.wake();
     const { signal } = (stream = new AbortController());
     const [began, [voice]] = [performance.now(), $("voice").selectedOptions];
     let subtitles = "";
-    take = {};
-    player.clear();
-    waveform.clear();
-    words.begin("");
     hideCurl();
-    for (const id of ["first-audio", "length", "made-in", "take-seed"]) $(id).textContent = "–";
-    $("told").textContent = "";
     show("Waiting for the first audio…");
     try {
-      const asked = request();
       for await (const part of api.speech(asked, signal)) {
-        if ("seed" in part) {
-          take = part;
-          words.begin(asked.input);
-          $("take-seed").textContent = take.seed ?? "–";
-          $("told").textContent = shortfall(take.skipped, voice);
-        }
+        if ("seed" in part) begin(part, asked.input, voice);
+        if (part.faults?.length) addFaults(part.faults, voice);
         if (part.words) words.push(part.words);
         subtitles += part.subtitles ?? "";
         if (!part.samples) continue;
@@ -143,7 +160,7 @@ export function setUpSpeaking(api, attempt, refresh) {
   document.addEventListener("keydown", (event) => event.key === "Escape" && !event.isComposing && $("stop").click());
 
   $("stop").onclick = () => {
-    if (stream && player.length) take.fileName = "speech-stopped.wav";
+    if (stream === take.stream && player.length) take.fileName = "speech-stopped.wav";
     stream?.abort();
     stream = null;
     player.stop();

@@ -46,8 +46,7 @@ export function setUpVoices(api, attempt) {
     const button = element("button", { textContent: "Delete", ariaLabel: `Delete ${voice.name}` });
     button.onclick = () => {
       if (!confirm(`Delete “${voice.name}” and its clip from the server?`)) return;
-      const undone = `“${voice.name}” was not deleted. Enter the API key, then press Delete again.`;
-      attempt($("voice-error"), () => remove(voice), { undone });
+      attempt($("voice-error"), () => remove(voice), { undone: `“${voice.name}” was not deleted.`, button: "Delete" });
     };
     const item = element("li");
     item.append(element("bdi", { textContent: voice.name }), button);
@@ -144,8 +143,8 @@ export function setUpVoices(api, attempt) {
     event.preventDefault();
     if ($("add").ariaDisabled) return;
     $("add").ariaDisabled = "true"; // `disabled` would drop the keyboard's focus
-    const undone = "The voice was not added. Enter the API key, then press Add voice again.";
-    attempt($("voice-error"), add, { undone }).finally(() => ($("add").ariaDisabled = null));
+    const refusal = { undone: "The voice was not added.", button: "Add voice" };
+    attempt($("voice-error"), add, refusal).finally(() => ($("add").ariaDisabled = null));
   };
   return list;
 }
