@@ -46,7 +46,8 @@ export function setUpVoices(api, attempt) {
     const button = element("button", { textContent: "Delete", ariaLabel: `Delete ${voice.name}` });
     button.onclick = () => {
       if (!confirm(`Delete “${voice.name}” and its clip from the server?`)) return;
-      attempt($("voice-error"), () => remove(voice), { undone: `“${voice.name}” was not deleted.`, button: "Delete" });
+      const refusal = { undone: `“${voice.name}” was not deleted.`, button: "Delete" };
+      attempt($("voice-error"), () => remove(voice), refusal);
     };
     const item = element("li");
     item.append(element("bdi", { textContent: voice.name }), button);
