@@ -473,13 +473,15 @@ def test_faults_are_named_and_go_with_their_take(blank, scripted):
     page.set_viewport_size(PHONE)
     faults = [{"kind": kind, "text": "<b>no"} for kind in ("skipped", "repeated", "run_on")]
     named = "skipped “<b>no”; repeated “<b>no”; ran on after “<b>no”; skipped “<b>no”; repeated “<b>no”; 1 more"
-    for found, status, told in (
-        (faults, "Not spoken as written.", f"The model lost its place: {named}. Another seed may do better."),
-        ([], "Done.", ""),
+    cut = "The model ran into its limit of tokens, so some of the text may be cut off."
+    for found, reason, status, told in (
+        (faults, "stop", "Not spoken as written.", f"The model lost its place: {named}. Another seed may do better."),
+        ([], "length", "Not spoken as written.", cut),
+        ([], "stop", "Done.", ""),
     ):
         button(page, "Speak").click()
         words = event("speech.words", words=[{"start": 0, "end": 0}], faults=found)
-        writes.put(words * 2 + delta(bytes(480)) + event("speech.audio.done"))
+        writes.put(words * 2 + delta(bytes(480)) + event("speech.audio.done", finish_reason=reason))
         writes.put(None)
         expect(page.locator("#status")).to_have_text(status)
         expect(page.locator("#told")).to_have_text(told)

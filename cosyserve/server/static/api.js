@@ -32,7 +32,7 @@ export class Api {
   #key = "";
   #names = new Map(); // of every voice that was ever listed, by id
 
-  /** Yields `{ seed, skipped }`, then each `{ samples }`, `{ words, faults }` and `{ subtitles }`, or throws. */
+  /** Yields `{ seed, skipped }`, then each `{ samples }`, `{ words, faults }`, `{ subtitles }` and `{ cut }`, or throws. */
   async *speech(request, signal) {
     const body = JSON.stringify({ ...request, ...EVENTS });
     const headers = { "Content-Type": "application/json" };
@@ -47,6 +47,7 @@ export class Api {
       if (event.type === "speech.words") yield { words: event.words, faults: event.faults };
       if (event.type === "speech.subtitles") yield { subtitles: event.text };
       if (event.type === "error") throw new Error(`${BROKEN} ${this.#inWords(event.error)}`);
+      if (event.finish_reason === "length") yield { cut: true };
       whole = event.type === "speech.audio.done";
     }
     signal.throwIfAborted();

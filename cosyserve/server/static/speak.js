@@ -23,7 +23,7 @@ function request() {
 }
 
 /** What the take lacks of what was asked for. */
-function shortfall({ skipped, faults }, voice) {
+function shortfall({ skipped, faults, cut }, voice) {
   const more = [...skipped].length >= SKIPPED_IN_HEADER ? "…" : "";
   const places = faults.slice(0, FAULTS_SHOWN).map(({ kind, text }) => `${FAULTS[kind]} “${text}”`);
   if (faults.length > FAULTS_SHOWN) places.push(`${faults.length - FAULTS_SHOWN} more`);
@@ -31,6 +31,7 @@ function shortfall({ skipped, faults }, voice) {
     voice?.dataset.stored && !clones() && `This model can't clone, so this is its own voice, not “${voice.text}”.`,
     skipped && `This model can't speak all of the text. It left out: ${skipped}${more}`,
     faults.length && `The model lost its place: ${places.join("; ")}. Another seed may do better.`,
+    cut && "The model ran into its limit of tokens, so some of the text may be cut off.",
   ].filter(Boolean).join(" ");
 }
 
@@ -51,7 +52,7 @@ export function setUpSpeaking(api, attempt, refresh) {
 
   function ending() {
     if (take.skipped) return "Some text was not spoken.";
-    if (take.faults?.length) return "Not spoken as written.";
+    if (take.faults?.length || take.cut) return "Not spoken as written.";
     return words.count ? "Done." : "There were no words to speak.";
   }
 
@@ -91,9 +92,10 @@ export function setUpSpeaking(api, attempt, refresh) {
     $("words").scrollIntoView({ block: "nearest" });
   }
 
-  function addFaults(faults, voice) {
+  function addFaults({ faults = [], cut }, voice) {
     const { top, bottom } = $("words").getBoundingClientRect();
     take.faults.push(...faults);
+    take.cut = cut;
     $("told").textContent = shortfall(take, voice); // which pushes the words down
     if (top >= 0 && bottom <= innerHeight) $("words").scrollIntoView({ block: "nearest" });
   }
@@ -110,7 +112,7 @@ export function setUpSpeaking(api, attempt, refresh) {
     try {
       for await (const part of api.speech(asked, signal)) {
         if ("seed" in part) begin(part, asked.input, voice);
-        if (part.faults?.length) addFaults(part.faults, voice);
+        if (part.faults?.length || part.cut) addFaults(part, voice);
         if (part.words) words.push(part.words);
         subtitles += part.subtitles ?? "";
         if (!part.samples) continue;
