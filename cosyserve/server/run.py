@@ -2,6 +2,7 @@
 
 import logging
 import socket
+import sys
 from functools import partial
 
 import uvicorn
@@ -20,6 +21,7 @@ from cosyserve.server.streams import StreamConnection
 logger = logging.getLogger(__name__)
 
 UNSENT_BYTES = 64 << 10
+LINUX_OPTIONS = {"TCP_NOTSENT_LOWAT": 25, "TCP_USER_TIMEOUT": 18}  # conda-forge's Python doesn't name the first
 
 
 def create_server(
@@ -59,6 +61,7 @@ def _tune(listener: socket.socket, stall_timeout: float) -> None:
     }
     for name, value in options.items():
         try:
-            listener.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+            option = LINUX_OPTIONS[name] if sys.platform == "linux" else getattr(socket, name)
+            listener.setsockopt(socket.IPPROTO_TCP, option, value)
         except (AttributeError, OSError):
             logger.info("This system has no %s, so slow clients hold more of the kernel's memory.", name)

@@ -243,3 +243,12 @@ def test_what_the_drains_limit_cuts_off_gets_a_json_503(engine, monkeypatch, cap
             running.result()
     assert "Traceback" not in caplog.text
     assert not engine.stats()[0].queued
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the option's number is Linux's")
+def test_unsent_bytes_are_bounded_where_python_doesnt_name_the_option(engine, monkeypatch):
+    option = getattr(socket, "TCP_NOTSENT_LOWAT", 25)
+    monkeypatch.delattr(socket, "TCP_NOTSENT_LOWAT", raising=False)
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        create_server(engine, listener, ServerSettings())
+        assert listener.getsockopt(socket.IPPROTO_TCP, option) == 64 << 10
