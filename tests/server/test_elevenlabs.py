@@ -153,6 +153,7 @@ def test_bad_input_is_named(sdk, voice, how, param):
 
 
 def test_voices_are_added_listed_and_deleted_and_never_replaced(sdk, client):
+    others = {voice.voice_id for voice in sdk.voices.get_all().voices if voice.category == "cloned"}  # other tests'
     added = sdk.voices.ivc.create(name="Eleven", files=[CLIP, CLIP])
     try:
         assert "first of 2" in added.warnings[-1]
@@ -160,8 +161,10 @@ def test_voices_are_added_listed_and_deleted_and_never_replaced(sdk, client):
             sdk.voices.ivc.create(name="eleven", files=[CLIP])
         assert caught.value.body["error"]["code"] == "voice_exists"
         assert {"john", "Eleven"} <= {voice.name for voice in sdk.voices.get_all().voices}
-        for how in ({"search": "ELEV"}, {"voice_ids": [added.voice_id, "gone"]}, {"voice_type": "non-community"}):
+        for how in ({"search": "ELEV"}, {"voice_ids": [added.voice_id, "gone"]}):
             assert [voice.voice_id for voice in sdk.voices.search(**how).voices] == [added.voice_id]
+        stored = sdk.voices.search(voice_type="non-community").voices
+        assert {voice.voice_id for voice in stored} == others | {added.voice_id}
         assert sdk.voices.search(voice_type="community").voices == []
         with pytest.raises(ApiError, match="voice_type must be"):
             sdk.voices.search(voice_type="mine")

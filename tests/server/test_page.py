@@ -361,6 +361,7 @@ def test_what_was_refused_for_want_of_a_key_is_not_done_later(blank, keyed):
 
 
 def test_it_keeps_up_with_other_peoples_voices_and_replaces_one_only_if_told_to(page, client):
+    others = page.locator("#added bdi").all_text_contents()  # which other tests have left
     open_voice_form(page)
     path = f"/v1/audio/voices/{store(client, 'Ada', transcript=TRANSCRIPT)}"
     page.once("dialog", lambda dialog: dialog.dismiss())
@@ -379,7 +380,7 @@ def test_it_keeps_up_with_other_peoples_voices_and_replaces_one_only_if_told_to(
     expect(page.locator("#speak-error")).to_contain_text("There is no voice “ada”.")
     button(page, "Speak").click()
     expect(page.locator("#speak-error")).to_have_text("The voice “ada” was deleted, so “ljspeech” is selected.")
-    expect(page.locator("#added")).to_be_hidden()
+    expect(page.locator("#added bdi")).to_have_text(others)
 
     other = store(client, "Bo")
     page.evaluate("dispatchEvent(new Event('focus'))")
@@ -388,7 +389,7 @@ def test_it_keeps_up_with_other_peoples_voices_and_replaces_one_only_if_told_to(
     page.once("dialog", lambda dialog: dialog.accept())
     button(page, "Delete Bo").click()
     expect(page.locator("#voice-status")).to_have_text("“Bo” had already been deleted.")
-    expect(page.locator("#added")).to_be_hidden()
+    expect(page.locator("#added bdi")).to_have_text(others)
 
     with page.expect_response("**/voices"):
         page.locator("#voice").focus()
