@@ -128,6 +128,7 @@ def test_a_killed_cell_loses_only_what_was_playing_and_comes_back_with_the_curre
     assert len(operator.admin("/weights_checker", action="compare").json()["cells"]) == 2
 
 
+@pytest.mark.heavy
 def test_an_lm_alone_brings_back_a_group_that_died_scrambled(front, operator, tmp_path):
     lm = changed_starter(tmp_path, "llm.pt", lambda tensor: tensor * 1.01) / "llm.pt"
     assert operator.admin("/weights_checker", action="reset_tensors").status_code == 200

@@ -25,6 +25,7 @@ def test_word_error_on_a_few_sentences(whisper):
             assert errors / words <= 0.2
 
 
+@pytest.mark.heavy
 def test_the_example_ranks_a_take_with_other_words_last(engine, monkeypatch, capsys):
     example, text = runpy.run_path(ROOT / "examples" / "rank_takes.py"), "Good evening, and thank you for calling."
     wrong, right = (engine.rollout(words, sample_rate=16000, seed=0)[0] for words in ("Please close the door.", text))

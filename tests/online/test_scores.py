@@ -14,6 +14,7 @@ from tests.support import SENTENCES
 pytestmark = pytest.mark.online
 
 
+@pytest.mark.heavy
 def test_each_score_finds_its_own_kind_of_fault(engine, whisper, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr("cosyserve.batch.scores.Whisper", lambda _: whisper)
     text, names = "Good evening, and thank you for calling.", ["good", "words", "voice", "noise"]

@@ -118,6 +118,7 @@ def test_turns_that_wait_for_text_hold_places(operator):
             list(late)
 
 
+@pytest.mark.heavy
 def test_45_releases_wait_for_a_stream_and_voices_can_still_be_added(operator):
     expected = operator.speak(LONG[:400], response_format="mp3").content
     with ThreadPoolExecutor(45) as pool, operator.stream(LONG[:400], response_format="mp3") as response:
