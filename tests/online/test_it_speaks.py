@@ -27,7 +27,8 @@ def test_word_error_on_a_few_sentences(whisper):
 
 @pytest.mark.heavy
 def test_the_example_ranks_a_take_with_other_words_last(engine, monkeypatch, capsys):
-    example, text = runpy.run_path(ROOT / "examples" / "rank_takes.py"), "Good evening, and thank you for calling."
+    example = runpy.run_path(str(ROOT / "examples" / "rank_takes.py"))  # torch's import fails on a Path in __file__
+    text = "Good evening, and thank you for calling."
     wrong, right = (engine.rollout(words, sample_rate=16000, seed=0)[0] for words in ("Please close the door.", text))
     (best, _, first), (worst, _, last) = example["ranked"](text, [wrong, right])
     assert (first, last) == (right, wrong)
