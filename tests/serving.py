@@ -5,6 +5,8 @@ import json
 import socket
 import ssl
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -47,6 +49,18 @@ def served(engine, wyoming_listener=None, **settings):
         finally:
             server.should_exit = True
             thread.join()
+
+
+@contextlib.contextmanager
+def left_unread(stack):
+    """Ends the server in `stack`, and lets its client read only once a drain that didn't wait would be over."""
+    from cosyserve.server import drain
+
+    with ThreadPoolExecutor() as pool:
+        ending = pool.submit(stack.pop_all().close)
+        time.sleep(3 * drain.QUIET_SECONDS)
+        yield
+        ending.result()
 
 
 def _trusting():

@@ -143,9 +143,8 @@ def compile_all(launches, fuse, architecture, streams):
 @pytest.mark.parametrize(
     ("architecture", "streams"),
     [
-        *(
-            pytest.param(one, [32], id=f"widest-{one}") for one in (75, 86)
-        ),  # the least shared memory, without and with the fused kernels
+        # The least shared memory, without and with the fused kernels.
+        *(pytest.param(one, [32], id=f"widest-{one}") for one in (75, 86)),
         *(pytest.param(one, buckets(32), id=f"all-{one}", marks=pytest.mark.heavy) for one in SHARED_MEMORY),
     ],
 )

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 import select
 import socket
 from typing import get_args
@@ -268,3 +269,12 @@ def test_the_benchmark_loads_a_server(client, path):
 def test_the_benchmark_reports_a_servers_refusal(client):
     with pytest.raises(GenerationError, match=r"400.*nobody"):
         RemoteBench(str(client.base_url), "any", "nobody", None)
+
+
+def test_subtitles_come_in_any_audio_format_and_need_word_times(client):
+    body = {"input": "One.\n\nTwo.", "stream_format": "sse", "subtitle_format": "vtt"}
+    assert client.post("/v1/audio/speech", json=body).json()["error"]["param"] == "subtitle_format"
+    sent = events(client.post("/v1/audio/speech", json=body | {"timestamps": True}).iter_lines())
+    text = "".join(one["text"] for one in sent if one["type"] == "speech.subtitles")
+    assert re.fullmatch(r"WEBVTT\n\n1\n.* --> .*\nOne\.\n\n2\n.* --> .*\nTwo\.\n\n", text)
+    assert sent[-1]["type"] == "speech.audio.done"

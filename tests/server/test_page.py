@@ -547,12 +547,3 @@ def test_the_starters_limits_and_skipped_text_are_shown_as_text(page):
     button(page, "Speak").click()
     expect(page.locator("#take-seed")).to_have_text(re.compile(r"^\d+$"))
     expect(page.locator("#told")).to_be_empty()
-
-
-def test_subtitles_come_in_any_audio_format_and_need_word_times(client):
-    body = {"input": "One.\n\nTwo.", "stream_format": "sse", "subtitle_format": "vtt"}
-    assert client.post("/v1/audio/speech", json=body).json()["error"]["param"] == "subtitle_format"
-    sent = events(client.post("/v1/audio/speech", json=body | {"timestamps": True}).iter_lines())
-    text = "".join(one["text"] for one in sent if one["type"] == "speech.subtitles")
-    assert re.fullmatch(r"WEBVTT\n\n1\n.* --> .*\nOne\.\n\n2\n.* --> .*\nTwo\.\n\n", text)
-    assert sent[-1]["type"] == "speech.audio.done"

@@ -5,8 +5,6 @@ import json
 import os
 import socket
 import ssl
-import time
-from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPResponse
 from pathlib import Path
 
@@ -24,7 +22,7 @@ from cosyserve.server.encoding import EncodedChunk
 from cosyserve.server.web import streaming
 from tests.server.test_deepgram import hear, hear_something, say
 from tests.server.test_resources import HEALTH, SPEECH, answer_on
-from tests.serving import FLAGS, LONG, narrow_connection, pcm_of, raw_request, served, websocket
+from tests.serving import FLAGS, LONG, left_unread, narrow_connection, pcm_of, raw_request, served, websocket
 from tests.support import is_idle, loop_of, wait_until
 from tests.tls import make_certificate
 
@@ -182,16 +180,6 @@ def test_a_close_sends_all_and_does_not_wait_for_the_client(engine, certificate,
         stack.enter_context(narrow_connection(client, tls=False))
         stack.enter_context(pooled := narrow_connection(client)).sendall(HEALTH)
         assert answer_on(pooled) == (200, None)  # uvicorn logs an error if the exit has to wait for these
-
-
-@contextlib.contextmanager
-def left_unread(stack):
-    """Ends the server in `stack`, and lets its client read only once a drain that didn't wait would be over."""
-    with ThreadPoolExecutor() as pool:
-        ending = pool.submit(stack.pop_all().close)
-        time.sleep(3 * drain.QUIET_SECONDS)
-        yield
-        ending.result()
 
 
 @pytest.mark.parametrize("tls", [False, True], ids=["ws", "wss"])

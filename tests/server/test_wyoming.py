@@ -5,8 +5,6 @@ import contextlib
 import importlib.util
 import json
 import socket
-import time
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import pytest
@@ -24,7 +22,7 @@ from cosyserve.server.encoding import EncodedChunk
 from cosyserve.server.protocols import wyoming
 from cosyserve.server.settings import ServerSettings
 from tests.home_assistant import STREAMED, ask, connect, hear, send, streamed, whole
-from tests.serving import CLIP, LONG, narrow_connection, pcm_of, served
+from tests.serving import CLIP, LONG, left_unread, narrow_connection, pcm_of, served
 from tests.support import is_idle, loop_of, wait_until
 
 PING = b'{"type": "ping"}\n'
@@ -279,16 +277,14 @@ def test_the_drain_waits_for_audio_that_is_made_but_unsent(engine, monkeypatch, 
             await self._send(EncodedChunk(None, bytes(1 << 16)))
 
     monkeypatch.setattr(Conversation, "_speak", made)
-    with ThreadPoolExecutor() as pool, contextlib.ExitStack() as stack:
+    with contextlib.ExitStack() as stack:
         port, _ = stack.enter_context(both(engine))
         with raw(port, line(data={"text": "Hi."})) as slow, raw(port, PING) as idle:
             assert [read_event(file).type for file in (slow, idle)] == ["audio-start", "pong"]
-            ending = pool.submit(stack.pop_all().close)
-            time.sleep(3 * drain.QUIET_SECONDS)
-            kinds = [event.type for event in iter(partial(read_event, slow), None)]
-            assert kinds == ["audio-chunk"] * 256 + ["audio-stop", "error"]
-            assert last_words(idle)["code"] == "engine_unavailable"
-        ending.result()
+            with left_unread(stack):
+                kinds = [event.type for event in iter(partial(read_event, slow), None)]
+                assert kinds == ["audio-chunk"] * 256 + ["audio-stop", "error"]
+                assert last_words(idle)["code"] == "engine_unavailable"
     assert "ERROR" not in caplog.text and "Breaking off" not in caplog.text
 
 
